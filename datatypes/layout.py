@@ -1,0 +1,258 @@
+"""The compiled form: a tree that maps a packed offset to a memory offset.
+
+Memory offsets count from the layout's first packed byte, so equal shapes are equal layouts
+wherever they stand. Build nodes through `datatypes.folding`, which keeps them in simplest form.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .value import Value
+
+Indices = NDArray[np.int64]
+Compiled = TypeVar("Compiled")
+
+
+class Reach(NamedTuple):
+    """What a layout touches."""
+
+    low: int  # its lowest memory offset
+    high: int  # one past its highest
+    grain: int  # divides the offset and the length of every run
+    doubles_up: bool  # true only where some byte is certainly visited twice
+
+
+class Layout(Value):
+    """The order in which `size` bytes of memory are packed."""
+
+    size: int
+
+    @abstractmethod
+    def locate(self, positions: Indices) -> Indices:
+        """The memory offset of each packed position."""
+
+    @abstractmethod
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        """Each (offset, length) in pack order. Neighbours may touch."""
+
+    @abstractmethod
+    def _reach(self) -> Reach: ...
+
+    @cached_property
+    def reach(self) -> Reach:
+        reach = self._reach()
+        return reach._replace(doubles_up=True) if self.size > reach.high - reach.low else reach
+
+    def compiled(self, compiler: Callable[..., Compiled], *options: object) -> Compiled:
+        """`compiler(self, *options)`, computed once and dropped with this layout."""
+        key = (compiler, options)
+        found: Compiled | None = self._compiled.get(key)
+        if found is None:
+            # Two threads may both compile. They must go on to use the one result that is kept.
+            found = self._compiled.setdefault(key, compiler(self, *options))
+        return found
+
+    @cached_property
+    def _compiled(self) -> dict[object, Any]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Layout):
+    """Contiguous bytes."""
+
+    size: int
+
+    def locate(self, positions: Indices) -> Indices:
+        return positions
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        if self.size:
+            yield origin, self.size
+
+    def _reach(self) -> Reach:
+        return Reach(0, self.size, self.size, False)
+
+    def _parts(self) -> tuple[object, ...]:
+        return (self.size,)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Layout):
+    """`count` copies of `child`, `stride` bytes apart."""
+
+    count: int
+    stride: int
+    child: Layout
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", self.count * self.child.size)
+
+    def locate(self, positions: Indices) -> Indices:
+        items, inside = np.divmod(positions, self.child.size)
+        offsets: Indices = items * self.stride + self.child.locate(inside)
+        return offsets
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        for item in range(self.count):
+            yield from self.child.runs(origin + item * self.stride)
+
+    def _reach(self) -> Reach:
+        last = (self.count - 1) * self.stride
+        reach = _spread(self.child, min(0, last), max(0, last), self.stride)
+        return reach._replace(doubles_up=reach.doubles_up or _too_short(self.stride, self.child))
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.count, self.stride, self.child
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Layout):
+    """A copy of `child` at each displacement."""
+
+    displacements: Indices
+    child: Layout
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.displacements) * self.child.size)
+
+    def locate(self, positions: Indices) -> Indices:
+        blocks, inside = np.divmod(positions, self.child.size)
+        offsets: Indices = self.displacements[blocks] + self.child.locate(inside)
+        return offsets
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        for displacement in self.displacements:
+            yield from self.child.runs(origin + int(displacement))
+
+    def _reach(self) -> Reach:
+        at = self.displacements
+        return _spread(self.child, int(at.min()), int(at.max()), _common_power_of_two(at))
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.displacements, self.child
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged(Layout):
+    """A block of copies of `child`, `stride` bytes apart, at each displacement.
+
+    Block i holds the packed bytes from `starts[i]` to `starts[i + 1]`. Where the blocks are
+    contiguous, `child` is one byte and `stride` is 1.
+    """
+
+    displacements: Indices
+    starts: Indices
+    stride: int
+    child: Layout
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", int(self.starts[-1]))
+
+    @property
+    def contiguous_blocks(self) -> bool:
+        return self.stride == self.child.size == 1
+
+    def locate(self, positions: Indices) -> Indices:
+        blocks = np.searchsorted(self.starts, positions, side="right") - 1
+        items, inside = np.divmod(positions - self.starts[blocks], self.child.size)
+        offsets: Indices = self.displacements[blocks] + items * self.stride
+        return offsets + self.child.locate(inside)
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        for block, displacement in enumerate(self.displacements):
+            size = int(self.starts[block + 1] - self.starts[block])
+            items = Repeat(size // self.child.size, self.stride, self.child)
+            yield from (Run(size) if self.contiguous_blocks else items).runs(
+                origin + int(displacement)
+            )
+
+    def _reach(self) -> Reach:
+        at, sizes = self.displacements, np.diff(self.starts)
+        grain = _common_power_of_two(at)
+        if self.contiguous_blocks:
+            grain = math.gcd(grain, _common_power_of_two(sizes))
+            return Reach(int(at.min()), int(np.add(at, sizes, out=sizes).max()), grain, False)
+        last = at + (sizes // self.child.size - 1) * self.stride
+        lowest, highest = (at, last) if self.stride >= 0 else (last, at)
+        grain = math.gcd(grain, self.stride)
+        reach = _spread(self.child, int(lowest.min()), int(highest.max()), grain)
+        return reach._replace(doubles_up=reach.doubles_up or _too_short(self.stride, self.child))
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.displacements, self.starts, self.stride, self.child
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence(Layout):
+    """A different child at each displacement. Child i starts at the packed byte `starts[i]`."""
+
+    displacements: Indices
+    starts: Indices
+    children: tuple[Layout, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", int(self.starts[-1]))
+
+    def locate(self, positions: Indices) -> Indices:
+        members = np.searchsorted(self.starts, positions, side="right") - 1
+        offsets: Indices = self.displacements[members]
+        for member in np.unique(members):
+            its = members == member
+            offsets[its] += self.children[member].locate(positions[its] - self.starts[member])
+        return offsets
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        for displacement, child in zip(self.displacements, self.children, strict=True):
+            yield from child.runs(origin + int(displacement))
+
+    def _reach(self) -> Reach:
+        members = zip(self.displacements.tolist(), self.children, strict=True)
+        reaches = [_spread(child, at, at, at) for at, child in members]
+        lows, highs, grains, doubles = zip(*reaches, strict=True)
+        return Reach(min(lows), max(highs), math.gcd(*grains), any(doubles))
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.displacements, self.children
+
+
+EMPTY = Run(0)
+
+
+def segments(layout: Layout, origin: int) -> Iterator[tuple[int, int]]:
+    """Each (offset, length) in pack order, with touching runs merged."""
+    start = end = 0
+    for offset, length in layout.runs(origin):
+        if offset != end:
+            if end > start:
+                yield start, end - start
+            start = offset
+        end = offset + length
+    if end > start:
+        yield start, end - start
+
+
+def _spread(child: Layout, lowest: int, highest: int, step: int) -> Reach:
+    """The reach of copies of `child` at multiples of `step` from `lowest` to `highest`."""
+    low, high, grain, doubles_up = child.reach
+    return Reach(lowest + low, highest + high, math.gcd(grain, step), doubles_up)
+
+
+def _too_short(stride: int, child: Layout) -> bool:
+    """Whether the next copy of `child` begins inside the first run of this one."""
+    return abs(stride) < next(child.runs(0))[1]
+
+
+def _common_power_of_two(values: Indices) -> int:
+    # Only powers of two matter to a word width, and this is far cheaper than a true gcd.
+    bits = int(np.bitwise_or.reduce(values))
+    return bits & -bits

@@ -1,0 +1,139 @@
+"""Conversion to and from mpi4py's datatypes. MPI is loaded on first use."""
+
+from __future__ import annotations
+
+import reprlib
+from contextlib import ExitStack
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import constructors, grids
+from .coercion import DatatypeLike, as_datatype, is_mpi_datatype
+from .datatype import Datatype
+from .numpy_types import from_numpy
+from .primitives import PREDEFINED
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
+    """The datatype that an mpi4py one describes, with the bounds that its library reports."""
+    if not is_mpi_datatype(mpi_type):
+        raise TypeError(f"expected an mpi4py datatype, got {reprlib.repr(mpi_type)}")
+    if not mpi_type:
+        raise ValueError("the mpi4py datatype is DATATYPE_NULL: it was freed, or this MPI lacks it")
+    if mpi_type.handle in _predefined():
+        return _predefined()[mpi_type.handle]
+    if mpi_type.is_predefined:
+        return _foreign(mpi_type)
+
+    # An attribute dies with its type. A cache keyed on the handle would outlive it, and MPI
+    # hands out a freed handle again at once.
+    datatype = mpi_type.Get_attr(_keyval())
+    if not isinstance(datatype, Datatype):
+        datatype = _decoded(mpi_type)
+        if mpi_type.Get_extent() != (datatype.lb, datatype.extent):
+            datatype = constructors.resized(*mpi_type.Get_extent(), datatype)
+        mpi_type.Set_attr(_keyval(), datatype)
+    return datatype
+
+
+def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
+    """A committed mpi4py datatype with the same bytes and bounds. Release it with `free()`."""
+    datatype = as_datatype(datatype, "datatype")
+    if predefined := predefined_mpi_type(datatype._name):
+        return type(predefined)(predefined)  # a copy, since `free()` clears the object
+    with ExitStack() as temporaries:
+        return _encoded(datatype, {}, temporaries).Dup().Commit()
+
+
+def predefined_mpi_type(name: str | None) -> MPI.Datatype | None:
+    """MPI's predefined type of that name, if this library has one."""
+    from mpi4py import MPI
+
+    return getattr(MPI, name, None) or None if name in PREDEFINED else None
+
+
+@cache
+def _predefined() -> dict[int, Datatype]:
+    known = ((predefined_mpi_type(name), ours) for name, ours in reversed(PREDEFINED.items()))
+    return {theirs.handle: ours for theirs, ours in known if theirs}
+
+
+@cache
+def _keyval() -> int:
+    from mpi4py import MPI
+
+    return MPI.Datatype.Create_keyval()
+
+
+def _foreign(mpi_type: MPI.Datatype) -> Datatype:
+    """A predefined Fortran or C++ type, as the C type with the same representation."""
+    try:
+        datatype = from_numpy(mpi_type.typestr)
+    except TypeError:
+        datatype = None
+    if datatype is None or not datatype.size == mpi_type.size == mpi_type.extent:
+        raise TypeError(f"{mpi_type.name or 'this predefined MPI type'} has no C counterpart")
+    return datatype
+
+
+def _decoded(mpi_type: MPI.Datatype) -> Datatype:
+    # mpi4py names the parameters as our constructors do, but for a struct's types.
+    base, combiner, parameters = mpi_type.decode()
+    name, children = combiner.lower(), parameters.pop("datatypes", [base])
+    try:
+        bases = [from_mpi(child) for child in children]
+    finally:
+        for child in children:
+            child.free()
+    if name == "dup":
+        return bases[0]
+    if name == "struct":
+        return constructors.struct(**parameters, types=bases)
+    constructor = getattr(grids if "order" in parameters else constructors, name)
+    datatype: Datatype = constructor(**parameters, base=bases[0])
+    return datatype
+
+
+def _encoded(
+    datatype: Datatype, done: dict[int, MPI.Datatype], temporaries: ExitStack
+) -> MPI.Datatype:
+    """`datatype` in MPI, with our bounds at every level, since the libraries' own differ."""
+    from mpi4py import MPI
+
+    if predefined := predefined_mpi_type(datatype._name):
+        return predefined
+    if id(datatype) in done:
+        return done[id(datatype)]
+
+    def plain(argument: Any) -> Any:
+        match argument:
+            case Datatype():
+                return _encoded(argument, done, temporaries)
+            case np.ndarray():
+                return argument.tolist()
+            case tuple():
+                return [plain(item) for item in argument]
+            case str():
+                return getattr(MPI, (grids.ORDERS | grids.DISTRIBUTIONS)[argument])
+        return MPI.DISTRIBUTE_DFLT_DARG if argument is None else argument
+
+    if datatype.size == 0 or not datatype._arguments:
+        # Empty types crash MPICH or are refused, and a library may lack the 16-bit floats.
+        result = MPI.BYTE.Create_contiguous(datatype.size)
+    elif datatype._name == "struct":
+        result = MPI.Datatype.Create_struct(*map(plain, datatype._arguments))
+    else:
+        arguments = [plain(argument) for argument in datatype._arguments]
+        base = arguments.pop(-2 if isinstance(datatype._arguments[-1], str) else -1)
+        result = getattr(base, f"Create_{datatype._name}")(*arguments)
+    temporaries.callback(result.Free)
+    if result.Get_extent() != (datatype.lb, datatype.extent):
+        result = result.Create_resized(datatype.lb, datatype.extent)
+        temporaries.callback(result.Free)
+    done[id(datatype)] = result
+    return result

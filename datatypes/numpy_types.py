@@ -1,0 +1,71 @@
+"""NumPy dtypes as datatypes."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import primitives as p
+from .constructors import contiguous, resized, struct
+from .datatype import Datatype
+
+# By the dtype's name, which for integers states the width, where C's `long` does not.
+SCALARS = {
+    "bool": p.C_BOOL,
+    "int8": p.INT8_T,
+    "int16": p.INT16_T,
+    "int32": p.INT32_T,
+    "int64": p.INT64_T,
+    "uint8": p.UINT8_T,
+    "uint16": p.UINT16_T,
+    "uint32": p.UINT32_T,
+    "uint64": p.UINT64_T,
+    np.dtype(np.longdouble).name: p.LONG_DOUBLE,
+    np.dtype(np.clongdouble).name: p.C_LONG_DOUBLE_COMPLEX,
+    "bfloat16": p.BFLOAT16_T,
+    "float16": p.FLOAT16_T,
+    "float32": p.FLOAT,
+    "float64": p.DOUBLE,
+    "complex64": p.C_FLOAT_COMPLEX,
+    "complex128": p.C_DOUBLE_COMPLEX,
+}
+
+# By the dtype's kind: times, and the characters of strings.
+UNITS = {"M": p.INT64_T, "m": p.INT64_T, "S": p.CHAR, "U": p.WCHAR}
+
+
+def as_dtype(value: Any) -> np.dtype[Any]:
+    if isinstance(value, np.dtype):
+        return value
+    # NumPy reads None as float64, and an array or a scalar as its dtype. Here they are mistakes.
+    if not isinstance(value, type | str | list | tuple | dict):
+        raise TypeError(f"expected a NumPy dtype, got a {type(value).__name__}")
+    dtype: np.dtype[Any] = np.dtype(value)  # type: ignore[arg-type]
+    return dtype
+
+
+def from_numpy(dtype: DTypeLike) -> Datatype:
+    """The datatype of one array element, with the dtype's itemsize as its extent.
+
+    A record's fields travel in the order of their names, and its padding does not travel.
+    Elements that MPI has no type for, byte-swapped ones among them, travel as plain bytes.
+    """
+    return _from_dtype(as_dtype(dtype))
+
+
+@lru_cache(maxsize=256)
+def _from_dtype(dtype: np.dtype[Any]) -> Datatype:
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds references to Python objects, which cannot be packed")
+    if dtype.subdtype:
+        item, shape = dtype.subdtype
+        return contiguous(math.prod(shape), _from_dtype(item))
+    if dtype.fields is not None and dtype.names is not None:
+        fields = [dtype.fields[name] for name in dtype.names]
+        types = [_from_dtype(field[0]) for field in fields]
+        record = struct([1] * len(fields), [field[1] for field in fields], types)
+        return resized(0, dtype.itemsize, record)
+    unit = SCALARS.get(dtype.name, UNITS.get(dtype.kind, p.BYTE)) if dtype.isnative else p.BYTE
+    return unit if unit.size == dtype.itemsize else contiguous(dtype.itemsize // unit.size, unit)
