@@ -1,0 +1,109 @@
+"""A message in fragments."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, SupportsIndex
+
+from datatypes.arguments import integer
+
+from . import moving
+from .memcpy import module
+from .memcpy.selection import allowed_modules
+from .region import as_region, check_writable
+
+
+class Completion:
+    """A fragment on its way. Until it is complete, leave the buffer and the message alone."""
+
+    def __init__(self, started: module.Completion, nbytes: int) -> None:
+        self._started, self._nbytes = started, nbytes
+
+    @property
+    def nbytes(self) -> int:
+        """The length of the fragment."""
+        return self._nbytes
+
+    def test(self) -> bool:
+        """Whether the fragment has been moved. Never blocks."""
+        return self._started.test()
+
+    def wait(self) -> int:
+        """Block until the fragment has been moved, and return its length."""
+        self._started.wait()
+        return self._nbytes
+
+
+class Convertor:
+    """A message and a position in its packed bytes.
+
+    Each call moves as many bytes as its buffer holds, or as remain, and advances the position.
+    Fragments may split elements and come in any order. `memcpy` names the only modules that may
+    move them, separated by commas.
+    """
+
+    def __init__(self, message: Any, memcpy: str | None = None) -> None:
+        self._region = as_region(message)
+        self._allowed = allowed_modules(memcpy)
+        self._position = 0
+
+    @property
+    def size(self) -> int:
+        """The number of packed bytes in the whole message."""
+        return self._region.size
+
+    @property
+    def position(self) -> int:
+        """The next packed byte to move. Set it to anything from 0 to `size`."""
+        return self._position
+
+    @position.setter
+    def position(self, position: SupportsIndex) -> None:
+        position = integer("position", position)
+        if not 0 <= position <= self.size:
+            raise ValueError(f"position must be from 0 to {self.size}, got {position}")
+        self._position = position
+
+    def clone(self) -> Convertor:
+        """A convertor over the same message, whose position starts here and then is its own."""
+        return copy.copy(self)
+
+    def pack(self, out: Any, stream: Any = None) -> int:
+        """Pack the next fragment into `out`, and return its length."""
+        return self._run(self._next(out, stream, packing=True))
+
+    def unpack(self, fragment: Any, stream: Any = None) -> int:
+        """Unpack `fragment` at the position, and return how much of it was used."""
+        return self._run(self._next(fragment, stream, packing=False))
+
+    def ipack(self, out: Any, stream: Any = None) -> Completion:
+        """Start to pack the next fragment into `out`."""
+        return self._start(self._next(out, stream, packing=True))
+
+    def iunpack(self, fragment: Any, stream: Any = None) -> Completion:
+        """Start to unpack `fragment` at the position."""
+        return self._start(self._next(fragment, stream, packing=False))
+
+    def __repr__(self) -> str:
+        return f"<Convertor at byte {self._position} of {self._region!r}>"
+
+    def _next(self, buffer: Any, stream: Any, *, packing: bool) -> module.Move:
+        region = self._region
+        if not packing:
+            check_writable(region)
+        name = "out" if packing else "fragment"
+        packed, room = moving.packed_buffer(buffer, name, writable=packing)
+        nbytes = min(room, region.size - self._position)
+        return module.Move(
+            region._layout, region._first, packed, self._position, nbytes, packing, stream
+        )
+
+    def _run(self, move: module.Move) -> int:
+        moving.run(move, self._allowed)
+        self._position += move.nbytes
+        return move.nbytes
+
+    def _start(self, move: module.Move) -> Completion:
+        started = moving.start(move, self._allowed)
+        self._position += move.nbytes
+        return Completion(started, move.nbytes)

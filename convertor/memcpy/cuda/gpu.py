@@ -1,0 +1,151 @@
+"""One CUDA device: its memory, and the moves that it carries out."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.bindings import driver
+from cupy.cuda import runtime
+
+from datatypes.layout import Run
+
+from ...memory import Device, Pointer
+from ..module import DONE, Completion, Move
+from . import streams
+from .plan import Plan
+
+# These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
+STREAM_ORDERED = ("cupy", "torch")
+
+HOST_RANGE = [
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+]
+
+
+class Gpu(Device):
+    def __init__(self, index: int) -> None:
+        self._index = index
+        # CuPy's own pool hands out memory that queued kernels still use. Ours gets a block back
+        # only when its last move is complete, so MPI or another stream may write to it at once.
+        self._pool = cupy.cuda.MemoryPool()
+        with cupy.cuda.Device(index):
+            self._uploads = cupy.cuda.Stream(non_blocking=True)
+
+    def __str__(self) -> str:
+        return f"cuda:{self._index}"
+
+    def empty(self, nbytes: int) -> Any:
+        with cupy.cuda.Device(self._index):
+            return cupy.ndarray(nbytes, np.uint8)
+
+    def bytes(self, pointer: Pointer, nbytes: int) -> Any:
+        if pointer.lender == "cupy":
+            return cupy.ndarray(nbytes, np.uint8, pointer.owner.data)
+        memory = cupy.cuda.UnownedMemory(pointer.address, nbytes, pointer.owner, self._index)
+        return cupy.ndarray(nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+    def scratch(self, nbytes: int) -> Pointer:
+        streams.InFlight.release_finished()
+        with cupy.cuda.Device(self._index), self._uploads:  # the pool has a free list per stream
+            memory = self._pool.malloc(nbytes)
+        return Pointer(memory, memory.ptr, self)
+
+    def pinned(self, nbytes: int) -> Pointer:
+        streams.InFlight.release_finished()
+        with cupy.cuda.Device(self._index):
+            memory = cupy.cuda.alloc_pinned_memory(nbytes)
+        return Pointer(memory, memory.ptr)
+
+    def upload(self, data: bytearray) -> Pointer:
+        """`data` on the device, ready for any stream, without waiting for any of the user's."""
+        tables, source = self.scratch(len(data)), np.frombuffer(data, np.uint8).ctypes.data
+        with cupy.cuda.Device(self._index):
+            runtime.memcpyAsync(
+                tables.address, source, len(data), runtime.memcpyHostToDevice, self._uploads.ptr
+            )
+            self._uploads.synchronize()
+        return tables
+
+    def settle(self, pointer: Pointer, stream: Any) -> None:
+        with cupy.cuda.Device(self._index):
+            handle = streams.handle(stream, self._index)
+            streams.borrow((pointer,), handle, self._index)
+            runtime.streamSynchronize(handle)
+
+    def check_stream(self, stream: Any) -> None:
+        streams.handle(stream, self._index)
+
+    def reaches(self, move: Move) -> bool:
+        user, packed = move.user, move.packed
+        if user.device is packed.device:
+            return True
+        if packed.device is None:
+            return self._is_mapped(packed.address, packed.address + move.nbytes)
+        low, high, _, _ = move.layout.reach
+        return user.device is None and self._is_mapped(user.address + low, user.address + high)
+
+    def describe(self, move: Move) -> str:
+        if isinstance(move.layout, Run):
+            return "one asynchronous memcpy"
+        word = move.layout.compiled(Plan, self).word(move)
+        return f"one kernel launch, in words of {word} byte(s)"
+
+    def start(self, move: Move) -> Completion:
+        previous = runtime.getDevice()
+        runtime.setDevice(self._index)  # which also gives a new thread its context
+        try:
+            return self._start(move)
+        finally:
+            if previous != self._index:
+                runtime.setDevice(previous)
+
+    def _start(self, move: Move) -> Completion:
+        pointers = (move.user, move.packed)
+        stream = streams.handle(move.stream, self._index)
+        lenders = streams.borrow(pointers, stream, self._index)
+        held = [pointer for pointer in pointers if pointer.lender not in STREAM_ORDERED]
+
+        if isinstance(move.layout, Run):
+            ends = (move.packed.address, move.user.address + move.start)
+            target, source = ends if move.packing else ends[::-1]
+            runtime.memcpyAsync(target, source, move.nbytes, runtime.memcpyDefault, stream)
+        else:
+            plan = move.layout.compiled(Plan, self)
+            plan.launch(move, stream)
+            if plan.tables:
+                held.append(plan.tables)
+
+        if not (move.watched or lenders or held) or (stream and runtime.streamIsCapturing(stream)):
+            return DONE
+        event = streams.record(stream)
+        for lender in lenders:
+            runtime.streamWaitEvent(lender, event.ptr)
+        completion = streams.InFlight(event, held)
+        # DLPack does not name the lender's stream, so only the host can hold it back.
+        if any(pointer.lender == "dlpack" and not pointer.readonly for pointer in held):
+            completion.wait()
+        return completion
+
+    def _is_mapped(self, begin: int, end: int) -> bool:
+        """Whether one pinned allocation holds these host bytes, at the same address for kernels."""
+        with cupy.cuda.Device(self._index) as device:
+            device.use()  # gives a new thread its context
+            error, found = driver.cuPointerGetAttributes(len(HOST_RANGE), HOST_RANGE, begin)
+        if error != driver.CUresult.CUDA_SUCCESS:
+            return False
+        kind, alias, base, size = map(int, found)
+        is_host = kind == driver.CUmemorytype.CU_MEMORYTYPE_HOST
+        return bool(is_host and alias == begin and end <= base + size)
+
+
+def index_at(address: int) -> int:
+    """The device that holds `address`. An empty array has address 0, and belongs to any."""
+    if address == 0:
+        return int(runtime.getDevice())
+    attributes = runtime.pointerGetAttributes(address)
+    if attributes.type == runtime.memoryTypeUnregistered:
+        raise BufferError(f"the device array's address {address:#x} is unknown to CUDA")
+    return int(attributes.device)

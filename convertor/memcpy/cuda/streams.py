@@ -1,0 +1,88 @@
+"""Ordering a move against the streams of whoever lent its memory."""
+
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from ...memory import Pointer
+from ..module import Completion
+
+LEGACY = 1  # the default stream's handle where 0 is forbidden
+
+
+def handle(stream: Any, device: int) -> int:
+    """The CUDA handle of what a user passed as `stream`."""
+    if stream is None:
+        return int(cupy.cuda.get_current_stream(device).ptr)
+    if hasattr(stream, "__cuda_stream__"):
+        number = stream.__cuda_stream__()[1]
+    else:
+        number = getattr(stream, "ptr", getattr(stream, "cuda_stream", stream))
+    if not isinstance(number, int) or isinstance(number, bool) or number < 0:
+        raise TypeError(f"stream must be a CUDA stream or its handle, got {stream!r}")
+    return 0 if number == LEGACY else number
+
+
+def borrow(pointers: tuple[Pointer, ...], stream: int, device: int) -> set[int]:
+    """Make `stream` wait for the lenders' work, and return those of their streams that we know."""
+    theirs: set[int] = set()
+    for pointer in pointers:
+        match pointer.lender:
+            case "cupy":
+                theirs.add(cupy.cuda.get_current_stream(device).ptr)
+            case "torch":
+                theirs.add(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+            case "cuda_array_interface":
+                named = pointer.owner.__cuda_array_interface__.get("stream")
+                theirs.add(stream if named is None else handle(named, device))
+            case "dlpack":
+                pointer.owner.source.__dlpack__(stream=stream or LEGACY)
+    theirs.discard(stream)
+    # A captured move runs when its graph is launched, and whoever launches it orders it.
+    if theirs and stream and runtime.streamIsCapturing(stream):
+        return set()
+    for other in theirs:
+        event = record(other)
+        runtime.streamWaitEvent(stream, event.ptr)
+    return theirs
+
+
+def record(stream: int) -> Any:
+    event = cupy.cuda.Event(disable_timing=True)
+    runtime.eventRecord(event.ptr, stream)
+    return event
+
+
+class InFlight(Completion):
+    """A move on a stream. It holds on to `memory` until it is complete, even if it is dropped."""
+
+    _all: deque["InFlight"] = deque()  # noqa: RUF012
+    _lock = threading.Lock()
+
+    def __init__(self, event: Any, memory: list[Any]) -> None:
+        self._event, self._memory = event, memory
+        if memory:
+            self.release_finished()
+            self._all.append(self)
+
+    def test(self) -> bool:
+        done: bool = self._event.done
+        if done:
+            self._memory = []
+        return done
+
+    def wait(self) -> None:
+        self._event.synchronize()
+        self._memory = []
+
+    @classmethod
+    def release_finished(cls) -> None:
+        """Drop finished moves up to the first that is not, which goes to the back of the queue."""
+        with cls._lock:
+            while cls._all and (not cls._all[0]._memory or cls._all[0].test()):
+                cls._all.popleft()
+            cls._all.rotate(-1)

@@ -1,0 +1,26 @@
+"""Compiled copy loops between two places in host memory."""
+
+from ..module import DONE, Completion, Module, Move
+
+try:
+    from . import _engine as engine
+except ImportError:
+    engine = None  # type: ignore[assignment]
+
+
+class Host(Module):
+    name = "host"
+    priority = 50
+
+    def refusal(self, move: Move) -> str | None:
+        if engine is None:
+            return "its extension is not built (install mpi-convertor with a C compiler at hand)"
+        return None if move.on_host else "it serves host memory only"
+
+    def start(self, move: Move) -> Completion:
+        program = move.layout.compiled(engine.Program)
+        program.move(move.user.address, move.packed.address, move.start, move.nbytes, move.packing)
+        return DONE
+
+    def describe(self, move: Move) -> str:
+        return "one pass of compiled loops"

@@ -1,0 +1,67 @@
+"""What a memcpy module is asked to do, and what it answers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from datatypes.layout import Layout, Run
+
+from ..memory import Pointer
+
+
+@dataclass(slots=True)
+class Move:
+    """`nbytes` of a layout, from the packed position `start`, to or from a packed buffer.
+
+    It has been checked: both sides lie within their buffers, apart, and `nbytes` is positive.
+    """
+
+    layout: Layout
+    user: Pointer  # the layout's first byte
+    packed: Pointer  # the window's first byte
+    start: int
+    nbytes: int
+    packing: bool
+    stream: Any = None
+    watched: bool = True  # false if nobody will ask when it is complete
+
+    @classmethod
+    def dense(cls, source: Pointer, target: Pointer, nbytes: int, stream: Any) -> "Move":
+        return cls(Run(nbytes), source, target, 0, nbytes, True, stream)
+
+    @property
+    def on_host(self) -> bool:
+        return self.user.device is None and self.packed.device is None
+
+
+class Completion:
+    """A move that has started. This base class stands for one that is already complete."""
+
+    def test(self) -> bool:
+        """Whether the move is complete. Never blocks."""
+        return True
+
+    def wait(self) -> None:
+        """Block until the move is complete."""
+
+
+DONE = Completion()
+
+
+class Module(ABC):
+    """A way to carry out moves. Of those that do not refuse one, the highest priority gets it."""
+
+    name: str
+    priority: int
+
+    @abstractmethod
+    def refusal(self, move: Move) -> str | None:
+        """Why this module cannot serve `move`, or None if it can."""
+
+    @abstractmethod
+    def start(self, move: Move) -> Completion:
+        """Start `move`, and keep its memory alive until it is complete."""
+
+    @abstractmethod
+    def describe(self, move: Move) -> str:
+        """The copies that `move` would take, in a few words."""

@@ -1,0 +1,56 @@
+"""The step that every call ends in: a window of a region, to or from a packed buffer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .arrays import as_array
+from .memcpy.module import DONE, Completion, Module, Move
+from .memcpy.selection import select
+from .memory import Pointer
+from .scratch import scratch
+
+
+def packed_buffer(source: Any, name: str, *, writable: bool) -> tuple[Pointer, int]:
+    """The first byte and the size of a contiguous buffer."""
+    array = as_array(source, name)
+    nbytes = array.contiguous_bytes()
+    if nbytes is None:
+        raise BufferError(
+            f"{name} must be contiguous, got shape {array.shape} with strides {array.strides}"
+        )
+    if writable and array.pointer.readonly:
+        raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
+    return array.pointer, nbytes
+
+
+def start(move: Move, allowed: Sequence[Module] | None) -> Completion:
+    if move.nbytes == 0:
+        return DONE
+    module = select(move, allowed)
+    return _start_through_scratch(move, module) if _aliased(move) else module.start(move)
+
+
+def run(move: Move, allowed: Sequence[Module] | None) -> None:
+    """Start `move`, and return once the caller is free to use its host memory, if it has any."""
+    move.watched = move.user.device is None or move.packed.device is None
+    completion = start(move, allowed)
+    if move.watched:
+        completion.wait()
+
+
+def _aliased(move: Move) -> bool:
+    low, high, _, _ = move.layout.reach
+    distance = move.packed.address - move.user.address
+    return low - move.nbytes < distance < high and move.user.device is move.packed.device
+
+
+def _start_through_scratch(move: Move, module: Module) -> Completion:
+    """The packed buffer lies among the message's bytes, so read all before writing any."""
+    spare = scratch(move.user.device, move.nbytes)
+    laid_out = replace(move, packed=spare)
+    if move.packing:
+        module.start(laid_out)
+        return module.start(Move.dense(spare, move.packed, move.nbytes, move.stream))
+    module.start(Move.dense(move.packed, spare, move.nbytes, move.stream))
+    return module.start(laid_out)

@@ -1,0 +1,200 @@
+"""What only a GPU can show: the order of streams, lifetimes, and the number of launches."""
+
+import functools
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import convertor
+import datatypes as dt
+from tests.places import get, needs_gpu, noise, put
+
+pytestmark = needs_gpu
+N = 1000
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    yield cupy
+    cupy.cuda.Device().synchronize()
+
+
+@functools.cache
+def _spin():
+    import cupy
+
+    return cupy.RawKernel(
+        """extern "C" __global__ void spin() {
+            for (long long start = clock64(); clock64() - start < 300000000;) {}
+        }""",
+        "spin",
+    )
+
+
+def stall():
+    """Keep CuPy's current stream busy for long enough that anything not ordered overtakes it."""
+    _spin()((1,), (1,), ())
+
+
+class Interface:
+    def __init__(self, array, stream):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream.ptr}
+
+
+class DLPack:
+    def __init__(self, array, stream):
+        self.array, self.stream, self.__dlpack_device__ = array, stream, array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        with self.stream:
+            return self.array.__dlpack__(**options)
+
+
+@pytest.fixture
+def streams(cupy):
+    """Two streams that nothing else orders. Kernels are loaded first, since that synchronises."""
+    warm = cupy.zeros((N, 2))
+    convertor.unpack(convertor.pack(warm[:, 0]), warm[:, 1])
+    warm.fill(1), warm.copy(), stall()
+    cupy.cuda.Device().synchronize()
+    return cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+
+
+@pytest.mark.parametrize("late", ["producer", "move"])
+@pytest.mark.parametrize("lend", [lambda array, stream: array, Interface, DLPack])
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_move_stays_between_the_producers_work(cupy, streams, late, lend, prepared):
+    (theirs, ours), array, out = streams, cupy.zeros((N, 2)), cupy.zeros(N)
+    message = lend(array[:, 0], theirs)
+    message = convertor.Region(message) if prepared else message
+    cupy.cuda.Device().synchronize()
+    with theirs if late == "producer" else ours:
+        stall()
+    with theirs:
+        array.fill(1)
+    # A CuPy array belongs to the current stream, and any other names its own.
+    with ours if lend in (Interface, DLPack) else theirs:
+        convertor.pack(message, out, stream=ours)
+    with theirs:
+        array.fill(2)
+    cupy.cuda.Device().synchronize()
+    assert (out == 1).all()
+
+
+@pytest.mark.parametrize("late", ["torch", "move"])
+def test_a_move_stays_between_pytorchs_work(cupy, streams, late):
+    torch = pytest.importorskip("torch")
+    (theirs, ours), out = streams, cupy.zeros(N)
+    tensor = torch.zeros((N, 2), dtype=torch.float64, device="cuda").fill_(5)
+    torch.cuda.synchronize()
+    with theirs if late == "torch" else ours:
+        stall()
+    with torch.cuda.stream(torch.cuda.ExternalStream(theirs.ptr)), ours:
+        tensor.fill_(1)
+        convertor.pack(tensor[:, 0], out)
+        tensor.fill_(2)
+    torch.cuda.synchronize()
+    assert (out == 1).all()
+
+
+def test_device_results_do_not_block_and_host_results_do(cupy, streams):
+    array, out, pinned = cupy.ones((N, 2)), cupy.zeros(N), put(np.zeros(N), "pinned")
+    cupy.cuda.Device().synchronize()
+    with streams[0] as stream:
+        stall()
+        convertor.pack(array[:, 0], out)
+        completion = convertor.Convertor(array[:, 0]).ipack(pinned)
+        assert not stream.done
+        assert not completion.test()
+        for host in put(np.zeros(N), "host"), pinned:
+            convertor.pack(array[:, 0], host)
+            assert host.all()
+
+
+def test_nothing_waits_for_other_streams(cupy, streams):
+    array, host = cupy.ones(4 * N), np.zeros(3)
+    convertor.pack([array, 1, dt.indexed([1, 2], [7, 0], "f8")], host)
+    with streams[1] as busy:
+        stall()
+    with streams[0]:
+        convertor.pack([array, 1, dt.indexed([1, 2], [9, 0], "f8")], host)
+    assert not busy.done
+
+
+def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
+    indices = np.random.default_rng(0).permutation(N)
+    array, out = cupy.arange(float(N)), cupy.zeros(N)
+    convertor.pack([array, 1, dt.indexed_block(1, indices[::-1], "f8")], out)
+    with streams[0] as stream:
+        stall()
+        lent = Interface(array, stream)
+        alive = weakref.ref(lent)
+        convertor.pack([lent, 1, dt.indexed_block(1, indices, "f8")], out)
+        del lent
+        gc.collect()
+        assert alive()
+        # These tables would take the place of the first ones, were they free.
+        convertor.pack([array, 1, dt.indexed_block(1, indices[::-1], "f8")])
+        assert np.array_equal(out.get(), indices)
+        convertor.Convertor(array[::2]).ipack(put(np.zeros(N), "pinned")).wait()
+    assert not alive()
+
+
+@pytest.mark.parametrize(
+    ("datatype", "node"),
+    [
+        (dt.contiguous(10**5, dt.INT), "MEMCPY"),
+        (dt.vector(10**5, 1, 3, dt.INT), "KERNEL"),
+        (dt.indexed(1 + np.arange(10**4) % 7, 9 * np.arange(10**4), dt.INT), "KERNEL"),
+        (dt.darray(4, 0, [301, 403], ["cyclic"] * 2, [7, 5], [2, 2], dt.INT), "KERNEL"),
+    ],
+    ids=["dense", "vector", "ragged", "darray"],
+)
+def test_a_pack_is_one_node_of_a_graph(cupy, streams, datatype, node):
+    from cuda.bindings import driver
+
+    original = noise(3 * 10**5, "u4")
+    array, out = cupy.zeros(3 * 10**5, "u4"), cupy.zeros(datatype.size, "u1")
+    region, stream = convertor.Region(array, datatype), streams[0]
+    stream.begin_capture()
+    convertor.pack(region, out, stream=stream)
+    graph = stream.end_capture()
+    _, nodes, count = driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)
+    assert count == 1
+    assert driver.cuGraphNodeGetType(nodes[0])[1].name == f"CU_GRAPH_NODE_TYPE_{node}"
+
+    array.set(original)
+    graph.launch()
+    assert np.array_equal(out.get(), convertor.pack([original, 1, datatype]))
+
+
+def test_half_registered_memory_is_staged(cupy):
+    array, host = cupy.arange(2.0**18), np.zeros(2**17)
+    cupy.cuda.runtime.hostRegister(host.ctypes.data, host.nbytes // 2, 0)
+    try:
+        assert convertor.Convertor(array[::2], "cuda").pack(host[: 2**16]) == host.nbytes // 2
+        with pytest.raises(ValueError, match="cannot reach"):
+            convertor.Convertor(array[::2], "cuda").pack(host)
+        convertor.pack(array[::2], host)
+    finally:
+        cupy.cuda.runtime.hostUnregister(host.ctypes.data)
+    assert np.array_equal(host, get(array)[::2])
+
+
+def test_every_kind_of_stream(cupy):
+    array, stream = cupy.arange(6.0), cupy.cuda.Stream()
+    for kind in stream, stream.ptr, cupy.cuda.Stream.null, cupy.cuda.Stream.ptds, 0, 1:
+        assert convertor.pack(array[::2], stream=kind).view("f8").tolist() == [0, 2, 4]
+    with pytest.raises(TypeError, match=r"stream.*'fast'"):
+        convertor.pack(array[::2], stream="fast")
+
+
+def test_explain(cupy):
+    array = cupy.zeros((4, 8))
+    assert "module   cuda\ncopies   one asynchronous memcpy" in convertor.explain(array)
+    assert "one kernel launch, in words of 16" in convertor.explain(array[:, :4])

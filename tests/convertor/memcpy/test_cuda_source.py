@@ -1,0 +1,58 @@
+"""The kernels compile, which NVRTC can show without a GPU."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import datatypes as dt
+from convertor.memcpy.cuda.source import WORDS, Shape, source
+from convertor.memcpy.cuda.steps import Steps, repeat_step
+from tests.convertor.memcpy.test_matrix import LARGE
+from tests.typemap import CASES, build
+
+
+def shapes():
+    datatypes = [build(case["type"]) for case in CASES] + [make() for make, _ in LARGE.values()]
+    for wide in False, True:
+        for datatype in datatypes:
+            steps = Steps(datatype._placed.layout, wide)
+            yield Shape.of(steps.chain, wide, steps.tree)
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    try:
+        nvrtc.nvrtcVersion()
+    except RuntimeError as error:
+        pytest.skip(f"NVRTC is not installed: {error}")
+    return nvrtc
+
+
+@pytest.mark.parametrize("word", WORDS)
+def test_kernels_compile(nvrtc, word):
+    for shape in set(shapes()):
+        _, program = nvrtc.nvrtcCreateProgram(source(shape, word).encode(), b"move.cu", 0, [], [])
+        (result,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        assert (result, log.rstrip(b"\0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b""), shape
+        assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@given(st.sampled_from([32, 64]), st.data())
+def test_division_by_multiplication_is_exact(bits, data):
+    top = 2 ** (bits - 1) - 1
+    size = data.draw(st.integers(1, top))
+    step = repeat_step(0, size, bits)
+    assert step.magic < 2**bits
+    multiple = top // size * size
+    for position in 0, size - 1, size, multiple - 1, multiple, top, data.draw(st.integers(0, top)):
+        assert (2 * position * step.magic) >> bits >> step.shift == position // size
+
+
+def test_tables_follow_the_description():
+    datatype = dt.vector(10**6, 1, 3, dt.indexed(np.arange(1, 100), 200 * np.arange(99), dt.INT))
+    assert len(Steps(datatype._placed.layout, wide=True).tables) < 10_000
