@@ -1,0 +1,39 @@
+"""fft-pencil between the GPU and host memory."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import convertor
+
+from .timing import Row, noise, wall_times
+
+
+def staging(cupy: Any) -> Iterator[Row]:
+    import cupyx
+
+    view = noise(cupy, (256, 512, 512), "f8")[:, :, 128:256]
+    dense, wanted = view.copy(), view.get()
+    wait = cupy.cuda.get_current_stream().synchronize
+
+    def set_view(host: Any) -> None:
+        dense.set(host)
+        view[...] = dense
+
+    for memory, host in ("pageable", wanted.copy()), ("pinned", cupyx.empty_like_pinned(wanted)):
+        host.fill(0)
+        convertor.pack(view, host)
+        view.fill(0)
+        convertor.unpack(host, view)
+        if not (np.array_equal(host, wanted) and cupy.array_equal(view, dense)):
+            raise SystemExit(f"wrong bytes through {memory} memory")
+
+        ours = partial(convertor.pack, view, host), partial(convertor.unpack, host, view)
+        theirs = partial(view.get, out=host), partial(set_view, host)
+        link = partial(dense.get, out=host), partial(dense.set, host)
+        for i, operation in enumerate(["pack", "unpack"]):
+            calls = {"dense copy": link[i], "ours": ours[i], "cupy": theirs[i]}
+            times = wall_times({name: lambda c=c: (c(), wait()) for name, c in calls.items()})
+            yield Row(memory, operation, host.nbytes, times)

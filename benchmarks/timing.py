@@ -1,0 +1,81 @@
+"""Median times in microseconds. Contenders take turns, so that drift hits them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Call = Callable[[], object]
+Sampler = Callable[[], float]
+
+SAMPLE_SECONDS = 0.01
+ROUNDS = 7
+GPU_ROUNDS = 25
+
+DENSE = "dense copy"
+
+
+class Row(NamedTuple):
+    """One comparison. Names that begin with "ours" are ours, and all others but DENSE are peers."""
+
+    case: str
+    operation: str
+    nbytes: int
+    times: dict[str, float]
+
+    def speedups(self) -> dict[str, float]:
+        """How many times faster than the best peer each of ours is."""
+        ours = {name: time for name, time in self.times.items() if name.startswith("ours")}
+        peers = [time for name, time in self.times.items() if name not in (*ours, DENSE)]
+        return {name: min(peers) / time for name, time in ours.items() if peers}
+
+
+def noise(xp: ModuleType, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Random values with no NaN among them. Zeros would hide mistakes, and may run faster."""
+    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    block = np.random.default_rng(0).integers(1, 64, min(nbytes, 1_000_003), np.uint8)
+    whole, rest = divmod(nbytes, len(block))
+    array = xp.empty(nbytes, np.uint8)
+    array[rest:].reshape(whole, -1)[...] = xp.asarray(block)
+    array[:rest] = xp.asarray(block[:rest])
+    return array.view(dtype).reshape(shape)
+
+
+def sample(call: Call) -> float:
+    """The wall time of a call, with the caches as a call just before has left them."""
+    start = time.perf_counter()
+    call()
+    repeats = 1 + int(SAMPLE_SECONDS / max(time.perf_counter() - start, 1e-5))
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return 1e6 * (time.perf_counter() - start) / repeats
+
+
+def in_turns(samplers: dict[str, Sampler], rounds: int = ROUNDS) -> dict[str, float]:
+    samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
+    return dict(zip(samplers, map(statistics.median, zip(*samples, strict=True)), strict=True))
+
+
+def wall_times(calls: dict[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
+    return in_turns({name: partial(sample, call) for name, call in calls.items()}, rounds)
+
+
+def device_times(cupy: ModuleType, calls: dict[str, Call]) -> dict[str, float]:
+    """Times between CUDA events. The fill before each call flushes L2 and hides the launch."""
+    flush = cupy.empty(1 << 30, np.uint8)
+    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+
+    def timed(call: Call) -> float:
+        flush.data.memset_async(1, flush.nbytes)
+        start.record()
+        call()
+        stop.record()
+        stop.synchronize()
+        return float(1e3 * cupy.cuda.get_elapsed_time(start, stop))
+
+    return in_turns({name: partial(timed, call) for name, call in calls.items()}, GPU_ROUNDS)

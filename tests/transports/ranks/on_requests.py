@@ -1,0 +1,132 @@
+import gc
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import transports
+from tests.places import get, put
+from tests.transports.ranks.on_messages import COLUMN, NEXT, PREVIOUS, RANK, everywhere
+
+
+def test_the_wrapper_is_a_real_communicator(comm, plain):
+    assert isinstance(comm, MPI.Intracomm)
+    assert comm == plain
+    assert comm.allreduce(1) == plain.size
+    MPI.Win.Allocate(8, comm=comm).Free()
+
+    cart = transports.wrap(plain.Create_cart([plain.size], periods=[True]))
+    assert cart.Shift(0, 1) == (PREVIOUS, NEXT)
+    duplicate, array = transports.wrap(cart).Dup(), np.array([[RANK, -1]] * 2)
+    duplicate.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
+    assert array[:, 1].tolist() == [PREVIOUS] * 2
+    duplicate.Free(), cart.Free()
+
+
+def test_bad_wraps(plain):
+    with pytest.raises(TypeError, match="communicator"):
+        transports.wrap("world")
+    with pytest.raises(ValueError, match="COMM_NULL"):
+        transports.wrap(MPI.COMM_NULL)
+    with pytest.raises(ValueError, match="order"):
+        transports.wrap(plain, order="K")
+    with pytest.raises(TypeError, match="gpu_aware"):
+        transports.wrap(plain, gpu_aware="no")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda: np.zeros((2, 3)),
+        lambda: bytearray(5),
+        lambda: [np.zeros((6, 8), "u4"), 1, COLUMN],
+        lambda: [np.zeros((2, 3), order="F"), "d"],
+        lambda: (np.zeros(4, "i1,f8"), MPI.BYTE),
+        lambda: [np.zeros(4), 2],
+        lambda: [None, 0, MPI.INT],
+    ],
+)
+def test_what_mpi4py_serves_gets_its_own_request(comm, message):
+    requests = [comm.Irecv(message(), PREVIOUS), comm.Isend(message(), NEXT)]
+    assert all(type(request) is MPI.Request for request in requests)
+    MPI.Request.Waitall(requests)
+
+
+@everywhere
+def test_waitall_mixes_requests(comm, plain, place):
+    array, row, statuses = put(np.zeros((3, 2)), place), np.zeros(2), []
+    requests = [comm.Irecv(array[:, 1], PREVIOUS, 1), plain.Irecv(row, PREVIOUS, 2), MPI.Request()]
+    with pytest.raises(TypeError):  # rather than skip the unpack
+        MPI.Request.Waitall(requests)
+    requests += [plain.Isend(np.ones(2), NEXT, 2), comm.Isend(put(np.ones(6), place)[::2], NEXT, 1)]
+    assert transports.Request.Waitall(requests, statuses)
+    assert [status.tag for status in statuses[:2]] == [1, 2]
+    assert not any(requests)
+    assert all(request == MPI.REQUEST_NULL for request in requests)
+    assert (get(array).tolist(), row.tolist()) == ([[0, 1]] * 3, [1, 1])
+
+
+@everywhere
+@pytest.mark.parametrize("test", [lambda r: r.Test(), lambda r: transports.Request.Testall([r])])
+def test_testing_unpacks_once(comm, place, test):
+    array = put(np.zeros((3, 2)), place)
+    request = comm.Irecv(array[:, 1], PREVIOUS)
+    assert not test(request)
+    comm.Barrier()
+    comm.Send(np.ones(3), NEXT)
+    while not test(request):
+        pass
+    assert get(array).tolist() == [[0, 1]] * 3
+    array[...] = 5
+    assert request.Wait()
+    assert (get(array) == 5).all()
+
+
+@everywhere
+def test_a_temporary_array_may_be_sent(comm, place):
+    request = comm.Isend(put(np.full((10**6, 2), RANK), place)[:, 0], NEXT)
+    gc.collect()
+    put(np.full((10**6, 2), -1), place)
+    received = np.zeros(10**6, int)
+    comm.Recv(received, PREVIOUS)
+    request.Wait()
+    assert (received == PREVIOUS).all()
+
+
+@everywhere
+def test_dropped_requests_still_deliver(comm, place):
+    array = put(np.zeros((10**6, 2)), place)
+    comm.Irecv(array[:, 1], PREVIOUS)
+    comm.Isend(put(np.full((10**6, 2), RANK + 1.0), place)[:, 0], NEXT).Free()
+    while transports.request._abandoned:
+        transports.Request.Waitall([])
+    assert (get(array) == [0, PREVIOUS + 1]).all()
+
+
+@everywhere
+def test_a_cancelled_receive_unpacks_nothing(comm, place):
+    array, status = put(np.ones((3, 2)), place), MPI.Status()
+    request = comm.Irecv(array[:, 1], PREVIOUS)
+    request.Cancel()
+    request.Wait(status)
+    assert status.Is_cancelled()
+    assert (get(array) == 1).all()
+
+
+@everywhere
+@pytest.mark.parametrize("how", ["Recv", "Wait", "Waitall"])
+def test_a_truncated_receive_unpacks_nothing(plain, place, how):
+    comm = transports.wrap(plain, gpu_aware=False)
+    array = put(np.zeros((3, 2)), place)
+    sends = [plain.Isend(np.ones(3), NEXT, 1), plain.Isend(np.ones(4), NEXT, 2)]
+    comm.Probe(PREVIOUS, 2)
+    good = comm.Irecv(array[:, 0], PREVIOUS, 1)
+    with pytest.raises(MPI.Exception):
+        if how == "Recv":
+            comm.Recv(array[:, 1], PREVIOUS, 2)
+        elif how == "Wait":
+            comm.Irecv(array[:, 1], PREVIOUS, 2).Wait()
+        else:
+            transports.Request.Waitall([good, comm.Irecv(array[:, 1], PREVIOUS, 2)])
+    transports.Request.Waitall([good, *sends])
+    assert get(array).tolist() == [[1, 0]] * 3
