@@ -54,7 +54,9 @@ def predefined_mpi_type(name: str | None) -> MPI.Datatype | None:
     """MPI's predefined type of that name, if this library has one."""
     from mpi4py import MPI
 
-    return getattr(MPI, name, None) or None if name in PREDEFINED else None
+    datatype = getattr(MPI, name, None) if name in PREDEFINED else None
+    # Under Open MPI 4, mpi4py's wheels have a FLOAT16_T that is true but has no handle.
+    return datatype if datatype and datatype.handle else None
 
 
 @cache

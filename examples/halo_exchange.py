@@ -10,6 +10,9 @@ import argparse
 import statistics
 import time
 
+from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before starting MPI
+
+# isort: split
 import numpy as np
 from mpi4py import MPI
 
@@ -86,17 +89,6 @@ def microseconds(xp, exchanges, u):
     return [1e6 * statistics.median(each) for each in times.values()]
 
 
-def array_libraries():
-    try:
-        import cupy
-    except ImportError:
-        return [np]
-    if not cupy.is_available():
-        return [np]
-    cupy.cuda.Device(comm.rank % cupy.cuda.runtime.getDeviceCount()).use()
-    return [np, cupy]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=192, help="cells along each edge")
@@ -107,7 +99,7 @@ def main():
 
     box = np.random.default_rng(0).random((options.size,) * 3)
     expected = my_part(serial_run(box, options.steps))
-    for xp in array_libraries():
+    for xp in ARRAY_LIBRARIES:
         u = xp.asarray(with_ghosts(my_part(box)))
         for _ in range(options.steps):
             exchange(u)

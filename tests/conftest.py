@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tests.places  # noqa: F401 (it takes the GPU before any test module starts MPI)
+
 settings.register_profile(
     "seeded",
     derandomize=True,

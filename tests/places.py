@@ -11,7 +11,10 @@ def _gpu_absence():
         import cupy
     except ImportError:
         return "CuPy is not installed"
-    return None if cupy.is_available() else "there is no CUDA device"
+    if not cupy.is_available():
+        return "there is no CUDA device"
+    cupy.cuda.Device().synchronize()  # makes the context, which smcuda needs before MPI starts
+    return None
 
 
 NO_GPU = _gpu_absence()

@@ -9,9 +9,10 @@ from convertor import Region
 from convertor.arrays import as_array
 from convertor.region import list_items
 from datatypes.layout import Run
+from datatypes.mpi_types import predefined_mpi_type
 
 # The dtypes that mpi4py maps under any MPI.
-TYPECODES = frozenset("?bhilqBHILQfdgFDG") | ({"e"} if MPI.FLOAT16_T else set())
+TYPECODES = frozenset("?bhilqBHILQfdgFDG") | ({"e"} if predefined_mpi_type("FLOAT16_T") else set())
 
 
 def is_plain(message: Any, order: str) -> bool:

@@ -34,7 +34,7 @@ def test_predefined(name):
         ours.extent,
         ours.true_extent,
     )
-    if getattr(MPI, name):
+    if getattr(MPI, name) and getattr(MPI, name).handle:
         assert theirs == getattr(MPI, name)
         assert dt.from_mpi(theirs) is ours
     theirs.free()
@@ -42,7 +42,7 @@ def test_predefined(name):
 
 def test_every_predefined_type_of_mpi4py_converts():
     for name, theirs in vars(MPI).items():
-        if isinstance(theirs, MPI.Datatype) and theirs and theirs.size:
+        if isinstance(theirs, MPI.Datatype) and theirs and theirs.handle and theirs.size:
             if name in ("COMPLEX4", "INTEGER16", "LOGICAL16"):
                 continue  # C has no such types
             ours = dt.from_mpi(theirs)
