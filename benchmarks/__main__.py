@@ -1,19 +1,33 @@
-"""Runs the benchmarks and prints each row as it is measured."""
+"""Runs the benchmarks, prints each row as it is measured, and saves the figures and a chart."""
 
 import argparse
-import statistics
-from collections.abc import Iterable
+import json
+import platform
+from functools import partial
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
+from mpi4py import MPI
+
+from convertor.memcpy.host import engine
 
 from .calls import calls
+from .chart import draw
+from .compiling import compiling
+from .layouts import LAYOUTS
+from .other_mpi import OtherMPI
+from .report import show, summarise
+from .scale import scale
 from .staging import staging
-from .table import layouts
-from .timing import Row
+from .table import compare
+from .variants import SHAPES, SWEEP
+from .windows import windows
 
-SECTIONS = {"layouts": layouts, "calls": calls, "staging": staging}
-GPU_ONLY = {"staging"}
+TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
+OTHERS = {each.__name__: each for each in (calls, windows, staging, scale, compiling)}
+SECTIONS = [*TABLES, *OTHERS]
 
 
 def libraries() -> dict[str, ModuleType]:
@@ -21,50 +35,50 @@ def libraries() -> dict[str, ModuleType]:
         import cupy
     except ImportError:
         return {"host": np}
-    return {"host": np, "gpu": cupy} if cupy.is_available() else {"host": np}
+    return {"gpu": cupy, "host": np} if cupy.is_available() else {"host": np}
 
 
-def show(title: str, rows: Iterable[Row]) -> list[Row]:
-    print(f"\n{title} (microseconds, then our speed over the best peer's)")
-    shown: list[Row] = []
-    for row in rows:
-        if not shown:
-            columns = {name: max(11, len(name) + 2) for name in row.times}
-            print(f"{'':22}{'MiB':>9}" + "".join(f"{name:>{w}}" for name, w in columns.items()))
-        cells = "".join(f"{figure(row.times.get(name)):>{w}}" for name, w in columns.items())
-        ratios = "".join(f"{ratio:8.2f}x" for ratio in row.speedups().values())
-        print(f"{row.case:15}{row.operation:7}{row.nbytes / 2**20:9.3f}{cells}{ratios}", flush=True)
-        shown.append(row)
-    return shown
-
-
-def figure(time: float | None) -> str:
-    return "-" if time is None else f"{time:,.{2 if time < 10 else 1 if time < 1000 else 0}f}"
-
-
-def summarise(rows: list[Row]) -> None:
-    speedups = [row.speedups() for row in rows if row.case != "tiny-column"]
-    for name in speedups[0]:
-        ratios = [row[name] for row in speedups]
-        mean = statistics.geometric_mean(ratios)
-        print(
-            f"{name}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x, of {len(ratios)} rows"
-        )
+def hardware(xp: Any) -> str:
+    if xp is not np:
+        return str(xp.cuda.runtime.getDeviceProperties(xp.cuda.Device().id)["name"].decode())
+    info = Path("/proc/cpuinfo")
+    model = info.read_text().partition("model name")[2] if info.exists() else ""
+    name = model.partition("\n")[0].strip("\t :") or platform.machine()
+    return f"{name} ({engine.paths()[0]})"
 
 
 def main() -> None:
     available = libraries()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--on", nargs="+", choices=available, default=list(available))
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument(
+        "--other-mpi", metavar="PYTHON", help="a Python command whose mpi4py has another MPI"
+    )
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="a folder")
     options = parser.parse_args()
 
-    for place in options.on:
-        for section in options.only:
-            if place == "gpu" or section not in GPU_ONLY:
-                rows = show(f"{place}: {section}", SECTIONS[section](available[place]))
-                if section == "layouts":
-                    summarise(rows)
+    others = [OtherMPI(options.other_mpi)] if options.other_mpi and "host" in options.on else []
+    sections = {name: partial(compare, table, others=others) for name, table in TABLES.items()}
+    sections |= OTHERS
+    machine = {place: hardware(available[place]) for place in options.on}
+    versions = {xp.__name__: xp.__version__ for xp in available.values()} | dict([MPI.get_vendor()])
+    results: dict[str, dict[str, Any]] = {place: {} for place in options.on}
+    options.out.mkdir(parents=True, exist_ok=True)
+    saved, chart = options.out / "results.json", options.out / "chart.svg"
+
+    work = [(p, s) for p in options.on for s in options.only if (p, s) != ("host", "staging")]
+    for done, (place, section) in enumerate(work, 1):
+        title = f"[{done}/{len(work)}] {section} on {machine[place]}"
+        rows = show(title, sections[section](available[place]))
+        if section in TABLES:
+            summarise(rows)
+        results[place][section] = [row._asdict() for row in rows]
+        everything = {"machine": machine, "versions": versions, "results": results}
+        saved.write_text(json.dumps(everything, indent=1))
+    if work:
+        draw(saved, chart)
+        print(f"\nsaved in {options.out}")
 
 
 if __name__ == "__main__":

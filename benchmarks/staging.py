@@ -8,7 +8,7 @@ import numpy as np
 
 import convertor
 
-from .timing import Row, noise, wall_times
+from .timing import Row, finished, noise, wall_times
 
 
 def staging(cupy: Any) -> Iterator[Row]:
@@ -16,7 +16,6 @@ def staging(cupy: Any) -> Iterator[Row]:
 
     view = noise(cupy, (256, 512, 512), "f8")[:, :, 128:256]
     dense, wanted = view.copy(), view.get()
-    wait = cupy.cuda.get_current_stream().synchronize
 
     def set_view(host: Any) -> None:
         dense.set(host)
@@ -35,5 +34,6 @@ def staging(cupy: Any) -> Iterator[Row]:
         link = partial(dense.get, out=host), partial(dense.set, host)
         for i, operation in enumerate(["pack", "unpack"]):
             calls = {"dense copy": link[i], "ours": ours[i], "cupy": theirs[i]}
-            times = wall_times({name: lambda c=c: (c(), wait()) for name, c in calls.items()})
-            yield Row(memory, operation, host.nbytes, times)
+            times = wall_times({name: finished(cupy, c) for name, c in calls.items()})
+            share = times["dense copy"] / times["ours"]
+            yield Row(memory, operation, host.nbytes, times, f"{share:.0%} of the dense rate")

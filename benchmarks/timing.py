@@ -1,11 +1,13 @@
 """Median times in microseconds. Contenders take turns, so that drift hits them all alike."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -17,6 +19,7 @@ ROUNDS = 7
 GPU_ROUNDS = 25
 
 DENSE = "dense copy"
+THREADS = {"ours, 1 thread": 1, "ours, 2 threads": 2}
 
 
 class Row(NamedTuple):
@@ -26,12 +29,14 @@ class Row(NamedTuple):
     operation: str
     nbytes: int
     times: dict[str, float]
+    note: str = ""
 
     def speedups(self) -> dict[str, float]:
-        """How many times faster than the best peer each of ours is."""
+        """How many times faster than the best peer each of ours is, or else than a dense copy."""
         ours = {name: time for name, time in self.times.items() if name.startswith("ours")}
         peers = [time for name, time in self.times.items() if name not in (*ours, DENSE)]
-        return {name: min(peers) / time for name, time in ours.items() if peers}
+        best = min(peers, default=self.times.get(DENSE))
+        return {name: best / time for name, time in ours.items() if best}
 
 
 def noise(xp: ModuleType, shape: tuple[int, ...], dtype: Any) -> Any:
@@ -56,6 +61,11 @@ def sample(call: Call) -> float:
     return 1e6 * (time.perf_counter() - start) / repeats
 
 
+def sample_on_threads(call: Call, threads: int) -> float:
+    with mock.patch.dict(os.environ, CONVERTOR_THREADS=str(threads)):
+        return sample(call)
+
+
 def in_turns(samplers: dict[str, Sampler], rounds: int = ROUNDS) -> dict[str, float]:
     samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
     return dict(zip(samplers, map(statistics.median, zip(*samples, strict=True)), strict=True))
@@ -63,6 +73,19 @@ def in_turns(samplers: dict[str, Sampler], rounds: int = ROUNDS) -> dict[str, fl
 
 def wall_times(calls: dict[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
     return in_turns({name: partial(sample, call) for name, call in calls.items()}, rounds)
+
+
+def host_times(
+    calls: dict[str, Call], others: dict[str, Sampler] | None = None, rounds: int = ROUNDS
+) -> dict[str, float]:
+    """Wall times, with "ours" on each number of THREADS."""
+    samplers: dict[str, Sampler] = {}
+    for name, call in calls.items():
+        if name == "ours":
+            samplers |= {key: partial(sample_on_threads, call, n) for key, n in THREADS.items()}
+        else:
+            samplers[name] = partial(sample, call)
+    return in_turns(samplers | (others or {}), rounds)
 
 
 def device_times(cupy: ModuleType, calls: dict[str, Call]) -> dict[str, float]:
@@ -79,3 +102,11 @@ def device_times(cupy: ModuleType, calls: dict[str, Call]) -> dict[str, float]:
         return float(1e3 * cupy.cuda.get_elapsed_time(start, stop))
 
     return in_turns({name: partial(timed, call) for name, call in calls.items()}, GPU_ROUNDS)
+
+
+def finished(xp: ModuleType, call: Call) -> Call:
+    """`call`, and then a wait for the device, if there is one."""
+    if xp is np:
+        return call
+    wait = xp.cuda.get_current_stream().synchronize
+    return lambda: (call(), wait())

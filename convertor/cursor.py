@@ -10,7 +10,7 @@ from datatypes.arguments import integer
 from . import moving
 from .memcpy import module
 from .memcpy.selection import allowed_modules
-from .region import as_region, check_writable
+from .region import as_region, check_writable, shortcut_to
 
 
 class Completion:
@@ -45,6 +45,7 @@ class Convertor:
     def __init__(self, message: Any, memcpy: str | None = None) -> None:
         self._region = as_region(message)
         self._allowed = allowed_modules(memcpy)
+        self._shortcut = None if self._allowed else shortcut_to(self._region)
         self._position = 0
 
     @property
@@ -70,11 +71,11 @@ class Convertor:
 
     def pack(self, out: Any, stream: Any = None) -> int:
         """Pack the next fragment into `out`, and return its length."""
-        return self._run(self._next(out, stream, packing=True))
+        return self._run(out, stream, packing=True)
 
     def unpack(self, fragment: Any, stream: Any = None) -> int:
         """Unpack `fragment` at the position, and return how much of it was used."""
-        return self._run(self._next(fragment, stream, packing=False))
+        return self._run(fragment, stream, packing=False)
 
     def ipack(self, out: Any, stream: Any = None) -> Completion:
         """Start to pack the next fragment into `out`."""
@@ -98,7 +99,14 @@ class Convertor:
             region._layout, region._first, packed, self._position, nbytes, packing, stream
         )
 
-    def _run(self, move: module.Move) -> int:
+    def _run(self, buffer: Any, stream: Any, *, packing: bool) -> int:
+        for shortcuts in module.SHORTCUTS:
+            if moved := shortcuts.try_window(
+                self._shortcut, buffer, self._position, packing, stream
+            ):
+                self._position += moved
+                return moved
+        move = self._next(buffer, stream, packing=packing)
         moving.run(move, self._allowed)
         self._position += move.nbytes
         return move.nbytes

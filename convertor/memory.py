@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from datatypes.layout import Layout
+
 # Who lent a piece of device memory, which decides how to order work against the lender's own.
 Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack"]
 
@@ -58,6 +60,10 @@ class Device(ABC):
     @abstractmethod
     def check_stream(self, stream: Any) -> None:
         """Raise TypeError unless `stream` is None or one of this device API's streams."""
+
+    def shortcut(self, layout: Layout, first: Pointer) -> object:
+        """What this device's entry in `SHORTCUTS` knows a prepared message by, if it has one."""
+        return None
 
 
 def host_bytes(pointer: Pointer, nbytes: int) -> NDArray[np.uint8]:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import moving
-from .memcpy.host import engine
-from .memcpy.module import Move
+from .memcpy.module import SHORTCUTS, Move
 from .memcpy.selection import allowed_modules
 from .memory import host_bytes
 from .region import Region, as_region, check_writable
@@ -18,9 +17,9 @@ def pack(message: Any, out: Any = None, stream: Any = None) -> Any:
     `out` is any contiguous buffer that is large enough, in any memory. A result in host memory
     is complete on return. One in device memory is ordered on `stream`, by default CuPy's current.
     """
-    if engine:
-        packed = engine.try_pack(message._shortcut if type(message) is Region else message, out)
-        if packed is not None:
+    quick = message._shortcut if type(message) is Region else message
+    for shortcuts in SHORTCUTS:
+        if (packed := shortcuts.try_pack(quick, out, stream)) is not None:
             return packed
 
     region = as_region(message)
@@ -46,10 +45,10 @@ def unpack(packed: Any, message: Any, *, stream: Any = None) -> None:
     Gaps are never written. A message in host memory is complete on return. One in device memory
     is ordered on `stream`, by default CuPy's current.
     """
-    if engine and engine.try_unpack(
-        packed, message._shortcut if type(message) is Region else message
-    ):
-        return
+    quick = message._shortcut if type(message) is Region else message
+    for shortcuts in SHORTCUTS:
+        if shortcuts.try_unpack(packed, quick, stream):
+            return
 
     region = as_region(message)
     check_writable(region)

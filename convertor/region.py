@@ -50,10 +50,7 @@ class Region:
             raise ValueError(
                 f"count={count} and offset={offset} need a datatype; or slice the array"
             )
-        if engine and self._first.device is None:
-            self._shortcut = engine.Shortcut(
-                self._layout, self._first.address, not self._first.readonly
-            )
+        self._shortcut = shortcut_to(self)
 
     def _set(self, first: Pointer, layout: Layout, item: Datatype | np.dtype[Any]) -> Region:
         self._first, self._layout, self._item, self._shortcut = first, layout, item, None
@@ -81,6 +78,14 @@ def as_region(message: Any, order: str = "C") -> Region:
     if order == "F":
         array = Array(array.pointer, array.shape[::-1], array.strides[::-1], array.dtype)
     return Region.__new__(Region)._set(*array.elements(), array.dtype)
+
+
+def shortcut_to(region: Region) -> object:
+    """What the `SHORTCUTS` know a region by, or None."""
+    first, layout = region._first, region._layout
+    if first.device:
+        return first.device.shortcut(layout, first)
+    return engine.Shortcut(layout, first.address, not first.readonly) if engine else None
 
 
 def list_items(message: list[Any] | tuple[Any, ...]) -> tuple[Any, Any, Any, Any]:

@@ -55,10 +55,13 @@ class Route(NamedTuple):
     module: str
     user: str
     packed: str
+    vectors: str = ""  # a path of the host module, on which small messages count as large
 
 
 ROUTES = [
-    pytest.param(route, id="-".join(route), marks=[] if route[1:] == ("host",) * 2 else needs_gpu)
+    pytest.param(
+        route, id="-".join(route[:3]), marks=[] if route[1:3] == ("host",) * 2 else needs_gpu
+    )
     for route in [
         Route("numpy", "host", "host"),
         Route("host", "host", "host"),
@@ -68,4 +71,8 @@ ROUTES = [
         Route("staged", "device", "host"),
         Route("staged", "host", "device"),
     ]
+]
+HOST_PATHS = [
+    pytest.param(Route("host", "host", "host", path), id=f"host-{path}")
+    for path in ("avx512", "avx2", "portable")
 ]

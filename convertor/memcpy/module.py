@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from datatypes.layout import Layout, Run
 
@@ -65,3 +65,23 @@ class Module(ABC):
     @abstractmethod
     def describe(self, move: Move) -> str:
         """The copies that `move` would take, in a few words."""
+
+
+class Shortcuts(Protocol):
+    """A built-in module's quick way for its common calls, on an array or a region's shortcut.
+
+    It declines everything else, mistakes included, and leaves it to the general way, which holds
+    all the error messages.
+    """
+
+    def try_pack(self, message: Any, out: Any, stream: Any) -> Any:
+        """What `pack` returns, or None to decline."""
+
+    def try_unpack(self, packed: Any, message: Any, stream: Any) -> bool:
+        """False to decline."""
+
+    def try_window(self, message: Any, buffer: Any, start: int, packing: bool, stream: Any) -> int:
+        """The length of the fragment that it moved, or 0 to decline."""
+
+
+SHORTCUTS: list[Shortcuts] = []

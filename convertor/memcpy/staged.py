@@ -8,6 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
 
+from datatypes.layout import Run
+
 from ..memory import Device, Pointer
 from .module import DONE, Completion, Module, Move
 
@@ -83,6 +85,6 @@ def _legs(move: Move, done: int, length: int, slot: Pointer) -> tuple[Move, Move
     laid_out = replace(move, packed=slot, start=move.start + done, nbytes=length, watched=True)
     # A stream belongs to one device: the message's, if it has one.
     stream = move.stream if move.user.device in (None, move.packed.device) else None
-    if move.packing:
-        return laid_out, Move.dense(slot, move.packed + done, length, stream)
-    return Move.dense(move.packed + done, slot, length, stream), laid_out
+    # As a window of the whole buffer, so that the host knows whether it outgrows the cache.
+    dense = Move(Run(move.nbytes), move.packed, slot, done, length, not move.packing, stream)
+    return (laid_out, dense) if move.packing else (dense, laid_out)

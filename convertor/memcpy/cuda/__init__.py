@@ -4,7 +4,7 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
-from ..module import Completion, Module, Move
+from ..module import SHORTCUTS, Completion, Module, Move
 
 if TYPE_CHECKING:
     from .gpu import Gpu
@@ -39,12 +39,14 @@ def _gpu(move: Move) -> "Gpu":
     return move.user.device or move.packed.device  # type: ignore[return-value]
 
 
+@cache
 def _backend() -> ModuleType:
     try:
-        from . import gpu
+        from . import gpu, shortcut
     except ModuleNotFoundError as error:
         raise BufferError(
             f"device memory needs CuPy and cuda-bindings ({error}): "
             'pip install "mpi-convertor[cuda12]" or "mpi-convertor[cuda13]"'
         ) from error
+    SHORTCUTS.append(shortcut)
     return gpu

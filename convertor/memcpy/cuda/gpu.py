@@ -7,15 +7,20 @@ import numpy as np
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from datatypes.layout import Run
+from datatypes.layout import Layout, Run
 
 from ...memory import Device, Pointer
 from ..module import DONE, Completion, Move
 from . import streams
 from .plan import Plan
+from .shortcut import Shortcut
 
 # These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
 STREAM_ORDERED = ("cupy", "torch")
+
+# The copy engines cross the bus a tenth faster than a kernel does (staging benchmark), and leave
+# the processors free. That pays for a stop in device memory, this much at a time, from this size.
+RELAY_BYTES, SMALLEST_RELAYED = 32 << 20, 2 << 20
 
 HOST_RANGE = [
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -78,6 +83,9 @@ class Gpu(Device):
     def check_stream(self, stream: Any) -> None:
         streams.handle(stream, self._index)
 
+    def shortcut(self, layout: Layout, first: Pointer) -> object:
+        return Shortcut(layout, first.address, self._index) if first.lender == "cupy" else None
+
     def reaches(self, move: Move) -> bool:
         user, packed = move.user, move.packed
         if user.device is packed.device:
@@ -90,8 +98,10 @@ class Gpu(Device):
     def describe(self, move: Move) -> str:
         if isinstance(move.layout, Run):
             return "one asynchronous memcpy"
-        word = move.layout.compiled(Plan, self).word(move)
-        return f"one kernel launch, in words of {word} byte(s)"
+        plan, stop = move.layout.compiled(Plan, self), move.start + move.nbytes
+        kernel = plan.grid(move.user.address, move.packed.address, move.start, stop).kernel
+        tiles = ", through tiles" if kernel.tiled else ""
+        return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
 
     def start(self, move: Move) -> Completion:
         previous = runtime.getDevice()
@@ -108,17 +118,21 @@ class Gpu(Device):
         lenders = streams.borrow(pointers, stream, self._index)
         held = [pointer for pointer in pointers if pointer.lender not in STREAM_ORDERED]
 
+        user, packed, start = move.user.address, move.packed.address, move.start
         if isinstance(move.layout, Run):
-            ends = (move.packed.address, move.user.address + move.start)
-            target, source = ends if move.packing else ends[::-1]
-            runtime.memcpyAsync(target, source, move.nbytes, runtime.memcpyDefault, stream)
+            ends = (packed, user + start) if move.packing else (user + start, packed)
+            runtime.memcpyAsync(*ends, move.nbytes, runtime.memcpyDefault, stream)
         else:
             plan = move.layout.compiled(Plan, self)
-            plan.launch(move, stream)
+            crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
+            if crosses and not streams.is_capturing(stream):
+                held.append(self._relay(move, plan, stream))
+            else:
+                plan.launch(user, packed, start, start + move.nbytes, move.packing, stream)
             if plan.tables:
                 held.append(plan.tables)
 
-        if not (move.watched or lenders or held) or (stream and runtime.streamIsCapturing(stream)):
+        if not (move.watched or lenders or held) or streams.is_capturing(stream):
             return DONE
         event = streams.record(stream)
         for lender in lenders:
@@ -128,6 +142,21 @@ class Gpu(Device):
         if any(pointer.lender == "dlpack" and not pointer.readonly for pointer in held):
             completion.wait()
         return completion
+
+    def _relay(self, move: Move, plan: Plan, stream: int) -> Pointer:
+        """Move to or from pinned memory by way of device memory, which is returned."""
+        spare = self.scratch(min(move.nbytes, RELAY_BYTES))
+        for done in range(0, move.nbytes, RELAY_BYTES):
+            start, length = move.start + done, min(RELAY_BYTES, move.nbytes - done)
+            pinned, kind = move.packed.address + done, runtime.memcpyDefault
+            if not move.packing:
+                runtime.memcpyAsync(spare.address, pinned, length, kind, stream)
+            plan.launch(
+                move.user.address, spare.address, start, start + length, move.packing, stream
+            )
+            if move.packing:
+                runtime.memcpyAsync(pinned, spare.address, length, kind, stream)
+        return spare
 
     def _is_mapped(self, begin: int, end: int) -> bool:
         """Whether one pinned allocation holds these host bytes, at the same address for kernels."""

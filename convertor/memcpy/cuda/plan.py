@@ -13,51 +13,69 @@ import cupy
 from datatypes.layout import Layout, Repeat
 
 from ...memory import Pointer
-from ..module import Move
-from .source import THREADS, WORDS, Shape, source
+from .grids import Grid, Kernel, Slabs
+from .source import Shape, source
 from .steps import LONGEST_CHAIN, REPEAT, WIDEST_WORD, Step, Steps, needs_64_bits, repeat_step
 
 if TYPE_CHECKING:
     from .gpu import Gpu
 
-STEP_BYTES = len(Step(REPEAT).encoded())
 OUTER_REPEATS = LONGEST_CHAIN // 2
 
 
 class Plan:
     def __init__(self, layout: Layout, gpu: Gpu) -> None:
-        self._gpu = gpu
+        self._gpu, self._size = gpu, layout.size
         self._widest = math.gcd(layout.reach.grain, WIDEST_WORD)
+        self._slabs = Slabs(layout)
+        self._whole: dict[int, tuple[int, Grid, array[int]]] = {}  # by word
+        layout = self._slabs.slab
         wide = needs_64_bits(layout)
+        bits = 64 if wide else 32
 
         # Outer repeats change with a message's count. The tables below them are uploaded once.
         chain: list[Step] = []
         while isinstance(layout, Repeat) and len(chain) < OUTER_REPEATS:
-            chain.append(repeat_step(layout.stride, layout.child.size, 64 if wide else 32))
+            chain.append(repeat_step(layout.stride, layout.child.size, bits))
             layout = layout.child
         inner, tree, self.tables = layout.compiled(_uploaded, gpu, wide)
         chain += inner
 
         self._shape = Shape.of(chain, wide, tree)
-        header = struct.pack("3Q", self.tables.address if self.tables else 0, tree, len(chain))
-        steps = b"".join(step.encoded() for step in chain)
-        self._chain = array("Q", header + steps.ljust(self._shape.chain * STEP_BYTES, b"\0"))
+        header = struct.pack("QIi", self.tables.address if self.tables else 0, tree, len(chain))
+        chain += [Step()] * (self._shape.chain - len(chain))
+        self._chain = array("Q", header + b"".join(step.encoded(bits) for step in chain))
 
-    def word(self, move: Move) -> int:
-        """The widest access that is aligned on both sides."""
-        return math.gcd(self._widest, move.user.address, move.packed.address - move.start)
+    def grid(self, user: int, packed: int, start: int, stop: int) -> Grid:
+        return self._slabs.grid(start, stop, math.gcd(self._widest, user, packed - start))
 
-    def launch(self, move: Move, stream: int) -> None:
-        word, start, stop = self.word(move), move.start, move.start + move.nbytes
-        blocks = -(-(move.nbytes + start % word) // (THREADS * WORDS[word] * word))
-        packed = (move.packed.address - start) % 2**64
-        window = array("Q", (move.user.address, packed, start, stop, move.packing))
-        parameters = array("Q", (window.buffer_info()[0], self._chain.buffer_info()[0]))
-        function = _function(self._shape, word, self._gpu).ptr
+    def launch(
+        self, user: int, packed: int, start: int, stop: int, packing: bool, stream: int
+    ) -> None:
+        """Move the packed bytes from `start` to `stop`, the first of which is at `packed`."""
+        word = math.gcd(self._widest, user, packed - start)  # the widest that both sides allow
+        whole = stop - start == self._size
+        ready = self._whole.get(word) if whole else None
+        if ready is None:
+            grid = self._slabs.grid(start, stop, word)
+            ready = (
+                _function(self._shape, grid.kernel, self._gpu).ptr,
+                grid,
+                array("q", grid.window),
+            )
+            if whole:
+                self._whole[word] = ready
+        function, (kernel, blocks, slabs, _), window = ready
+
         # RawKernel's own call takes several times as long, to convert its arguments.
-        cupy.cuda.driver.launchKernel(
-            function, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters.buffer_info()[0], 0
+        ends = array("q", (user, packed - start, packing))
+        parameters = array(
+            "Q", (ends.buffer_info()[0], window.buffer_info()[0], self._chain.buffer_info()[0])
         )
+        cupy.cuda.driver.launchKernel(
+            function, blocks, slabs, 1, kernel.threads, 1, 1, 0, stream,
+            parameters.buffer_info()[0], 0,
+        )  # fmt: skip
 
 
 def _uploaded(layout: Layout, gpu: Gpu, wide: bool) -> tuple[list[Step], int, Pointer | None]:
@@ -67,5 +85,6 @@ def _uploaded(layout: Layout, gpu: Gpu, wide: bool) -> tuple[list[Step], int, Po
 
 
 @cache  # bounded, since shapes are few; and a captured graph needs its kernel to stay loaded
-def _function(shape: Shape, word: int, gpu: Gpu) -> Any:
-    return cupy.RawKernel(source(shape, word), "move").kernel
+def _function(shape: Shape, kernel: Kernel, gpu: Gpu) -> Any:
+    # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
+    return cupy.RawKernel(source(shape, kernel), "move").kernel

@@ -3,13 +3,12 @@
 from importlib import resources
 from typing import NamedTuple
 
-from .steps import SEARCH, TABLE, Step
+from .grids import Kernel
+from .steps import LONGEST_CHAIN, SEARCH, TABLE, Step
 
-THREADS = 256
-# How many words of each width a thread has in flight.
-WORDS = {1: 16, 2: 16, 4: 8, 8: 8, 16: 4}
-# Room for steps grows by this many, so that views of all common ranks share a kernel.
-CHAIN_ROOM = 8
+# Chains up to this long share their kernels, which have each step spelled out. A search is so
+# much code that six of them would take seconds to compile.
+SHORT_CHAIN, SHORT_SEARCHING_CHAIN = 6, 2
 
 
 class Shape(NamedTuple):
@@ -23,12 +22,14 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, chain: list[Step], wide: bool, tree: int) -> "Shape":
-        room = max(1, -(-len(chain) // CHAIN_ROOM)) * CHAIN_ROOM
         kinds = {step.kind for step in chain}
+        short = SHORT_SEARCHING_CHAIN if SEARCH in kinds else SHORT_CHAIN
+        room = short if len(chain) <= short else LONGEST_CHAIN
         return cls(room, wide, TABLE in kinds, SEARCH in kinds, bool(tree))
 
 
-def source(shape: Shape, word: int) -> str:
-    macros = shape._asdict() | {"word_bytes": word, "words": WORDS[word], "threads": THREADS}
+def source(shape: Shape, kernel: Kernel) -> str:
+    macros = shape._asdict() | kernel._asdict() | {"unrolled": shape.chain <= SHORT_CHAIN}
     defines = "".join(f"#define {name.upper()} {int(value)}\n" for name, value in macros.items())
-    return defines + resources.files(__package__).joinpath("kernel.cuh").read_text()
+    parts = ("locate.cuh", "in_tiles.cuh" if kernel.tiled else "in_order.cuh")
+    return defines + "".join(resources.files(__package__).joinpath(p).read_text() for p in parts)

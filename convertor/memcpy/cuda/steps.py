@@ -18,20 +18,20 @@ FLATTENED_WORDS = 1024
 
 
 class Step(NamedTuple):
-    """Mirrors `Step` in kernel.cuh."""
+    """Mirrors `Step` in locate.cuh."""
 
-    kind: int
     size: int = 0
     magic: int = 0
-    shift: int = 0
     stride: int = 0
+    shift: int = 0
+    kind: int = REPEAT
     displacements: int = 0
     starts: int = 0
     guide: int = 0
     next: int = 0
 
-    def encoded(self) -> bytes:
-        return struct.pack("4Qq4Q", *self)
+    def encoded(self, bits: int) -> bytes:
+        return struct.pack("2Qq6I" if bits == 64 else "2Ii6I", *self)
 
 
 class Steps:
@@ -59,8 +59,8 @@ class Steps:
             case Repeat(_, stride, child):
                 steps = [repeat_step(stride, child.size, self._bits)]
             case Table(displacements, child):
-                magic, shift = _reciprocal(child.size, self._bits)
-                steps = [Step(TABLE, child.size, magic, shift, 0, self._store(displacements))]
+                divided = repeat_step(0, child.size, self._bits)
+                steps = [divided._replace(kind=TABLE, displacements=self._store(displacements))]
             case Ragged(_, _, stride, child):
                 steps = [self._search(node)._replace(size=child.size)]
                 if not node.contiguous_blocks:
@@ -73,7 +73,9 @@ class Steps:
         marks = np.arange(((node.size - 1) >> shift) + 1) << shift
         guide = np.append(np.searchsorted(node.starts, marks, side="right") - 1, blocks - 1)
         displacements, starts, guide_at = map(self._store, (node.displacements, node.starts, guide))
-        return Step(SEARCH, shift=shift, displacements=displacements, starts=starts, guide=guide_at)
+        return Step(
+            shift=shift, kind=SEARCH, displacements=displacements, starts=starts, guide=guide_at
+        )
 
     def _tree(self, layout: Layout) -> int:
         """Store the steps of `layout`, once however often it recurs, and return where they are."""
@@ -87,8 +89,8 @@ class Steps:
                 steps, child = self._descend(layout)
                 following = [self._tree(child)]
             for step in reversed(steps):
-                linked = step._replace(next=self._append(np.array(following, np.int64).tobytes()))
-                following = [self._append(linked.encoded())]
+                linked = step._replace(next=self._append(np.array(following, np.uint32).tobytes()))
+                following = [self._append(linked.encoded(self._bits))]
             self._trees[id(layout)] = following[0]
         return self._trees[id(layout)]
 
@@ -96,20 +98,23 @@ class Steps:
         return self._append(values.astype(f"i{self._bits // 8}", copy=False).tobytes())
 
     def _append(self, data: bytes) -> int:
-        at = len(self.tables)
+        at = len(self.tables) // 8
         self.tables += data
         self.tables += bytes(-len(data) % 8)
         return at
 
 
 def needs_64_bits(layout: Layout) -> bool:
-    # The margin covers the positions that the last block computes beyond the end.
-    low, high, _, _ = layout.reach
-    return max(layout.size, high - low) >= 2**31 - 2**24
+    """Whether a position, a stride or a displacement does. Addresses always have 64."""
+    limit = 2**31 - 2**24  # the margin is for the positions that threads compute beyond the end
+    if isinstance(layout, Repeat):
+        return max(layout.size, abs(layout.stride)) >= limit or needs_64_bits(layout.child)
+    return max(layout.size, layout.reach.high - layout.reach.low) >= limit
 
 
 def repeat_step(stride: int, size: int, bits: int) -> Step:
-    return Step(REPEAT, size, *_reciprocal(size, bits), stride)
+    magic, shift = _reciprocal(size, bits)
+    return Step(size, magic, stride, shift)
 
 
 def _reciprocal(divisor: int, bits: int) -> tuple[int, int]:

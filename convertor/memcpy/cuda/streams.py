@@ -43,12 +43,16 @@ def borrow(pointers: tuple[Pointer, ...], stream: int, device: int) -> set[int]:
                 pointer.owner.source.__dlpack__(stream=stream or LEGACY)
     theirs.discard(stream)
     # A captured move runs when its graph is launched, and whoever launches it orders it.
-    if theirs and stream and runtime.streamIsCapturing(stream):
+    if theirs and is_capturing(stream):
         return set()
     for other in theirs:
         event = record(other)
         runtime.streamWaitEvent(stream, event.ptr)
     return theirs
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(stream and runtime.streamIsCapturing(stream))  # the default stream never is
 
 
 def record(stream: int) -> Any:

@@ -1,11 +1,13 @@
 """Compiled copy loops between two places in host memory."""
 
-from ..module import DONE, Completion, Module, Move
+from ..module import DONE, SHORTCUTS, Completion, Module, Move
 
 try:
     from . import _engine as engine
 except ImportError:
     engine = None  # type: ignore[assignment]
+else:
+    SHORTCUTS.append(engine)
 
 
 class Host(Module):

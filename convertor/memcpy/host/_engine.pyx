@@ -1,12 +1,17 @@
 # cython: language_level=3, binding=False, auto_pickle=False
-"""The host engine's Python face, and the short way to it for whole messages."""
+"""The host engine's Python face, and the short way to it."""
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport getenv
 
-from datatypes.folding import strided_bytes
+from itertools import islice
+
+import numpy as np
+
+from convertor import settings
+from datatypes.folding import BYTE, strided_bytes
 from datatypes.layout import Ragged, Repeat, Run, Table
 
 cnp.import_array()
@@ -18,7 +23,7 @@ cdef extern from "engine.h" nogil:
 
     ctypedef struct Node:
         Kind kind
-        int64_t size, count, stride
+        int64_t size, low, high, count, stride
         const int64_t *displacements
         const int64_t *starts
         const Node *child
@@ -31,12 +36,41 @@ cdef extern from "engine.h" nogil:
         int64_t start, stop
         bint packing
 
-    void move_window(const Window *window)
+    ctypedef struct Path:
+        const char *name
+
+    void study_node(Node *node)
+    int64_t useful_threads(const Window *window)
+    void move_window(const Window *window, int threads)
+    const Path *usable_paths()
+    void use_path(const Path *path, int64_t scale)
+
+
+cdef extern from "tuning.h":
+    enum: FEW_RUNS
 
 
 cdef enum:
     # A smaller copy takes less time than handing the GIL over and getting it back.
     RELEASE_GIL_BYTES = 16 << 10
+    MOST_VIEWS = 1024
+    MOST_AXES = 64
+
+
+def paths():
+    """The sets of vector instructions that this processor has loops for, the best first."""
+    names = []
+    while usable_paths()[len(names)].name:
+        names.append(usable_paths()[len(names)].name.decode())
+    return names
+
+
+def use(name, scale=1):
+    """Move with one of `paths()` from now on, as if messages were `scale` times their size."""
+    use_path(&usable_paths()[paths().index(name)], scale)
+
+
+use(paths()[0])
 
 
 cdef class Program:
@@ -44,13 +78,12 @@ cdef class Program:
 
     cdef Node node
     cdef list parts  # what the node points into
-    cdef int64_t low, high
     cdef bint doubles_up
 
     def __cinit__(self, layout):
         self.parts = []
         self.node.size = layout.size
-        self.low, self.high, _, self.doubles_up = layout.reach
+        self.node.low, self.node.high, _, self.doubles_up = layout.reach
         if isinstance(layout, Run):
             self.node.kind = RUN
         elif isinstance(layout, Repeat):
@@ -71,12 +104,13 @@ cdef class Program:
                     raise MemoryError
                 for i, child in enumerate(layout.children):
                     self.node.children[i] = self.link(child)
+        study_node(&self.node)
 
     def __dealloc__(self):
         PyMem_Free(self.node.children)
 
     cdef const Node *link(self, layout) except NULL:
-        cdef Program child = layout.compiled(Program)
+        cdef Program child = as_few_runs(layout).compiled(Program)
         self.parts.append(child)
         return &child.node
 
@@ -88,20 +122,33 @@ cdef class Program:
         """Move a window that the caller has checked."""
         self.run(<char *>user, <char *>packed, start, start + nbytes, packing)
 
-    cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing) noexcept:
+    cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing):
         cdef Window window = Window(&self.node, user, packed, start, stop, packing)
+        cdef int64_t useful = useful_threads(&window)
+        cdef int threads = min(useful, settings.threads()) if useful > 1 else 1
         if stop - start < RELEASE_GIL_BYTES:
-            move_window(&window)
+            move_window(&window, threads)
         else:
             with nogil:
-                move_window(&window)
+                move_window(&window, threads)
 
-    cdef bint apart(self, char *user, char *packed) noexcept:
-        return packed + self.node.size <= user + self.low or user + self.high <= packed
+    cdef bint apart(self, char *user, char *packed, int64_t nbytes) noexcept:
+        return packed + nbytes <= user + self.node.low or user + self.node.high <= packed
+
+
+cdef as_few_runs(layout):
+    """A layout of a few runs as a plain list of them, which the walker moves in batches."""
+    if isinstance(layout, Run):
+        return layout
+    runs = list(islice(layout.runs(0), FEW_RUNS + 1))
+    if len(runs) > FEW_RUNS:
+        return layout
+    offsets, lengths = zip(*runs)
+    return Ragged(np.array(offsets, np.int64), np.cumsum((0, *lengths), dtype=np.int64), 1, BYTE)
 
 
 cdef class Shortcut:
-    """A checked region of host memory, ready for `try_pack` and `try_unpack`."""
+    """A checked region of host memory, ready for the calls below."""
 
     cdef Program program
     cdef char *user
@@ -111,11 +158,9 @@ cdef class Shortcut:
         self.program, self.user, self.writable = layout.compiled(Program), <char *>user, writable
 
 
-# The two calls below serve the common case without a Python frame. They decline everything else,
-# mistakes included, and leave it to the general way, which holds all the error messages.
+# The three calls below are `module.Shortcuts`. They serve the common case without a Python frame.
 
-def try_pack(message, out):
-    """The packed bytes of a Shortcut or an array, or None if it declines."""
+def try_pack(message, out, stream):
     cdef char *user
     cdef bint writable
     cdef Program program = whole(message, &user, &writable)
@@ -127,7 +172,7 @@ def try_pack(message, out):
     elif not (is_packed(out) and cnp.PyArray_ISWRITEABLE(out) and cnp.PyArray_NBYTES(out) >= size):
         return None
     cdef char *packed = cnp.PyArray_BYTES(out)
-    if not program.apart(user, packed):
+    if not program.apart(user, packed, size):
         return None
     program.run(user, packed, 0, size, True)
 
@@ -139,8 +184,7 @@ def try_pack(message, out):
     return view
 
 
-def try_unpack(packed, message):
-    """Unpack into a Shortcut or an array. False if it declines."""
+def try_unpack(packed, message, stream):
     cdef char *user
     cdef bint writable
     cdef Program program = whole(message, &user, &writable)
@@ -148,10 +192,25 @@ def try_unpack(packed, message):
         return False
     if cnp.PyArray_NBYTES(packed) != program.node.size:
         return False
-    if not program.apart(user, cnp.PyArray_BYTES(packed)):
+    if not program.apart(user, cnp.PyArray_BYTES(packed), program.node.size):
         return False
     program.run(user, cnp.PyArray_BYTES(packed), 0, program.node.size, False)
     return True
+
+
+def try_window(message, buffer, int64_t start, bint packing, stream):
+    cdef char *user
+    cdef bint writable
+    cdef Program program = whole(message, &user, &writable)
+    if program is None or not is_packed(buffer):
+        return 0
+    if not (cnp.PyArray_ISWRITEABLE(buffer) if packing else writable and not program.doubles_up):
+        return 0
+    cdef int64_t nbytes = min(cnp.PyArray_NBYTES(buffer), program.node.size - start)
+    if not program.apart(user, cnp.PyArray_BYTES(buffer), nbytes):
+        return 0
+    program.run(user, cnp.PyArray_BYTES(buffer), start, start + nbytes, packing)
+    return nbytes
 
 
 cdef Program whole(message, char **user, bint *writable):
@@ -163,8 +222,28 @@ cdef Program whole(message, char **user, bint *writable):
     if not holds_numbers(message):
         return None
     user[0], writable[0] = cnp.PyArray_BYTES(message), cnp.PyArray_ISWRITEABLE(message)
-    array = <object>message
-    return strided_bytes(array.shape, array.strides, array.itemsize).compiled(Program)
+    return program_of(message)
+
+
+cdef dict views = {}
+
+
+cdef Program program_of(array):
+    """The program for an array's elements, found without building its shape and strides."""
+    cdef int rank = cnp.PyArray_NDIM(array)
+    cdef cnp.npy_intp numbers[2 * MOST_AXES + 1]
+    for axis in range(rank):
+        numbers[2 * axis] = cnp.PyArray_DIM(array, axis)
+        numbers[2 * axis + 1] = cnp.PyArray_STRIDE(array, axis)
+    numbers[2 * rank] = cnp.PyArray_ITEMSIZE(array)
+    key = (<char *>numbers)[:(2 * rank + 1) * sizeof(cnp.npy_intp)]
+    program = views.get(key)
+    if program is None:
+        if len(views) >= MOST_VIEWS:
+            views.clear()
+        layout = strided_bytes(array.shape, array.strides, array.itemsize)
+        program = views[key] = layout.compiled(Program)
+    return program
 
 
 cdef bint holds_numbers(array) noexcept:

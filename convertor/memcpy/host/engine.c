@@ -1,102 +1,136 @@
-/* Walks a layout, and hands its runs to the copy loops in batches. */
+/* Decides how a layout is moved: in what batches, on which path, and by how many threads. */
 #include "engine.h"
 
-#include "loops.h"
+#include <stddef.h>
 
-/* A child of at most this many runs moves run by run over a batch of items, not item by item. */
-#define FEW_RUNS 16
-#define BATCH 32
+#include "pool.h"
+#include "tuning.h"
 
-static void walk(const Node *node, char *user, char *packed, int64_t start, int64_t stop,
-                 bool packing);
-
-static int64_t block_at(const Node *node, int64_t position)
+/* Whether a repeat's items lie closer together than the runs within one item do. */
+static bool interleaves(const Node *node)
 {
-    int64_t low = 0, high = node->count - 1;
-    while (position && low < high) {
-        int64_t middle = (low + high + 1) / 2;
-        if (node->starts[middle] <= position)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
+    const Node *last = node;
+    while (last->kind == REPEAT && last->child->kind != RUN)
+        last = last->child;
+    if (last == node || last->kind != REPEAT)
+        return false;
+    int64_t near = magnitude(node->stride), far = magnitude(last->stride);
+    return last->child->size <= near && near < LINE && near < far && last->count > FEW_RUNS &&
+           node->count * near > LINE / 2;
 }
 
-static bool has_contiguous_blocks(const Node *node)
+void study_node(Node *node)
 {
-    return node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
-}
-
-static void move_whole_items(const Node *item, Places places, char *packed, int64_t count,
-                             bool packing)
-{
-    if (item->kind == RUN) {
-        move_runs(places, packed, item->size, count, item->size, packing);
-    } else if (has_contiguous_blocks(item) && item->count <= FEW_RUNS) {
-        for (int64_t done = 0; done < count; done += BATCH)
-            for (int64_t run = 0; run < item->count; run++) {
-                Places batch = skipping(places, done);
-                batch.base += item->displacements[run];
-                move_runs(batch, packed + done * item->size + item->starts[run], item->size,
-                          lesser(BATCH, count - done), item->starts[run + 1] - item->starts[run],
-                          packing);
-            }
+    double traffic = 0; /* a type may describe more than 2^63 bytes of lines */
+    if (node->kind == RUN) {
+        traffic = node->size + LINE - 1;
+        node->count = 1, node->one_run[1] = node->size;
+        node->displacements = node->starts = node->one_run;
+    } else if (node->kind == SEQUENCE) {
+        for (int64_t i = 0; i < node->count; i++) {
+            traffic += node->children[i]->traffic;
+            node->has_tiles |= node->children[i]->has_tiles;
+        }
     } else {
-        for (int64_t i = 0; i < count; i++)
-            walk(item, place(places, i), packed + i * item->size, 0, item->size, packing);
+        int64_t each = node->child->traffic;
+        if (node->kind != TABLE)
+            each = lesser(each, greater(magnitude(node->stride), node->child->size));
+        traffic = (double)each * (node->size / node->child->size);
+        traffic += node->kind == RAGGED ? (double)node->count * LINE : 0;
+        node->batch = greater(1, BATCH_BYTES / each);
+        node->tiled = interleaves(node);
+        node->has_tiles = node->tiled || node->child->has_tiles;
+        bool far = node->kind == TABLE || magnitude(node->stride) > NEAR_STRIDE;
+        node->scattered = node->child->size < STREAMED_RUN ? far : node->child->scattered;
     }
+    double span = (double)node->high - node->low + LINE - 1;
+    traffic = traffic < span ? traffic : span;
+    node->traffic = greater(node->size, traffic < 0x1p62 ? (int64_t)traffic : INT64_C(1) << 62);
 }
 
-/* A window of equal items: the end of one, whole ones, and the beginning of another. */
-static void move_items(const Node *item, Places places, char *packed, int64_t start, int64_t stop,
-                       bool packing)
+Walker move_portable, move_avx2, move_avx512;
+
+static const Path paths[] = {
+#ifdef __x86_64__
+    {"avx512", move_avx512},
+    {"avx2", move_avx2},
+#endif
+    {"portable", move_portable},
+    {NULL, NULL},
+};
+
+static const Path *path;
+static int64_t scale; /* divides the sizes at which a move counts as large */
+
+const Path *usable_paths(void)
 {
-    int64_t next = start ? start / item->size : 0, inside = start - next * item->size;
-    if (inside) {
-        int64_t length = lesser(item->size - inside, stop - start);
-        walk(item, place(places, next++), packed, inside, inside + length, packing);
-        packed += length, start += length;
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2"))
+        return paths + 2;
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vbmi"))
+        return paths + 1;
+#endif
+    return paths;
+}
+
+void use_path(const Path *chosen, int64_t by) { path = chosen, scale = by; }
+
+INLINE bool reaches(int64_t nbytes, int64_t threshold)
+{
+    return nbytes >= threshold || nbytes * scale >= threshold;
+}
+
+int64_t useful_threads(const Window *w)
+{
+    if (!reaches(w->layout->traffic, 2 * THREAD_BYTES))
+        return 1;
+    double share = (double)(w->stop - w->start) / w->layout->size;
+    double threads = share * w->layout->traffic * scale / THREAD_BYTES;
+    return threads < 1 ? 1 : threads < INT16_MAX ? (int64_t)threads : INT16_MAX;
+}
+
+static Method method_for(const Window *w)
+{
+    const Node *layout = w->layout;
+    /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
+    bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
+#ifdef __x86_64__
+    /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3
+     * a fifth. */
+    bool older_amd = __builtin_cpu_is("amd") && path->move != move_avx512 && scale == 1;
+    streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
+#endif
+    return (Method){reaches(layout->traffic, COLD_BYTES), streaming};
+}
+
+typedef struct {
+    Window window;
+    Method method;
+    int64_t origin, length; /* piece i begins at the packed position origin + i * length */
+} Pieces;
+
+static void move_piece(const void *job, int64_t i)
+{
+    const Pieces *pieces = job;
+    Window piece = pieces->window;
+    int64_t start = pieces->origin + i * pieces->length;
+    piece.stop = start + lesser(pieces->length, piece.stop - start);
+    piece.start = greater(piece.start, start);
+    piece.packed += piece.start - pieces->window.start;
+    path->move(&piece, pieces->method);
+}
+
+void move_window(const Window *w, int threads)
+{
+    if (threads == 1) {
+        path->move(w, method_for(w));
+        return;
     }
-    int64_t whole = (stop - start) / item->size, rest = (stop - start) % item->size;
-    if (whole)
-        move_whole_items(item, skipping(places, next), packed, whole, packing);
-    if (rest)
-        walk(item, place(places, next + whole), packed + whole * item->size, 0, rest, packing);
-}
-
-static void move_blocks(const Node *node, char *user, char *packed, int64_t start, int64_t stop,
-                        bool packing)
-{
-    bool contiguous = has_contiguous_blocks(node);
-    for (int64_t block = block_at(node, start); start < stop; block++) {
-        char *origin = user + node->displacements[block];
-        int64_t inside = start - node->starts[block];
-        int64_t length = lesser(node->starts[block + 1], stop) - start;
-        if (contiguous)
-            move_run(origin + inside, packed, length, packing);
-        else if (node->kind == SEQUENCE)
-            walk(node->children[block], origin, packed, inside, inside + length, packing);
-        else
-            move_items(node->child, (Places){origin, node->stride, NULL, 0}, packed, inside,
-                       inside + length, packing);
-        packed += length, start += length;
-    }
-}
-
-static void walk(const Node *node, char *user, char *packed, int64_t start, int64_t stop,
-                 bool packing)
-{
-    if (node->kind == RUN)
-        move_run(user + start, packed, stop - start, packing);
-    else if (node->kind == REPEAT || node->kind == TABLE)
-        move_items(node->child, (Places){user, node->stride, node->displacements, node->count},
-                   packed, start, stop, packing);
-    else
-        move_blocks(node, user, packed, start, stop, packing);
-}
-
-void move_window(const Window *w)
-{
-    walk(w->layout, w->user, w->packed, w->start, w->stop, w->packing);
+    /* Several pieces to a thread even out a late start. Whole items keep tiles whole. */
+    const Node *item = w->layout->child;
+    int64_t length = (w->stop - w->start) / (threads * (w->layout->tiled ? 1 : 8)) + 1;
+    int64_t unit = item && item->size <= length ? item->size : 1;
+    length += unit - 1 - (length - 1) % unit;
+    Pieces pieces = {*w, method_for(w), w->start - w->start % unit, length};
+    run_tasks(move_piece, &pieces, (w->stop - pieces.origin - 1) / length + 1, threads);
 }

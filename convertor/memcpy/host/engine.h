@@ -10,10 +10,18 @@ typedef enum { RUN, REPEAT, TABLE, RAGGED, SEQUENCE } Kind;
 /* One node of datatypes.layout. Fields that its kind lacks are zero. */
 typedef struct Node {
     Kind kind;
-    int64_t size, count, stride;
+    int64_t size, low, high, count, stride;
     const int64_t *displacements, *starts;
     const struct Node *child;
     const struct Node **children;
+    int64_t one_run[2]; /* 0 and the size: a run is also a table of one, for the loops over runs */
+
+    /* What `study_node` works out. */
+    int64_t traffic; /* about how many bytes of cache lines a move touches */
+    int64_t batch;   /* how many copies of the child to move at a time */
+    bool tiled;      /* its items interleave in memory, as a transpose's do */
+    bool has_tiles;  /* it, or a node below it, is tiled */
+    bool scattered;  /* it is made of short runs that are far apart */
 } Node;
 
 /* Packed bytes `start` to `stop` of a layout. `user` is the layout's first byte, and `packed`
@@ -25,6 +33,32 @@ typedef struct {
     bool packing;
 } Window;
 
-void move_window(const Window *window);
+/* Completes a node whose children are complete. */
+void study_node(Node *node);
+
+/* How many threads the window has enough work for. */
+int64_t useful_threads(const Window *window);
+
+void move_window(const Window *window, int threads);
+
+typedef struct {
+    bool cold;      /* the user's memory is out of the cache, so prefetch it */
+    bool streaming; /* the output would not stay there, so write past it */
+} Method;
+
+typedef void Walker(const Window *window, Method method);
+
+/* The walker is compiled once for each set of vector instructions. The best comes first. */
+typedef struct {
+    const char *name;
+    Walker *move;
+} Path;
+
+/* The paths that this processor runs, up to one without a name. */
+const Path *usable_paths(void);
+
+/* Moves count as `scale` times their size, so that tests reach with small messages what large
+ * ones do. */
+void use_path(const Path *path, int64_t scale);
 
 #endif

@@ -1,24 +1,17 @@
-/* The innermost copy loops. They write a run's own bytes and never a gap's. */
+/* Copies of equal runs. They write a run's own bytes and never a gap's. */
 #ifndef CONVERTOR_LOOPS_H
 #define CONVERTOR_LOOPS_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
+#include "lines.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
-#define RUNS_AHEAD 16
-
-/* Where equal items stand in user memory: `stride` apart, or at `count` displacements. */
+/* Where equal items stand: `stride` apart, or at displacements. */
 typedef struct {
     char *base;
     int64_t stride;
     const int64_t *displacements;
-    int64_t count;
 } Places;
 
-INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE Places strided(char *base, int64_t stride) { return (Places){base, stride, NULL}; }
 
 INLINE char *place(Places places, int64_t i)
 {
@@ -28,53 +21,85 @@ INLINE char *place(Places places, int64_t i)
 INLINE Places skipping(Places places, int64_t count)
 {
     if (places.displacements)
-        places.displacements += count, places.count -= count;
+        places.displacements += count;
     else
         places.base += count * places.stride;
     return places;
 }
 
-INLINE void move_run(char *user, char *packed, int64_t length, bool packing)
+INLINE Places shifted(Places places, int64_t offset)
 {
-    memcpy(packing ? packed : user, packing ? user : packed, (size_t)length);
+    places.base += offset;
+    return places;
 }
 
-/* Runs of `width` to twice `width` bytes, each as two fixed-size moves that may overlap. */
-INLINE void move_short_runs(Places places, char *packed, int64_t pitch, int64_t count,
-                            int64_t length, int64_t width, bool packing)
+/* The loop is chosen once for all the runs, so that each is one or two moves of a fixed size. */
+#define BY_LENGTH(EXACT, PAIR, LONG)                                                    \
+    if (length > LINE) { LONG }                                                         \
+    FOR_WIDTH(32, EXACT, PAIR) FOR_WIDTH(16, EXACT, PAIR) FOR_WIDTH(8, EXACT, PAIR)     \
+    FOR_WIDTH(4, EXACT, PAIR) FOR_WIDTH(2, EXACT, PAIR) else { EXACT(1) }
+#define FOR_WIDTH(width, EXACT, PAIR) \
+    else if (length > width) { PAIR(width) } else if (length == width) { EXACT(width) }
+
+#define LOOP static __attribute__((noinline)) void
+
+/* For runs that are close together, or in the cache, where instructions are what counts. */
+LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count,
+               int64_t length)
 {
-    for (int64_t i = 0; i < count; i++, packed += pitch) {
-        char *user = place(places, i);
-        if (!places.displacements || i + RUNS_AHEAD < places.count)
-            __builtin_prefetch(place(places, i + RUNS_AHEAD));
-        move_run(user, packed, width, packing);
-        if (length != width)
-            move_run(user + length - width, packed + length - width, width, packing);
+#define EACH for (; count--; to += to_stride, from += from_stride)
+#define EXACT(width) _Pragma("GCC unroll 8") EACH memcpy(to, from, width);
+#define PAIR(width) EACH copy_ends(to, from, length, width);
+    BY_LENGTH(EXACT, PAIR, EACH copy_bytes(to, from, length);)
+#undef EACH
+#undef EXACT
+#undef PAIR
+}
+
+/* For runs that are far apart: each copy prefetches one of `later`. Unrolling would hide the
+ * stride from the processor's own prefetcher. */
+INLINE void copy_far(Places user, Places later, char *packed, int64_t pitch, int64_t count,
+                     int64_t length, bool packing)
+{
+#define EACH(statement)                                                           \
+    for (int64_t i = 0; i < count; i++, packed += pitch) {                        \
+        char *to = packing ? packed : place(user, i);                             \
+        const char *from = packing ? place(user, i) : packed, *next = place(later, i); \
+        statement;                                                                \
     }
-}
-
-INLINE void move_runs_one_way(Places places, char *packed, int64_t pitch, int64_t count,
-                              int64_t length, bool packing)
-{
-#define SIZED(width)                                                              \
-    if (length == width)                                                          \
-        move_short_runs(places, packed, pitch, count, width, width, packing);     \
-    else if (length < 2 * width)                                                  \
-        move_short_runs(places, packed, pitch, count, length, width, packing);    \
-    else
-    SIZED(1) SIZED(2) SIZED(4) SIZED(8) SIZED(16) SIZED(32) SIZED(64)
-    move_short_runs(places, packed, pitch, count, length, length, packing);
-#undef SIZED
+#define EXACT(width) \
+    EACH(prefetch(next); if (width > 16) prefetch(next + width - 1); memcpy(to, from, width))
+#define PAIR(width) \
+    EACH(prefetch(next); prefetch(next + length - 1); copy_ends(to, from, length, width))
+    BY_LENGTH(EXACT, PAIR, EACH(copy_lines(to, from, length, next)))
+#undef EACH
+#undef EXACT
+#undef PAIR
 }
 
 /* `count` runs of `length` bytes, `pitch` apart in the packed buffer. */
-static void move_runs(Places places, char *packed, int64_t pitch, int64_t count, int64_t length,
-                      bool packing)
+LOOP move_far_runs(Places user, Places later, char *packed, int64_t pitch, int64_t count,
+                   int64_t length, bool packing)
 {
-    if (packing)
-        move_runs_one_way(places, packed, pitch, count, length, true);
+    /* Each call has constant arguments that leave its loops without a branch. */
+#define EITHER_WAY(user, later)                                      \
+    packing ? copy_far(user, later, packed, pitch, count, length, true) \
+            : copy_far(user, later, packed, pitch, count, length, false)
+    if (user.displacements && later.displacements)
+        EITHER_WAY(user, later);
     else
-        move_runs_one_way(places, packed, pitch, count, length, false);
+        EITHER_WAY(strided(user.base, user.stride), strided(later.base, user.stride));
+#undef EITHER_WAY
+}
+
+INLINE void prefetch_runs(const char *first, int64_t stride, int64_t count, int64_t length)
+{
+    if (magnitude(stride) <= LINE)
+        prefetch_bytes(first + lesser(0, (count - 1) * stride),
+                       (count - 1) * magnitude(stride) + length);
+    else
+        for (int64_t i = 0; i < count; i++)
+            prefetch_bytes(first + i * stride, length);
 }
 
 #endif

@@ -3,12 +3,14 @@
 import functools
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import convertor
 import datatypes as dt
+from tests.convertor.checks import cuts
 from tests.places import get, needs_gpu, noise, put
 
 pytestmark = needs_gpu
@@ -198,3 +200,69 @@ def test_explain(cupy):
     array = cupy.zeros((4, 8))
     assert "module   cuda\ncopies   one asynchronous memcpy" in convertor.explain(array)
     assert "one kernel launch, in words of 16" in convertor.explain(array[:, :4])
+    assert "through tiles" in convertor.explain(cupy.zeros((64, 64)).T)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "view"),
+    [
+        ((2**31 + 5, 3), "u1", lambda a: a[:, 1]),
+        ((1100, 1002, 1002), "u4", lambda a: a[::-1, 1:-1, 1:-1]),
+        ((24_001, 23_003), "u8", lambda a: a.T),
+        ((2, 2**29 + 2**20, 2), "u4", lambda a: a[::-1, :, 1]),
+    ],
+    ids=["plane", "interior", "transpose", "huge-items"],
+)
+def test_gigabytes(cupy, shape, dtype, view):
+    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if cupy.cuda.Device().mem_info[0] < 6 * nbytes:
+        pytest.skip("the device has too little memory")
+    numbers = cupy.arange(nbytes // 8 + 1, dtype="u8")
+    numbers *= np.uint64(0x9E3779B97F4A7C15)
+    array = numbers.view("u1")[:nbytes].view(dtype).reshape(shape)
+    wanted = view(array).copy().view("u1").ravel()
+    assert cupy.array_equal(convertor.pack(view(array)), wanted)
+
+    view(array).fill(0)
+    cursor, out = convertor.Convertor(view(array)), cupy.zeros_like(wanted)
+    windows = [*cuts(len(wanted) // 8, 1, 9), (0, 3)]
+    for move, buffer in (cursor.unpack, wanted), (cursor.pack, out):
+        for start, stop in windows:
+            cursor.position = 8 * start
+            move(buffer[8 * start : 8 * stop + 7])
+    assert cupy.array_equal(out, wanted)
+    del numbers, array, wanted, cursor, out, buffer, move
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_a_thousand_views_share_ten_kernels(cupy, dtype):
+    from convertor.memcpy.cuda import plan
+
+    plan._function.cache_clear()
+    rng, array = np.random.default_rng(0), cupy.zeros((80, 80, 80), dtype)
+    for _ in range(1000):
+        box = tuple(slice(rng.integers(9), rng.integers(9, 81)) for _ in range(3))
+        convertor.pack(array[box].transpose(rng.permutation(3)))
+    assert 1 <= plan._function.cache_info().currsize <= 10
+
+
+def test_a_prepared_move_allocates_nothing(cupy):
+    array, out = cupy.arange(6.0), cupy.zeros(3)
+    indexed = convertor.Region(array, dt.indexed_block(1, [4, 0, 2], "f8"))
+    for region, values in (convertor.Region(array[::2]), [0, 2, 4]), (indexed, [4, 0, 2]):
+        convertor.pack(region, out)
+        pools = cupy.get_default_memory_pool(), region._first.device._pool
+        before = [pool.used_bytes() for pool in pools]
+        packed = convertor.pack(region, out)
+        convertor.unpack(packed, region)
+        assert [pool.used_bytes() for pool in pools] == before
+        assert out.tolist() == values
+
+
+def test_a_new_thread_may_begin_with_a_prepared_pack(cupy):
+    region, out = convertor.Region(cupy.arange(6.0)[::2]), cupy.zeros(3)
+    convertor.pack(region)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(convertor.pack, region, out).result()
+    assert out.tolist() == [0, 2, 4]

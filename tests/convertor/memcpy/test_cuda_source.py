@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datatypes as dt
-from convertor.memcpy.cuda.source import WORDS, Shape, source
+from convertor.memcpy.cuda.grids import IN_ORDER, IN_TILES
+from convertor.memcpy.cuda.source import Shape, source
 from convertor.memcpy.cuda.steps import Steps, repeat_step
 from tests.convertor.memcpy.test_matrix import LARGE
 from tests.typemap import CASES, build
@@ -30,10 +31,10 @@ def nvrtc():
     return nvrtc
 
 
-@pytest.mark.parametrize("word", WORDS)
-def test_kernels_compile(nvrtc, word):
+@pytest.mark.parametrize("kernel", [*IN_ORDER.values(), *IN_TILES.values()], ids=str)
+def test_kernels_compile(nvrtc, kernel):
     for shape in set(shapes()):
-        _, program = nvrtc.nvrtcCreateProgram(source(shape, word).encode(), b"move.cu", 0, [], [])
+        _, program = nvrtc.nvrtcCreateProgram(source(shape, kernel).encode(), b"move.cu", 0, [], [])
         (result,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)

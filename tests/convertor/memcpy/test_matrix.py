@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import convertor
 import datatypes as dt
 from tests.convertor.checks import check_datatype, check_view, cuts
-from tests.places import ROUTES, get, noise, put
+from tests.places import HOST_PATHS, ROUTES, get, noise, put
 from tests.strategies import small_descriptions
 from tests.typemap import CASES, build, expand, offsets_of
 
-pytestmark = pytest.mark.parametrize("route", ROUTES)
+pytestmark = pytest.mark.parametrize("route", ROUTES + HOST_PATHS, indirect=True)
 shifts = st.sampled_from([0, 0, 0, 8, 4]) | st.integers(0, 15)
 
 
@@ -50,6 +50,43 @@ def views(draw):
 def test_random_view(route, view, dtype, shift, seed):
     shape, view = view
     check_view(route, shape, dtype, view, shift=shift, windows=lambda size: cuts(size, seed, 2))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8", "c16"])
+@pytest.mark.parametrize(
+    ("shape", "view"),
+    [
+        ((515, 301), lambda a: a.T),
+        ((256, 256), lambda a: a[1:, 3:].T),
+        ((131, 270), lambda a: a[::-1, ::2].T),
+        ((140, 150), lambda a: a[:, ::-1].T),
+        ((3001, 5), lambda a: a.T),
+        ((3, 3001), lambda a: a.T),
+        ((19, 1201), lambda a: a.T),
+        ((70, 90, 3), lambda a: a.transpose(1, 0, 2)),
+        ((40, 7, 66), lambda a: a.transpose(2, 1, 0)),
+        ((6, 45, 70), lambda a: a.transpose(0, 2, 1)),
+    ],
+)
+def test_permuted_axes(route, shape, view, dtype):
+    check_view(route, shape, dtype, view)
+    size = np.dtype(dtype).itemsize
+
+    def on_elements(nbytes):
+        return [(size * start, size * stop) for start, stop in cuts(nbytes // size, 3, 3)]
+
+    check_view(route, shape, dtype, view, shift=size, windows=on_elements)
+    check_view(route, shape, dtype, view, shift=3, windows=lambda nbytes: cuts(nbytes, 7, 2))
+
+
+def test_small_items_close_together(route):
+    items = [dt.contiguous(length, dt.BYTE) for length in (1, 2, 3, 4, 7, 8, 12)]
+    items += [dt.hindexed([1, 2], [3, 0], dt.BYTE), dt.hindexed([4, 1, 8], [0, 6, 9], dt.BYTE)]
+    for item in items:
+        for gap in 0, 1, 2, 5, 13, 30:
+            for direction in 1, -1:
+                datatype = dt.hvector(700, 1, direction * (item.extent + gap), item)
+                check_datatype(route, datatype, 2, offsets_of(datatype.segments(2)), shifts=(1, 5))
 
 
 def test_every_pair_of_shifts(route):
@@ -158,6 +195,19 @@ def test_positions_past_32_bits(route, position):
     assert cursor.pack(out) == 11
     inside = np.arange(position, position + 11) % 4000
     assert np.array_equal(get(out), original[inside // 4 * 8 + inside % 4])
+
+
+def test_fragments_by_the_default_module(route):
+    original = noise((90, 70), "u2")
+    source, target = put(original, route.user), put(np.zeros_like(original), route.user)
+    packer, unpacker = convertor.Convertor(source.T[3:]), convertor.Convertor(target.T[3:])
+    fragment, seen = put(np.zeros(5001, "u1"), route.packed), b""
+    while length := packer.pack(fragment):
+        seen += get(fragment[:length]).tobytes()
+        assert unpacker.unpack(fragment) == length
+    assert seen == original.T[3:].tobytes()
+    original[:, :3] = 0
+    assert np.array_equal(get(target), original)
 
 
 def test_fragments_in_flight_together(route):

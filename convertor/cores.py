@@ -1,0 +1,60 @@
+"""How many cores this process may keep busy without taking them from other ranks."""
+
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+# Where launchers say how many ranks share the node, and what shows that there is a launcher.
+LOCAL_SIZE = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
+LAUNCHED = ("PMIX_RANK", "PMI_RANK")
+
+
+@cache
+def share_of_cores() -> int:
+    # Ranks that are bound to one socket have it in common, so the launcher's cores are divided too.
+    everyones = min(_cores(os.getppid()), _quota())
+    ranks = _local_ranks()
+    if ranks is None:
+        return 1
+    return max(1, min(_cores(0), everyones // ranks if ranks > 1 else _quota()))
+
+
+def _local_ranks() -> int | None:
+    for name in LOCAL_SIZE:
+        # Slurm lists every node's count, as in "4(x2),3".
+        if counts := re.findall(r"(?:^|,)(\d+)", os.environ.get(name, "")):
+            return max(map(int, counts))
+    return None if any(name in os.environ for name in LAUNCHED) else 1
+
+
+def _cores(process: int) -> int:
+    """The cores that a process may run on. The hardware threads of one count once."""
+    try:
+        cpus = os.sched_getaffinity(process)
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({_read(topology.format(cpu)) or cpu for cpu in cpus})
+
+
+def _quota() -> int:
+    """The cores' worth of time that the container may use."""
+    match _read("/sys/fs/cgroup/cpu.max").split():
+        case [allowed, period] if allowed.isdecimal():
+            return int(allowed) // int(period)
+    return os.cpu_count() or 1
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

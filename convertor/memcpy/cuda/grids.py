@@ -1,0 +1,118 @@
+"""How a window of a layout is shared out among threads. Nothing here needs a device."""
+
+from typing import NamedTuple
+
+from datatypes.folding import repeat
+from datatypes.layout import Layout, Repeat
+
+from .steps import needs_64_bits
+
+LANES = 32
+# A layout that needs 64 bits is cut into slabs of about this size. On colour-plane, 64-bit
+# division takes four times the instructions.
+SLAB_BYTES = 512 << 20
+# Items are worth tiling if they are at most this far apart, and at least this many and this long.
+TILED_STRIDE, TILED_ITEMS, TILED_WORDS = 64, 4, 16
+
+
+class Kernel(NamedTuple):
+    word_bytes: int
+    words: int  # that a thread has in flight
+    threads: int
+    tiled: bool
+
+
+# Fewer words starve colour-plane and interior; more slow down lattice-4d and triangle.
+IN_ORDER = {w: Kernel(w, n, 128, False) for w, n in {1: 16, 2: 16, 4: 8, 8: 4, 16: 2}.items()}
+IN_TILES = {w: Kernel(w, n, 256, True) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16: 4}.items()}
+
+
+class Window(NamedTuple):
+    """Mirrors `Window` in locate.cuh."""
+
+    slab_stride: int
+    slab_size: int
+    first_slab: int
+    start: int
+    stop: int
+    row_bytes: int = 0
+    slab_rows: int = 0
+    first_row: int = 0
+    end_row: int = 0
+    row_bits: int = 0
+    across: int = 0
+
+
+class Grid(NamedTuple):
+    kernel: Kernel
+    blocks: int  # in each slab
+    slabs: int
+    window: Window
+
+
+class Slabs:
+    """A layout as copies of `slab`, `stride` bytes apart. The last may be cut short."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.slab, self.stride = layout, 0
+        if needs_64_bits(layout) and isinstance(layout, Repeat):
+            slabs = -(-layout.size // SLAB_BYTES)
+            count = -(-layout.count // slabs)
+            slab = repeat(count, layout.stride, layout.child)
+            if not needs_64_bits(slab):
+                self.slab, self.stride = slab, count * layout.stride
+        self._rows = _interleaved(self.slab)
+
+    def grid(self, start: int, stop: int, word: int) -> Grid:
+        size = self.slab.size
+        first, last = start // size, (stop - 1) // size
+        window = Window(self.stride, size, first, start - first * size, stop - last * size)
+        longest = stop - start
+        if last > first:
+            longest = size if last > first + 1 else max(size - window.start, window.stop)
+
+        rows = self._rows
+        row = rows.child.size if rows else 0
+        if rows and row >= TILED_WORDS * word and longest >= 2 * row and not (start | stop) % word:
+            return _in_tiles(IN_TILES[word], window, last - first + 1, longest, rows)
+        kernel = IN_ORDER[word]
+        span = LANES * kernel.words * word
+        warps = longest // span + -(-min(longest, span + word) // LANES)
+        return Grid(kernel, -(-warps * LANES // kernel.threads), last - first + 1, window)
+
+
+def _in_tiles(kernel: Kernel, window: Window, slabs: int, longest: int, items: Repeat) -> Grid:
+    row = items.child.size
+    first_row, end_row = window.start // row, -(-window.stop // row)
+    rows = end_row - first_row if slabs == 1 else -(-longest // row)
+    columns = row // kernel.word_bytes
+    tile_bits, thread_bits = _bits(kernel.threads * kernel.words), _bits(kernel.threads)
+    # Square, unless the matrix is narrow or low.
+    row_bits = max(min(tile_bits // 2, _bits(min(rows, items.count))), tile_bits - _bits(columns))
+    row_bits = max(tile_bits - thread_bits, min(row_bits, thread_bits))
+    across = -(-columns >> tile_bits - row_bits)
+    window = window._replace(
+        row_bytes=row,
+        slab_rows=window.slab_size // row,
+        first_row=first_row,
+        end_row=end_row,
+        row_bits=row_bits,
+        across=across,
+    )
+    return Grid(kernel, across * -(-rows >> row_bits), slabs, window)
+
+
+def _interleaved(layout: Layout) -> Repeat | None:
+    """The repeat whose items lie closest together, of those whose items reach into each other."""
+    found = []
+    while isinstance(layout, Repeat):
+        low, high, _, _ = layout.child.reach
+        near = 0 < abs(layout.stride) <= min(TILED_STRIDE, (high - low) // 4)
+        if near and layout.count >= TILED_ITEMS and not layout.reach.doubles_up:
+            found.append(layout)
+        layout = layout.child
+    return min(found, key=lambda node: abs(node.stride), default=None)
+
+
+def _bits(count: int) -> int:
+    return (count - 1).bit_length()

@@ -1,0 +1,184 @@
+// From a packed position to an address, for any layout. The source around this one defines:
+//
+//   WORD_BYTES        the width of one access, which divides every run's offset and length
+//   WORDS             how many words a thread has in flight
+//   THREADS           the size of a block
+//   CHAIN             how many steps fit in the parameters
+//   UNROLLED          whether they are few enough to spell out
+//   WIDE              whether positions and strides need 64 bits
+//   TABLES, SEARCHES, TREE    which kinds of step the layout has
+//
+// Counts, strides and tables are parameters, so that one kernel serves every size.
+
+typedef unsigned long long u64;
+
+#if WIDE
+typedef u64 Position;
+typedef long long Offset;
+#define high_product __umul64hi
+#else
+typedef unsigned Position;
+typedef int Offset;
+#define high_product __umulhi
+#endif
+
+#if WORD_BYTES == 16
+typedef uint4 Word;
+#elif WORD_BYTES == 8
+typedef u64 Word;
+#elif WORD_BYTES == 4
+typedef unsigned Word;
+#elif WORD_BYTES == 2
+typedef unsigned short Word;
+#else
+typedef unsigned char Word;
+#endif
+
+#define INLINE static __device__ __forceinline__
+#define EACH(k) _Pragma("unroll") for (int k = 0; k < WORDS; k++)
+
+enum { REPEAT, TABLE, SEARCH };
+
+// One node of the layout. It finds the item that holds a position, adds that item's place to the
+// address, and leaves the position within the item to the next step. Mirrors `steps.Step`.
+struct Step {
+    Position size, magic;  // of an item, and what divides by it
+    Offset stride;
+    unsigned shift;  // ends a division, or leads from a position into the guide of a search
+    unsigned kind;
+    unsigned displacements, starts, guide;  // where each begins in the tables, in units of 8 bytes
+    unsigned
+        next; // in a tree, a table of next steps: one, or one per member of a sequence (size 0)
+};
+
+struct Chain {
+    const u64* tables;
+    unsigned tree;  // the step to go on with after the chain, or 0
+    int length;
+    Step steps[CHAIN];
+};
+
+struct Ends {
+    char* user;    // the layout's first byte
+    char* packed;  // where packed position 0 would be
+    u64 packing;
+};
+
+// A message of gigabytes is cut into slabs, one for each blockIdx.y, so that positions within one
+// fit in 32 bits. Any other message is one slab. Mirrors `grids.Window`.
+struct Window {
+    long long slab_stride;
+    u64 slab_size, first_slab;
+    u64 start, stop;  // within the first slab, and within the last
+    u64 row_bytes, slab_rows, first_row, end_row, row_bits, across;  // for tiles
+};
+
+// This block's slab, and the part of the window that lies in it.
+struct Slab {
+    char *user, *packed;
+    bool first, last;
+    Position start, stop;
+
+    __device__ Slab(const Ends& ends, const Window& window)
+        : user(ends.user + (long long)(window.first_slab + blockIdx.y) * window.slab_stride),
+          packed(ends.packed + (window.first_slab + blockIdx.y) * window.slab_size),
+          first(blockIdx.y == 0),
+          last(blockIdx.y == gridDim.y - 1),
+          start(first ? window.start : 0),
+          stop(last ? window.stop : window.slab_size)
+    {
+    }
+};
+
+template <typename T> INLINE T entry(const u64* tables, unsigned table, Position index)
+{
+    return __ldg((const T*)(tables + table) + index);
+}
+
+INLINE Position divide(const Step& step, Position& position)
+{
+    Position item = high_product(position << 1, step.magic) >> step.shift;
+    position -= item * step.size;
+    return item;
+}
+
+INLINE long long repeat(const Step& step, Position& position)
+{
+    return (long long)(Offset)divide(step, position) * step.stride;
+}
+
+INLINE Offset look_up(const u64* tables, const Step& step, Position& position)
+{
+    return entry<Offset>(tables, step.displacements, divide(step, position));
+}
+
+struct Block {
+    Position index, begin, end;
+    Offset displacement;
+};
+
+// The guide holds the block at every 2^shift bytes, which mostly leaves two neighbours to choose
+// from. Both are fetched at once, because every load that waits for another delays the payload.
+INLINE Block search(const u64* tables, const Step& step, Position position)
+{
+    auto start = [&](Position block) { return entry<Position>(tables, step.starts, block); };
+    auto place = [&](Position block) { return entry<Offset>(tables, step.displacements, block); };
+    Position low = entry<Position>(tables, step.guide, position >> step.shift);
+    Position high = entry<Position>(tables, step.guide, (position >> step.shift) + 1);
+    while (high - low > 1) {
+        Position middle = (low + high) / 2;
+        if (start(middle) <= position)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    Block earlier = {low, start(low), start(high), place(low)};
+    Block later = {high, earlier.end, start(high + 1), place(high)};
+    return position < later.begin ? earlier : later;
+}
+
+// Below a sequence each word takes its own way, through steps that are stored in the tables.
+// A copy of this for each word would take seconds to compile.
+static __device__ __noinline__ long long descend(const u64* tables, unsigned at, Position position)
+{
+    long long offset = 0;
+    while (at) {
+        const Step& step = *(const Step*)(tables + at);
+        Position member = 0;
+        if (step.kind == SEARCH) {
+            Block block = search(tables, step, position);
+            position -= block.begin, offset += block.displacement;
+            member = step.size ? 0 : block.index;
+        } else {
+            offset += step.kind == TABLE ? look_up(tables, step, position) : repeat(step, position);
+        }
+        at = entry<unsigned>(tables, step.next, member);
+    }
+    return offset + position;
+}
+
+INLINE void locate(const Chain& chain, char* user, Position (&position)[WORDS],
+                   char* (&address)[WORDS])
+{
+    EACH(k) address[k] = user;
+#pragma unroll(UNROLLED ? CHAIN : 1)
+    for (int s = 0; s < CHAIN; s++) {
+        if (s >= chain.length)
+            break;
+        const Step& step = chain.steps[s];
+        if (TABLES && step.kind == TABLE) {
+            EACH(k) address[k] += look_up(chain.tables, step, position[k]);
+        } else if (SEARCHES && step.kind == SEARCH) {
+            // A thread's words are near each other, so one block often holds them all.
+            Block block = {};
+            EACH(k) {
+                if (position[k] - block.begin >= block.end - block.begin)
+                    block = search(chain.tables, step, position[k]);
+                position[k] -= block.begin, address[k] += block.displacement;
+            }
+        } else {
+            EACH(k) address[k] += repeat(step, position[k]);
+        }
+    }
+    EACH(k) address[k] += TREE ? descend(chain.tables, chain.tree, position[k]) : position[k];
+}

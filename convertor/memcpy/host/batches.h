@@ -1,0 +1,98 @@
+/* Many equal items, each a short run or a few, moved in batches. */
+#ifndef CONVERTOR_BATCHES_H
+#define CONVERTOR_BATCHES_H
+
+#include "engine.h"
+#include "loops.h"
+#include "runs.h"
+
+/* The copies of a node's child, and where the layout goes on after the last. */
+typedef struct {
+    Places places;
+    int64_t count;
+    char *then;
+} Items;
+
+INLINE bool has_contiguous_blocks(const Node *node)
+{
+    return node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
+}
+
+/* Whether copies of `item` move in batches: it is short, and one run or a few. */
+INLINE bool is_flat(const Walk *w, const Node *item)
+{
+    if (item->kind == RUN)
+        return item->size < BATCH_BYTES && !streams(w, item->size);
+    return item->size < BATCH_BYTES && has_contiguous_blocks(item) && item->count <= FEW_RUNS;
+}
+
+/* How the lines of a batch are fetched early. */
+typedef enum { NOT_AT_ALL, AS_A_RANGE, RUN_BY_RUN } Prefetch;
+
+INLINE bool shuffles(const Walk *w, const Node *node)
+{
+    return w->shuffle.node == node && w->shuffle.items;
+}
+
+INLINE Prefetch prefetch_for(const Walk *w, const Node *node)
+{
+    int64_t stride = magnitude(node->stride);
+    if (node->kind == TABLE || (w->cold && stride > NEAR_STRIDE))
+        return RUN_BY_RUN;
+    return w->cold && (stride > TINY_STRIDE || shuffles(w, node)) ? AS_A_RANGE : NOT_AT_ALL;
+}
+
+/* Moves `count` flat items, and prefetches as many from `later`. */
+INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, int64_t count,
+                       Prefetch how)
+{
+    const Node *item = node->child;
+    char *packed = w->packed;
+    int64_t span = item->high - item->low;
+    if (how == AS_A_RANGE && span <= NEAR_STRIDE)
+        prefetch_runs(later.base + item->low, node->stride, count, span);
+    if (shuffles(w, node)) {
+        int64_t done = shuffle_items(&w->shuffle, places.base, packed, count, w->packing);
+        places = skipping(places, done), packed += done * item->size, count -= done;
+    }
+    for (int64_t run = 0; run < item->count; run++) {
+        int64_t offset = item->displacements[run];
+        int64_t length = item->starts[run + 1] - item->starts[run];
+        char *first = packed + item->starts[run];
+        if (how == AS_A_RANGE && span > NEAR_STRIDE)
+            prefetch_runs(later.base + offset, node->stride, count, length);
+        if (how == RUN_BY_RUN)
+            move_far_runs(shifted(places, offset), shifted(later, offset), first, item->size, count,
+                          length, w->packing);
+        else if (w->packing)
+            copy_near(first, item->size, places.base + offset, node->stride, count, length);
+        else
+            copy_near(places.base + offset, node->stride, first, item->size, count, length);
+    }
+}
+
+static void move_flat_items(Walk *w, const Node *node, Items items, int64_t first, int64_t end)
+{
+    const Node *item = node->child;
+    if (SPAN > 0 && (w->packing || SHUFFLES_UNPACK) && node->kind != TABLE &&
+        magnitude(node->stride) < SPAN && end - first >= SHUFFLED_ITEMS && w->shuffle.node != node)
+        plan_shuffle(&w->shuffle, node, w->packing);
+
+    Prefetch how = prefetch_for(w, node);
+    int64_t batch = node->batch;
+    if (item->count == 1 && how != AS_A_RANGE) /* then only the buffer limits it */
+        batch = w->target ? BATCH_BYTES / item->size : end;
+    int64_t ahead = w->cold ? lesser(node->batch * (AHEAD_BYTES / BATCH_BYTES), items.count) : 0;
+    int64_t turn = items.count - ahead; /* from here on, what lies ahead is past the last item */
+    Places beyond = items.places;
+    beyond.base = items.then ? items.then : beyond.base;
+
+    for (int64_t i = first, count; i < end; i += count) {
+        count = lesser(batch, (i < turn ? lesser(turn, end) : end) - i);
+        Places later = i < turn ? skipping(items.places, i + ahead) : skipping(beyond, i - turn);
+        move_batch(w, node, skipping(items.places, i), later, count, how);
+        advance(w, count * item->size);
+    }
+}
+
+#endif

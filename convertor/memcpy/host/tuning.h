@@ -1,0 +1,49 @@
+/* The engine's thresholds, each with the benchmark that set it. */
+#ifndef CONVERTOR_TUNING_H
+#define CONVERTOR_TUNING_H
+
+#include <stdint.h>
+
+enum {
+    LINE = 64,
+    PAGE = 4096,
+
+    /* A layout that touches this much has left L2, and is worth prefetching (the sweep). */
+    COLD_BYTES = 512 << 10,
+    /* Output of this size is streamed past the cache. At 4 MiB that slows face-y by a fifth. */
+    STREAM_BYTES = 16 << 20,
+    /* A thread needs this much to make up for waking it (face-y). */
+    THREAD_BYTES = 1 << 20,
+
+    /* How far ahead to prefetch, and how much to move at a time (colour-plane, record-fields). */
+    AHEAD_BYTES = 2048,
+    BATCH_BYTES = 1024,
+    BLOCKS_AHEAD = 16,
+    /* The shortest run to stream by itself (block-cyclic). */
+    STREAMED_RUN = 256,
+    /* Items up to this far apart touch every line, and are prefetched as a range. At the second
+     * distance a plain loop is slow enough for the processor's own prefetcher (colour-plane). */
+    NEAR_STRIDE = 64,
+    TINY_STRIDE = 8,
+
+    /* An item of so few runs moves run by run over a batch of items (record-fields). */
+    FEW_RUNS = 16,
+    /* A shuffle must replace this many moves, and serve this many items to be worth planning. */
+    SHUFFLED_RUNS = 4,
+    SHUFFLED_ITEMS = 32,
+
+    /* A tile's rows as they are read and as they are written, and how many to prefetch (transpose).
+     */
+    TILE_READ = 256,
+    TILE_WRITE = 512,
+    TILE_BYTES = 32 << 10,
+    TILE_AHEAD = 8,
+};
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t magnitude(int64_t a) { return a < 0 ? -a : a; }
+
+#endif

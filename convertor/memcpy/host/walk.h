@@ -1,0 +1,130 @@
+/* Walks a layout, and hands its runs to the loops. The file that includes this names it MOVE.
+ *
+ * It prefetches about AHEAD_BYTES ahead of the copy, since the processor cannot foresee what
+ * lies beyond a gap. For that, each node is told where the layout goes on after it: `then`.
+ */
+#include "batches.h"
+#include "tiles.h"
+
+static void walk(Walk *w, const Node *node, char *user, int64_t start, int64_t stop, char *then);
+
+/* Where item i stands. Past the last, it guesses that like ones follow. */
+INLINE char *item_at(Items items, int64_t i)
+{
+    if (i < items.count)
+        return place(items.places, i);
+    items.places.base = items.then;
+    return items.then ? place(items.places, i - items.count) : NULL;
+}
+
+INLINE void move_item(Walk *w, const Node *item, Items items, int64_t i, int64_t start,
+                      int64_t stop)
+{
+    walk(w, item, place(items.places, i), start, stop, item_at(items, i + 1));
+}
+
+/* A window of equal items: the end of one, whole ones, and the beginning of another. */
+static void move_items(Walk *w, const Node *node, Items items, int64_t start, int64_t stop)
+{
+    const Node *item = node->child;
+    int64_t first = start ? start / item->size : 0, inside = start - first * item->size;
+    int64_t end = stop == items.count * item->size ? items.count : stop / item->size;
+    int64_t rest = stop - end * item->size;
+    if (inside)
+        move_item(w, item, items, first, inside, first == end ? rest : item->size), first++;
+    if (first > end)
+        return;
+
+    if (node->tiled && end - first > 1) {
+        move_tiles(node, item, place(items.places, first), w->packed, end - first, w->packing,
+                   w->streaming);
+        w->packed += (end - first) * item->size;
+    } else if (is_flat(w, item)) {
+        move_flat_items(w, node, items, first, end);
+    } else if (item->kind == RUN) {
+        int64_t ahead = lesser((AHEAD_BYTES - 1) / item->size + 1, items.count);
+        for (int64_t i = first; i < end; i++)
+            move_run(w, place(items.places, i), item->size, item_at(items, i + ahead));
+    } else {
+        for (int64_t i = first; i < end; i++)
+            move_item(w, item, items, i, 0, item->size);
+    }
+    if (rest)
+        move_item(w, item, items, end, 0, rest);
+}
+
+static int64_t block_at(const Node *node, int64_t position)
+{
+    int64_t low = 0, high = node->count - 1;
+    while (position && low < high) {
+        int64_t middle = (low + high + 1) / 2;
+        if (node->starts[middle] <= position)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+static void move_blocks(Walk *w, const Node *node, char *user, int64_t start, int64_t stop,
+                        char *then)
+{
+    const int64_t *starts = node->starts, *displacements = node->displacements;
+    bool contiguous = has_contiguous_blocks(node);
+    for (int64_t block = block_at(node, start); start < stop; block++) {
+        char *origin = user + displacements[block];
+        int64_t from = start - starts[block];
+        start = lesser(starts[block + 1], stop);
+        int64_t to = start - starts[block];
+        char *next = block + 1 < node->count ? user + displacements[block + 1] : then;
+        if (contiguous) {
+            int64_t ahead = block + BLOCKS_AHEAD;
+            if (w->cold && ahead < node->count)
+                prefetch_bytes(user + displacements[ahead],
+                               lesser(starts[ahead + 1] - starts[ahead], STREAMED_RUN));
+            move_run(w, origin + from, to - from, next);
+        } else if (node->kind == SEQUENCE) {
+            walk(w, node->children[block], origin, from, to, next);
+        } else {
+            int64_t count = (starts[block + 1] - starts[block]) / node->child->size;
+            move_items(w, node, (Items){strided(origin, node->stride), count, next}, from, to);
+        }
+    }
+}
+
+static void walk(Walk *w, const Node *node, char *user, int64_t start, int64_t stop, char *then)
+{
+    if (node->kind == RUN) {
+        move_run(w, user + start, stop - start, then);
+    } else if (node->kind == REPEAT || node->kind == TABLE) {
+        Places places = {user, node->stride, node->displacements};
+        move_items(w, node, (Items){places, node->count, then}, start, stop);
+    } else {
+        move_blocks(w, node, user, start, stop, then);
+    }
+}
+
+void MOVE(const Window *window, Method method)
+{
+    const Node *layout = window->layout;
+    /* A store that straddles two pages would wait for all streamed lines to reach the memory. */
+    char pages[2 * PAGE];
+    Walk w;
+    w.packed = window->packed, w.packing = window->packing, w.target = NULL, w.shuffle.node = NULL;
+    w.cold = method.cold, w.streaming = method.streaming;
+    w.buffer = pages + -(uintptr_t)pages % PAGE;
+
+    int64_t start = window->start;
+    if (w.streaming && window->packing && !layout->has_tiles) { /* tiles stream by themselves */
+        start += lesser(to_next_line(w.packed), window->stop - start);
+        if (start > window->start)
+            walk(&w, layout, window->user, window->start, start, NULL);
+        w.target = w.packed, w.packed = w.buffer;
+    }
+    if (start < window->stop)
+        walk(&w, layout, window->user, start, window->stop, NULL);
+    if (w.target)
+        memcpy(w.target, w.buffer, (size_t)(w.packed - w.buffer));
+    if (w.streaming)
+        finish_streaming();
+}

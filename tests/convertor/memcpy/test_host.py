@@ -1,0 +1,104 @@
+"""What the host module promises beyond the right bytes: gaps, bounds and threads."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import convertor
+from tests.places import HOST_PATHS, noise
+
+on_every_path = pytest.mark.parametrize("route", HOST_PATHS, indirect=True)
+PAGE = mmap.PAGESIZE
+
+
+def fenced(nbytes):
+    """Whole pages of random bytes, between two that fault when touched."""
+    pages = np.frombuffer(mmap.mmap(-1, nbytes + 2 * PAGE), np.uint8)
+    for fence in pages[:PAGE], pages[-PAGE:]:
+        address = ctypes.c_void_p(fence.ctypes.data)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(PAGE), 0) == 0
+    pages[PAGE:-PAGE] = noise(nbytes)
+    return pages[PAGE:-PAGE]
+
+
+@on_every_path
+def test_no_access_strays_past_either_buffer(route):
+    user, packed = fenced(4 * PAGE), fenced(4 * PAGE)
+    for length in 1, 2, 3, 4, 8, 12, 24, 65, 300:
+        for stride in length, length + 1, 2 * length, 3 * length + 5:
+            most = (len(user) - length) // stride + 1
+            for count in min(37, most), most:
+                span = (count - 1) * stride + length
+                for offset in 0, len(user) - span:
+                    rows = np.ndarray((count, length), "u1", user, offset, (stride, 1))
+                    for view in rows, rows[::-1], rows.T:
+                        for out in packed[: view.size], packed[-view.size :]:
+                            assert convertor.pack(view, out).tobytes() == view.tobytes()
+                            convertor.unpack(out, view)
+
+
+@on_every_path
+@pytest.mark.parametrize("length", [1, 4, 28, 300])
+def test_an_unpack_leaves_gaps_to_another_thread(route, length):
+    """An unpack that read a gap and wrote it back would sooner or later undo the other's write."""
+    rows, lost = np.zeros((2**18 // length, 2, length), "u1"), []
+
+    def keep_unpacking(mine):
+        for value in range(1, 150):
+            convertor.unpack(np.full(mine.size, value, "u1"), mine)
+            lost.append((mine != value).any())
+
+    threads = [threading.Thread(target=keep_unpacking, args=[rows[:, i]]) for i in (0, 1)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert lost == [False] * 298
+
+
+def python(program, **environment):
+    return subprocess.check_output(
+        [sys.executable, "-c", program], env=os.environ | environment, text=True, timeout=60
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_start_only_for_large_copies(threads):
+    program = """
+import os, numpy, convertor
+array, before = numpy.ones((2048, 2048)), len(os.listdir("/proc/self/task"))
+for view in array[:100, :100], array[:, :1024], array[:, 1024:]:
+    convertor.pack(view)
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+    started = python(program, CONVERTOR_THREADS=str(threads)).split()
+    assert list(map(int, started)) == [0, threads - 1, threads - 1]
+
+
+def test_a_forked_child_has_threads_of_its_own():
+    program = """
+import os, numpy, convertor
+view = numpy.arange(2.0**22)[::2]
+convertor.pack(view)
+if os.fork() == 0:
+    print(convertor.pack(view).tobytes() == view.tobytes(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python(program, CONVERTOR_THREADS="2", PYTHONWARNINGS="ignore") == "True\n"
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "many", "1.5"])
+def test_a_bad_thread_count_moves_nothing(monkeypatch, text):
+    monkeypatch.setenv("CONVERTOR_THREADS", text)
+    out = np.zeros(2**21)
+    with pytest.raises(ValueError, match=f"CONVERTOR_THREADS.*{text}"):
+        convertor.pack(np.ones(2**22)[::2], out)
+    assert not out.any()
