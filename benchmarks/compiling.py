@@ -2,9 +2,9 @@
 
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
@@ -35,9 +35,8 @@ def compiling(xp: Any) -> Iterator[Row]:
     for name, build in builders.items():
         samples = [_seconds(lambda b=build: convertor.Region(buffer, b())) for _ in range(7)]
         region = convertor.Region(buffer, build())
-        with tempfile.TemporaryDirectory() as empty:
-            with mock.patch.dict(os.environ, CUPY_CACHE_DIR=empty):
-                first = _seconds(finished(xp, lambda r=region: convertor.pack(r)))
+        with TemporaryDirectory() as empty, mock.patch.dict(os.environ, CUPY_CACHE_DIR=empty):
+            first = _seconds(finished(xp, lambda r=region: convertor.pack(r)))
         times = {"region": 1e6 * statistics.median(samples), "first pack": 1e6 * first}
         yield Row(name, "", region.size, times)
 

@@ -6,12 +6,21 @@
 #include "loops.h"
 #include "runs.h"
 
-/* The copies of a node's child, and where the layout goes on after the last. */
+/* The copies of a node's child, and where like ones are guessed to follow. */
 typedef struct {
     Places places;
     int64_t count;
     char *then;
 } Items;
+
+/* Where item i stands. Past the last, it guesses that like ones follow. */
+INLINE char *item_at(Items items, int64_t i)
+{
+    if (i < items.count)
+        return place(items.places, i);
+    items.places.base = items.then;
+    return items.then ? place(items.places, i - items.count) : NULL;
+}
 
 INLINE bool has_contiguous_blocks(const Node *node)
 {
@@ -34,12 +43,13 @@ INLINE bool shuffles(const Walk *w, const Node *node)
     return w->shuffle.node == node && w->shuffle.items;
 }
 
-INLINE Prefetch prefetch_for(const Walk *w, const Node *node)
+INLINE Prefetch prefetch_for(const Walk *w, const Node *node, int64_t count)
 {
     int64_t stride = magnitude(node->stride);
     if (node->kind == TABLE || (w->cold && stride > NEAR_STRIDE))
         return RUN_BY_RUN;
-    return w->cold && (stride > TINY_STRIDE || shuffles(w, node)) ? AS_A_RANGE : NOT_AT_ALL;
+    bool foreseen = stride <= TINY_STRIDE && count * stride >= PAGE && !shuffles(w, node);
+    return w->cold && !foreseen ? AS_A_RANGE : NOT_AT_ALL;
 }
 
 /* Moves `count` flat items, and prefetches as many from `later`. */
@@ -71,18 +81,44 @@ INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, i
     }
 }
 
+INLINE void consider_shuffle(Walk *w, const Node *node, int64_t count)
+{
+    if (SPAN > 0 && (w->packing || SHUFFLES_UNPACK) && node->kind != TABLE &&
+        magnitude(node->stride) < SPAN && count >= SHUFFLED_ITEMS && w->shuffle.node != node)
+        plan_shuffle(&w->shuffle, node, w->packing);
+}
+
+/* Whether a node is a row of flat items that makes no more than one batch. */
+INLINE bool is_short_row(const Walk *w, const Node *node)
+{
+    return node->kind == REPEAT && node->count <= node->batch &&
+           magnitude(node->stride) <= NEAR_STRIDE && is_flat(w, node->child);
+}
+
+static void move_short_rows(Walk *w, const Node *node, Items rows, int64_t first, int64_t end)
+{
+    const Node *row = node->child;
+    consider_shuffle(w, row, (end - first) * row->count);
+    int64_t ahead = lesser(node->ahead, rows.count);
+    for (int64_t i = first; i < end; i++) {
+        char *later = w->cold ? item_at(rows, i + ahead) : NULL;
+        move_batch(w, row, strided(place(rows.places, i), row->stride), strided(later, row->stride),
+                   row->count, later ? AS_A_RANGE : NOT_AT_ALL);
+        advance(w, row->size);
+    }
+}
+
 static void move_flat_items(Walk *w, const Node *node, Items items, int64_t first, int64_t end)
 {
     const Node *item = node->child;
-    if (SPAN > 0 && (w->packing || SHUFFLES_UNPACK) && node->kind != TABLE &&
-        magnitude(node->stride) < SPAN && end - first >= SHUFFLED_ITEMS && w->shuffle.node != node)
-        plan_shuffle(&w->shuffle, node, w->packing);
-
-    Prefetch how = prefetch_for(w, node);
+    consider_shuffle(w, node, end - first);
+    Prefetch how = prefetch_for(w, node, items.count);
     int64_t batch = node->batch;
-    if (item->count == 1 && how != AS_A_RANGE) /* then only the buffer limits it */
+    if (item->count > 1)
+        batch = lesser(greater(batch, FEW_RUNS), BATCH_BYTES / item->size);
+    else if (how != AS_A_RANGE) /* then only the buffer limits it */
         batch = w->target ? BATCH_BYTES / item->size : end;
-    int64_t ahead = w->cold ? lesser(node->batch * (AHEAD_BYTES / BATCH_BYTES), items.count) : 0;
+    int64_t ahead = w->cold ? lesser(node->ahead, items.count) : 0;
     int64_t turn = items.count - ahead; /* from here on, what lies ahead is past the last item */
     Places beyond = items.places;
     beyond.base = items.then ? items.then : beyond.base;

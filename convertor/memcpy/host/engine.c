@@ -38,6 +38,7 @@ void study_node(Node *node)
         traffic = (double)each * (node->size / node->child->size);
         traffic += node->kind == RAGGED ? (double)node->count * LINE : 0;
         node->batch = greater(1, BATCH_BYTES / each);
+        node->ahead = (AHEAD_BYTES - 1) / each + 1;
         node->tiled = interleaves(node);
         node->has_tiles = node->tiled || node->child->has_tiles;
         bool far = node->kind == TABLE || magnitude(node->stride) > NEAR_STRIDE;

@@ -19,6 +19,7 @@ typedef struct Node {
     /* What `study_node` works out. */
     int64_t traffic; /* about how many bytes of cache lines a move touches */
     int64_t batch;   /* how many copies of the child to move at a time */
+    int64_t ahead;   /* and how many to prefetch ahead */
     bool tiled;      /* its items interleave in memory, as a transpose's do */
     bool has_tiles;  /* it, or a node below it, is tiled */
     bool scattered;  /* it is made of short runs that are far apart */

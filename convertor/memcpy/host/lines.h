@@ -80,6 +80,15 @@ INLINE void copy_ends(char *to, const char *from, int64_t length, int width)
     copy_fixed(to + length - width, from + length - width, width);
 }
 
+/* From `width` to four times `width` bytes, likewise. */
+INLINE void copy_quarters(char *to, const char *from, int64_t length, int width)
+{
+    for (int i = 0; i < 4; i++) {
+        int64_t at = lesser(i * width, length - width);
+        copy_fixed(to + at, from + at, width);
+    }
+}
+
 /* Up to a line. */
 INLINE void copy_short(char *to, const char *from, int64_t length)
 {
@@ -103,9 +112,17 @@ INLINE void copy_lines(char *to, const char *from, int64_t length, const char *a
     copy_fixed(to + length - 32, from + length - 32, 32);
 }
 
+/* Ragged lengths cannot be predicted, so a few spare moves cost less than more branches. */
 INLINE void copy_bytes(char *to, const char *from, int64_t length)
 {
-    length <= LINE ? copy_short(to, from, length) : (void)memcpy(to, from, (size_t)length);
+    if (length > 2 * LINE)
+        memcpy(to, from, (size_t)length);
+    else if (length >= 32)
+        copy_quarters(to, from, length, 32);
+    else if (length >= 8)
+        copy_quarters(to, from, length, 8);
+    else
+        copy_short(to, from, length);
 }
 
 /* Streams the whole lines. A line that is shared with a gap gets ordinary stores. */

@@ -92,14 +92,18 @@ LOOP move_far_runs(Places user, Places later, char *packed, int64_t pitch, int64
 #undef EITHER_WAY
 }
 
+/* In the order of their use, which the processor's own prefetcher then carries on. */
 INLINE void prefetch_runs(const char *first, int64_t stride, int64_t count, int64_t length)
 {
-    if (magnitude(stride) <= LINE)
-        prefetch_bytes(first + lesser(0, (count - 1) * stride),
-                       (count - 1) * magnitude(stride) + length);
-    else
+    int64_t span = (count - 1) * magnitude(stride) + length;
+    if (magnitude(stride) > LINE)
         for (int64_t i = 0; i < count; i++)
             prefetch_bytes(first + i * stride, length);
+    else if (stride >= 0)
+        prefetch_bytes(first, span);
+    else
+        for (int64_t back = 1; back < span + LINE; back += LINE)
+            prefetch(first + length - back);
 }
 
 #endif

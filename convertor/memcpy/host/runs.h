@@ -14,18 +14,23 @@ typedef struct {
     Shuffle shuffle; /* the last that was planned */
 } Walk;
 
-/* Steps over bytes that have been moved. In the buffer they are at most BATCH_BYTES. */
-INLINE void advance(Walk *w, int64_t nbytes)
+/* Streams the buffer's whole lines, and keeps the rest. */
+INLINE void flush(Walk *w)
 {
-    w->packed += nbytes;
-    if (!w->target || w->packed - w->buffer < LINE)
-        return;
     int64_t whole = (w->packed - w->buffer) & -LINE;
     char *target = w->target;
     for (int64_t i = 0; i < whole; i += LINE)
         stream_line(target + i, w->buffer + i);
     copy_fixed(w->buffer, w->buffer + whole, LINE);
     w->target += whole, w->packed -= whole;
+}
+
+/* Steps over bytes that have been moved. In the buffer they are at most BATCH_BYTES. */
+INLINE void advance(Walk *w, int64_t nbytes)
+{
+    w->packed += nbytes;
+    if (w->target && w->packed - w->buffer >= BATCH_BYTES / 2)
+        flush(w);
 }
 
 /* `later` is the run to prefetch as this one nears its end. */
@@ -42,7 +47,8 @@ static void stream_run(Walk *w, char *user, int64_t length, const char *later)
     }
     int64_t head = to_next_line(w->packed), whole = (length - head) & -LINE;
     copy_fixed(w->packed, user, LINE);
-    advance(w, head);
+    w->packed += head;
+    flush(w);
     int64_t early = greater(0, whole - AHEAD_BYTES);
     stream_lines(w->target, user + head, early, user + head + AHEAD_BYTES);
     stream_lines(w->target + early, user + head + early, whole - early, later);

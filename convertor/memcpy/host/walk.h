@@ -1,21 +1,12 @@
 /* Walks a layout, and hands its runs to the loops. The file that includes this names it MOVE.
  *
  * It prefetches about AHEAD_BYTES ahead of the copy, since the processor cannot foresee what
- * lies beyond a gap. For that, each node is told where the layout goes on after it: `then`.
+ * lies beyond a gap. For that, each node is told what to prefetch as it runs out: `then`.
  */
 #include "batches.h"
 #include "tiles.h"
 
 static void walk(Walk *w, const Node *node, char *user, int64_t start, int64_t stop, char *then);
-
-/* Where item i stands. Past the last, it guesses that like ones follow. */
-INLINE char *item_at(Items items, int64_t i)
-{
-    if (i < items.count)
-        return place(items.places, i);
-    items.places.base = items.then;
-    return items.then ? place(items.places, i - items.count) : NULL;
-}
 
 INLINE void move_item(Walk *w, const Node *item, Items items, int64_t i, int64_t start,
                       int64_t stop)
@@ -41,13 +32,16 @@ static void move_items(Walk *w, const Node *node, Items items, int64_t start, in
         w->packed += (end - first) * item->size;
     } else if (is_flat(w, item)) {
         move_flat_items(w, node, items, first, end);
+    } else if (is_short_row(w, item)) {
+        move_short_rows(w, node, items, first, end);
     } else if (item->kind == RUN) {
-        int64_t ahead = lesser((AHEAD_BYTES - 1) / item->size + 1, items.count);
+        int64_t ahead = lesser(node->ahead, items.count);
         for (int64_t i = first; i < end; i++)
             move_run(w, place(items.places, i), item->size, item_at(items, i + ahead));
     } else {
+        int64_t ahead = lesser(node->ahead, items.count);
         for (int64_t i = first; i < end; i++)
-            move_item(w, item, items, i, 0, item->size);
+            walk(w, item, place(items.places, i), 0, item->size, item_at(items, i + ahead));
     }
     if (rest)
         move_item(w, item, items, end, 0, rest);
@@ -79,9 +73,11 @@ static void move_blocks(Walk *w, const Node *node, char *user, int64_t start, in
         char *next = block + 1 < node->count ? user + displacements[block + 1] : then;
         if (contiguous) {
             int64_t ahead = block + BLOCKS_AHEAD;
-            if (w->cold && ahead < node->count)
-                prefetch_bytes(user + displacements[ahead],
-                               lesser(starts[ahead + 1] - starts[ahead], STREAMED_RUN));
+            if (w->cold && ahead < node->count) {
+                int64_t last = lesser(starts[ahead + 1] - starts[ahead] - 1, 2 * LINE);
+                for (int half = 0; half <= 2; half++)
+                    prefetch(user + displacements[ahead] + half * last / 2);
+            }
             move_run(w, origin + from, to - from, next);
         } else if (node->kind == SEQUENCE) {
             walk(w, node->children[block], origin, from, to, next);

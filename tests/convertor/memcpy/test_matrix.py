@@ -87,6 +87,8 @@ def test_small_items_close_together(route):
             for direction in 1, -1:
                 datatype = dt.hvector(700, 1, direction * (item.extent + gap), item)
                 check_datatype(route, datatype, 2, offsets_of(datatype.segments(2)), shifts=(1, 5))
+                rows = dt.hvector(30, 1, 2000, dt.hvector(21, 1, direction * (17 + gap), item))
+                check_datatype(route, rows, 1, offsets_of(rows.segments()))
 
 
 def test_every_pair_of_shifts(route):
