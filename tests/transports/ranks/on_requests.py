@@ -116,6 +116,8 @@ def test_a_cancelled_receive_unpacks_nothing(comm, place):
 @everywhere
 @pytest.mark.parametrize("how", ["Recv", "Wait", "Waitall"])
 def test_a_truncated_receive_unpacks_nothing(plain, place, how):
+    if how == "Waitall" and MPI.get_vendor()[0] == "Open MPI" and MPI.get_vendor()[1] < (5,):
+        pytest.skip("Open MPI 4's own Waitall hangs on a request that has already failed")
     comm = transports.wrap(plain, gpu_aware=False)
     array = put(np.zeros((3, 2)), place)
     sends = [plain.Isend(np.ones(3), NEXT, 1), plain.Isend(np.ones(4), NEXT, 2)]
