@@ -18,9 +18,9 @@ from .shortcut import Shortcut
 # These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
 STREAM_ORDERED = ("cupy", "torch")
 
-# The copy engines cross the bus a tenth faster than a kernel does (staging benchmark), and leave
-# the processors free. That pays for a stop in device memory, this much at a time, from this size.
-RELAY_BYTES, SMALLEST_RELAYED = 32 << 20, 2 << 20
+# The copy engines cross the bus a little faster than a kernel does, and leave the processors
+# free. That pays for a stop in device memory, this much at a time, from this size on (staging).
+RELAY_BYTES, SMALLEST_RELAYED = 64 << 20, 16 << 20
 
 HOST_RANGE = [
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -128,7 +128,7 @@ class Gpu(Device):
             if crosses and not streams.is_capturing(stream):
                 held.append(self._relay(move, plan, stream))
             else:
-                plan.launch(user, packed, start, start + move.nbytes, move.packing, stream)
+                plan.launch(user, packed, start, move.nbytes, move.packing).on(stream)
             if plan.tables:
                 held.append(plan.tables)
 
@@ -151,9 +151,7 @@ class Gpu(Device):
             pinned, kind = move.packed.address + done, runtime.memcpyDefault
             if not move.packing:
                 runtime.memcpyAsync(spare.address, pinned, length, kind, stream)
-            plan.launch(
-                move.user.address, spare.address, start, start + length, move.packing, stream
-            )
+            plan.launch(move.user.address, spare.address, start, length, move.packing).on(stream)
             if move.packing:
                 runtime.memcpyAsync(pinned, spare.address, length, kind, stream)
         return spare

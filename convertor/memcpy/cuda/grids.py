@@ -13,6 +13,9 @@ LANES = 32
 SLAB_BYTES = 512 << 20
 # Items are worth tiling if they are at most this far apart, and at least this many and this long.
 TILED_STRIDE, TILED_ITEMS, TILED_WORDS = 64, 4, 16
+# Shorter runs, spread over more than this many times their size, are read past the cache. That
+# gains a tenth on face-x, and would lose as much on colour-plane.
+SPARSE_RUN, SPARSE_SPREAD = 128, 3
 
 
 class Kernel(NamedTuple):
@@ -22,8 +25,8 @@ class Kernel(NamedTuple):
     tiled: bool
 
 
-# Fewer words starve colour-plane and interior; more slow down lattice-4d and triangle.
-IN_ORDER = {w: Kernel(w, n, 128, False) for w, n in {1: 16, 2: 16, 4: 8, 8: 4, 16: 2}.items()}
+# Fewer words starve odd-crop, record-fields and triangle; more slow down short-ragged.
+IN_ORDER = {w: Kernel(w, n, 128, False) for w, n in {1: 16, 2: 16, 4: 16, 8: 4, 16: 2}.items()}
 IN_TILES = {w: Kernel(w, n, 256, True) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16: 4}.items()}
 
 
@@ -35,6 +38,7 @@ class Window(NamedTuple):
     first_slab: int
     start: int
     stop: int
+    sparse: bool
     row_bytes: int = 0
     slab_rows: int = 0
     first_row: int = 0
@@ -62,11 +66,18 @@ class Slabs:
             if not needs_64_bits(slab):
                 self.slab, self.stride = slab, count * layout.stride
         self._rows = _interleaved(self.slab)
+        low, high, _, _ = layout.reach
+        self._sparse = (
+            isinstance(layout, Repeat)
+            and next(layout.runs(0))[1] < SPARSE_RUN
+            and high - low > SPARSE_SPREAD * layout.size
+        )
 
     def grid(self, start: int, stop: int, word: int) -> Grid:
         size = self.slab.size
         first, last = start // size, (stop - 1) // size
-        window = Window(self.stride, size, first, start - first * size, stop - last * size)
+        ends = start - first * size, stop - last * size
+        window = Window(self.stride, size, first, *ends, self._sparse)
         longest = stop - start
         if last > first:
             longest = size if last > first + 1 else max(size - window.start, window.stop)

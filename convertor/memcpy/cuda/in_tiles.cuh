@@ -21,9 +21,9 @@ struct Line {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    move(const Ends ends, const Window window, const Chain chain)
+extern "C" __global__ void __launch_bounds__(THREADS) move(const Ends ends, const Job job)
 {
+    const auto& [window, chain] = job;
     __shared__ Word tile[TILE_WORDS + THREADS * PADDING];
     const Slab slab(ends, window);
     const unsigned row_bits = window.row_bits, column_bits = __ffs(TILE_WORDS) - 1 - row_bits;
@@ -51,23 +51,22 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Line dense = line(t >> column_bits, t & (columns - 1), THREADS >> column_bits, 0);
 
     // In place of a word outside the window, a thread loads the first one and stores nothing.
-    Position position[WORDS];
-    char* user[WORDS];
-    EACH(k) position[k] = laid_out.has(k, slab) ? laid_out.at(k) : slab.start;
-    locate(chain, slab.user, position, user);
+    Words words;
+    EACH(k) words.position[k] = laid_out.has(k, slab) ? laid_out.at(k) : slab.start;
+    locate(chain, slab.user, words);
 
     Word word[WORDS];
     if (ends.packing) {
-        EACH(k) word[k] = *(const Word*)user[k];
+        EACH(k) word[k] = *(const Word*)words.address[k];
         EACH(k) tile[laid_out.slot + k * laid_out.hop] = word[k];
         __syncthreads();
         EACH(k) word[k] = tile[dense.slot + k * dense.hop];
         EACH(k) if (dense.has(k, slab)) *(Word*)(slab.packed + dense.at(k)) = word[k];
     } else {
-        EACH(k) word[k] = *(const Word*)(slab.packed + (dense.has(k, slab) ? dense.at(k) : slab.start));
+        EACH(k) word[k] = *(Word*)(slab.packed + (dense.has(k, slab) ? dense.at(k) : slab.start));
         EACH(k) tile[dense.slot + k * dense.hop] = word[k];
         __syncthreads();
         EACH(k) word[k] = tile[laid_out.slot + k * laid_out.hop];
-        EACH(k) if (laid_out.has(k, slab)) *(Word*)user[k] = word[k];
+        EACH(k) if (laid_out.has(k, slab)) *(Word*)words.address[k] = word[k];
     }
 }

@@ -47,8 +47,7 @@ struct Step {
     unsigned shift;  // ends a division, or leads from a position into the guide of a search
     unsigned kind;
     unsigned displacements, starts, guide;  // where each begins in the tables, in units of 8 bytes
-    unsigned
-        next; // in a tree, a table of next steps: one, or one per member of a sequence (size 0)
+    unsigned next;  // in a tree, a table: the next step, or one per member of a sequence (size 0)
 };
 
 struct Chain {
@@ -70,7 +69,13 @@ struct Window {
     long long slab_stride;
     u64 slab_size, first_slab;
     u64 start, stop;  // within the first slab, and within the last
+    u64 sparse;       // whether the runs are short and far apart
     u64 row_bytes, slab_rows, first_row, end_row, row_bits, across;  // for tiles
+};
+
+struct Job {
+    Window window;
+    Chain chain;
 };
 
 // This block's slab, and the part of the window that lies in it.
@@ -132,9 +137,9 @@ INLINE Block search(const u64* tables, const Step& step, Position position)
         else
             high = middle - 1;
     }
-    Block earlier = {low, start(low), start(high), place(low)};
-    Block later = {high, earlier.end, start(high + 1), place(high)};
-    return position < later.begin ? earlier : later;
+    Position begin = start(low), middle = start(high), end = start(high + 1);
+    Offset here = place(low), there = place(high);
+    return position < middle ? Block{low, begin, middle, here} : Block{high, middle, end, there};
 }
 
 // Below a sequence each word takes its own way, through steps that are stored in the tables.
@@ -157,28 +162,49 @@ static __device__ __noinline__ long long descend(const u64* tables, unsigned at,
     return offset + position;
 }
 
-INLINE void locate(const Chain& chain, char* user, Position (&position)[WORDS],
-                   char* (&address)[WORDS])
+// A thread's words, on their way from packed positions to addresses.
+struct Words {
+    Position position[WORDS];
+    char* address[WORDS];
+};
+
+INLINE void take(const u64* tables, const Step& step, Words& words)
 {
-    EACH(k) address[k] = user;
-#pragma unroll(UNROLLED ? CHAIN : 1)
-    for (int s = 0; s < CHAIN; s++) {
-        if (s >= chain.length)
-            break;
-        const Step& step = chain.steps[s];
-        if (TABLES && step.kind == TABLE) {
-            EACH(k) address[k] += look_up(chain.tables, step, position[k]);
-        } else if (SEARCHES && step.kind == SEARCH) {
-            // A thread's words are near each other, so one block often holds them all.
-            Block block = {};
-            EACH(k) {
-                if (position[k] - block.begin >= block.end - block.begin)
-                    block = search(chain.tables, step, position[k]);
-                position[k] -= block.begin, address[k] += block.displacement;
-            }
-        } else {
-            EACH(k) address[k] += repeat(step, position[k]);
+    auto& [position, address] = words;
+    if (TABLES && step.kind == TABLE) {
+        EACH(k) address[k] += look_up(tables, step, position[k]);
+    } else if (SEARCHES && step.kind == SEARCH) {
+        // They are near each other, so one block often holds them all.
+        Block block = {};
+        EACH(k) {
+            if (position[k] - block.begin >= block.end - block.begin)
+                block = search(tables, step, position[k]);
+            position[k] -= block.begin, address[k] += block.displacement;
         }
+    } else {
+        EACH(k) address[k] += repeat(step, position[k]);
     }
-    EACH(k) address[k] += TREE ? descend(chain.tables, chain.tree, position[k]) : position[k];
+}
+
+// Spelled out, a step's numbers are operands and need no loads. `#pragma unroll` would keep a loop.
+template <int S> INLINE void take_from(const Chain& chain, Words& words)
+{
+    take(chain.tables, chain.steps[S], words);  // an empty chain has a step that does nothing
+    if constexpr (S + 1 < CHAIN)
+        if (S + 1 < chain.length)
+            take_from<S + 1>(chain, words);
+}
+
+INLINE void locate(const Chain& chain, char* user, Words& words)
+{
+    EACH(k) words.address[k] = user;
+    if constexpr (UNROLLED) {
+        take_from<0>(chain, words);
+    } else {
+#pragma unroll 1
+        for (int s = 0; s < chain.length; s++)
+            take(chain.tables, chain.steps[s], words);
+    }
+    EACH(k) words.address[k] +=
+        TREE ? descend(chain.tables, chain.tree, words.position[k]) : words.position[k];
 }

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from array import array
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from math import gcd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cupy
 
@@ -21,14 +21,43 @@ if TYPE_CHECKING:
     from .gpu import Gpu
 
 OUTER_REPEATS = LONGEST_CHAIN // 2
+KEPT_WINDOWS = 64  # a program moves the same ones again and again
+
+launch_kernel = cupy.cuda.driver.launchKernel
+
+
+class Job(NamedTuple):
+    """A window's kernel and grid, wherever its buffers are."""
+
+    function: int
+    blocks: int
+    slabs: int
+    threads: int
+    parameter: array[int]  # `Job` in locate.cuh
+
+
+class Launch:
+    """A kernel with its arguments. RawKernel takes several times as long, to convert them."""
+
+    __slots__ = ("_address", "_job", "_parameters")
+
+    def __init__(self, job: Job, user: int, packed: int, packing: bool) -> None:
+        # The addresses of the kernel's two parameters, and then the first of them, `Ends`.
+        parameters = array("q", (0, job.parameter.buffer_info()[0], user, packed, packing))
+        self._job, self._parameters, self._address = job, parameters, parameters.buffer_info()[0]
+        parameters[0] = self._address + 16
+
+    def on(self, stream: int) -> None:
+        function, blocks, slabs, threads, _ = self._job
+        launch_kernel(function, blocks, slabs, 1, threads, 1, 1, 0, stream, self._address, 0)
 
 
 class Plan:
     def __init__(self, layout: Layout, gpu: Gpu) -> None:
-        self._gpu, self._size = gpu, layout.size
-        self._widest = math.gcd(layout.reach.grain, WIDEST_WORD)
+        self._gpu = gpu
+        self._widest = gcd(layout.reach.grain, WIDEST_WORD)
         self._slabs = Slabs(layout)
-        self._whole: dict[int, tuple[int, Grid, array[int]]] = {}  # by word
+        self._jobs: dict[tuple[int, int, int], Job] = {}  # by start, stop and word
         layout = self._slabs.slab
         wide = needs_64_bits(layout)
         bits = 64 if wide else 32
@@ -44,38 +73,24 @@ class Plan:
         self._shape = Shape.of(chain, wide, tree)
         header = struct.pack("QIi", self.tables.address if self.tables else 0, tree, len(chain))
         chain += [Step()] * (self._shape.chain - len(chain))
-        self._chain = array("Q", header + b"".join(step.encoded(bits) for step in chain))
+        self._chain = array("q", header + b"".join(step.encoded(bits) for step in chain))
 
     def grid(self, user: int, packed: int, start: int, stop: int) -> Grid:
-        return self._slabs.grid(start, stop, math.gcd(self._widest, user, packed - start))
+        return self._slabs.grid(start, stop, gcd(self._widest, user, packed - start))
 
-    def launch(
-        self, user: int, packed: int, start: int, stop: int, packing: bool, stream: int
-    ) -> None:
-        """Move the packed bytes from `start` to `stop`, the first of which is at `packed`."""
-        word = math.gcd(self._widest, user, packed - start)  # the widest that both sides allow
-        whole = stop - start == self._size
-        ready = self._whole.get(word) if whole else None
-        if ready is None:
-            grid = self._slabs.grid(start, stop, word)
-            ready = (
-                _function(self._shape, grid.kernel, self._gpu).ptr,
-                grid,
-                array("q", grid.window),
-            )
-            if whole:
-                self._whole[word] = ready
-        function, (kernel, blocks, slabs, _), window = ready
+    def launch(self, user: int, packed: int, start: int, nbytes: int, packing: bool) -> Launch:
+        """The move of `nbytes` from the packed position `start`, which is at `packed`."""
+        key = start, start + nbytes, gcd(self._widest, user, packed - start)
+        return Launch(self._jobs.get(key) or self._job(*key), user, packed - start, packing)
 
-        # RawKernel's own call takes several times as long, to convert its arguments.
-        ends = array("q", (user, packed - start, packing))
-        parameters = array(
-            "Q", (ends.buffer_info()[0], window.buffer_info()[0], self._chain.buffer_info()[0])
-        )
-        cupy.cuda.driver.launchKernel(
-            function, blocks, slabs, 1, kernel.threads, 1, 1, 0, stream,
-            parameters.buffer_info()[0], 0,
-        )  # fmt: skip
+    def _job(self, start: int, stop: int, word: int) -> Job:
+        kernel, blocks, slabs, window = self._slabs.grid(start, stop, word)
+        function = _function(self._shape, kernel, self._gpu).ptr
+        job = Job(function, blocks, slabs, kernel.threads, array("q", window) + self._chain)
+        if len(self._jobs) >= KEPT_WINDOWS:
+            self._jobs.clear()
+        self._jobs[start, stop, word] = job
+        return job
 
 
 def _uploaded(layout: Layout, gpu: Gpu, wide: bool) -> tuple[list[Step], int, Pointer | None]:

@@ -1,47 +1,84 @@
 """The short way for the common call: a CuPy view, a CuPy buffer and the current stream."""
 
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import cupy
 from cupy.cuda import get_current_stream
-from cupy.cuda.runtime import getDevice, setDevice
+from cupy.cuda.runtime import getDevice
 
 from datatypes.folding import strided_bytes
 from datatypes.layout import Layout, Run
 
 from ... import settings
-from . import device
-from .plan import Plan
+from ...memory import Pointer
+from . import device, streams
+from .plan import KEPT_WINDOWS, Launch, Plan
 
 BYTE = cupy.dtype("u1")
 
 
-class Shortcut(NamedTuple):
+class Shortcut:
     """A checked message in a CuPy array."""
 
-    layout: Layout
-    address: int
-    device_id: int
+    __slots__ = ("_device_id", "_launches", "_tables", "_user", "layout")
+
+    def __init__(self, layout: Layout, user: int, device_id: int) -> None:
+        self.layout, self._user, self._device_id = layout, user, device_id
+        self._launches: dict[tuple[int, int, int, bool], Launch] = {}
+        self._tables: Pointer | None = None
+
+    def move(self, buffer: Any, start: int, nbytes: int, packing: bool) -> int:
+        """Returns `nbytes`, or 0 to decline."""
+        memory, index = buffer.data, self._device_id
+        if not index == memory.device_id == getDevice():
+            return 0
+        key = memory.ptr, start, nbytes, packing
+        launch = self._launches.get(key) or self._prepare(*key)
+        if launch is None:
+            return 0
+        stream = get_current_stream(index).ptr
+        try:
+            launch.on(stream)
+        except cupy.cuda.driver.CUDADriverError:  # as in a new thread, which has no context yet
+            return 0
+        if self._tables and not streams.is_capturing(stream):
+            streams.InFlight(streams.record(stream), [self._tables])
+        return nbytes
+
+    def _prepare(self, packed: int, start: int, nbytes: int, packing: bool) -> Launch | None:
+        low, high, _, doubles_up = self.layout.reach
+        aliased = low - nbytes < packed - self._user < high
+        if aliased or (doubles_up and not packing) or not nbytes or type(self.layout) is Run:
+            return None
+        plan = self.layout.compiled(Plan, device(self._device_id))
+        self._tables, launch = plan.tables, plan.launch(self._user, packed, start, nbytes, packing)
+        if len(self._launches) >= KEPT_WINDOWS:
+            self._launches.clear()
+        self._launches[packed, start, nbytes, packing] = launch
+        return launch
 
 
 def try_pack(message: Any, out: Any, stream: Any) -> Any:
     known = _known(message, out, stream)
-    size = known and out.nbytes >= known.layout.size and _move(known, out, 0, True)
-    if not size:
+    if not (known and (size := known.layout.size) <= out.nbytes and known.move(out, 0, size, True)):
         return None
     if out.dtype is BYTE and out.shape == (size,):
         return out
-    return cupy.ndarray(size, BYTE, out.data)
+    return cupy.ndarray((size,), BYTE, out.data)
 
 
 def try_unpack(packed: Any, message: Any, stream: Any) -> bool:
     known = _known(message, packed, stream)
-    return bool(known and packed.nbytes == known.layout.size and _move(known, packed, 0, False))
+    if known is None or packed.nbytes != known.layout.size:
+        return False
+    return known.move(packed, 0, packed.nbytes, False) > 0
 
 
 def try_window(message: Any, buffer: Any, start: int, packing: bool, stream: Any) -> int:
-    known = _known(message, buffer, stream)
-    return _move(known, buffer, start, packing) if known else 0
+    if known := _known(message, buffer, stream):
+        return known.move(buffer, start, min(buffer.nbytes, known.layout.size - start), packing)
+    return 0
 
 
 def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
@@ -49,24 +86,16 @@ def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
         return None
     if stream is not None or settings.memcpy():
         return None
+    if type(message) is Shortcut:
+        return message
     if type(message) is cupy.ndarray and message.dtype.names is None:
-        layout = strided_bytes(message.shape, message.strides, message.itemsize)
-        return Shortcut(layout, message.data.ptr, message.data.device_id)
-    return message if type(message) is Shortcut else None
+        memory = message.data
+        return _view(message.shape, message.strides, message.itemsize, memory.ptr, memory.device_id)
+    return None
 
 
-def _move(message: Shortcut, buffer: Any, start: int, packing: bool) -> int:
-    (layout, user, index), memory = message, buffer.data
-    nbytes = min(buffer.nbytes, layout.size - start)
-    low, high, _, doubles_up = layout.reach
-    aliased = low - nbytes < memory.ptr - user < high
-    if aliased or (doubles_up and not packing) or not nbytes or type(layout) is Run:
-        return 0
-    if not index == memory.device_id == getDevice():
-        return 0
-    setDevice(index)  # which gives a new thread its context
-    plan = layout.compiled(Plan, device(index))
-    if plan.tables:  # those must be kept until the kernel is done
-        return 0
-    plan.launch(user, memory.ptr, start, start + nbytes, packing, get_current_stream(index).ptr)
-    return nbytes
+@lru_cache(maxsize=512)  # a program slices the same faces on every step
+def _view(
+    shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, address: int, device_id: int
+) -> Shortcut:
+    return Shortcut(strided_bytes(shape, strides, itemsize), address, device_id)

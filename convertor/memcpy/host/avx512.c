@@ -4,7 +4,8 @@
 #include <string.h>
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,avx512f,avx512bw,avx512vbmi"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,avx512f,avx512bw,avx512vbmi"))), \
+                             apply_to = function)
 #else
 #pragma GCC target("avx2,avx512f,avx512bw,avx512vbmi")
 #endif
