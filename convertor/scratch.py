@@ -3,43 +3,49 @@
 from collections import deque
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .memory import Device, Pointer
 
 SMALLEST, LARGEST = 12, 28  # pooled sizes, as powers of two
 IDLE_BYTES_PER_SIZE = 64 << 20
 
-_idle: dict[int, deque[Pointer]] = {
+Block = tuple[NDArray[np.uint8], int]  # with its address
+
+_idle: dict[int, deque[Block]] = {
     power: deque(maxlen=min(256, max(2, IDLE_BYTES_PER_SIZE >> power)))
     for power in range(SMALLEST, LARGEST + 1)
 }
 
 
-class _Lease:
-    """Returns a block to its pool when the last pointer into it goes."""
+class Lease:
+    """Host memory that begins on a cache line, and goes back to its pool with this object."""
 
-    __slots__ = ("block", "pool")
+    __slots__ = ("_pool", "address", "bytes")
 
-    def __init__(self, block: Pointer, pool: deque[Pointer]) -> None:
-        self.block, self.pool = block, pool
+    def __init__(self, nbytes: int) -> None:
+        power = max(SMALLEST, (nbytes - 1).bit_length())
+        self._pool: deque[Block] | None = None  # until there is a block to give back
+        pool = _idle.get(power)
+        try:
+            self.bytes, self.address = pool.pop() if pool is not None else _allocated(nbytes)
+        except IndexError:
+            self.bytes, self.address = _allocated(1 << power)
+        self._pool = pool
 
     def __del__(self) -> None:
-        self.pool.append(self.block)
+        if self._pool is not None:
+            self._pool.append((self.bytes, self.address))
 
 
 def scratch(device: Device | None, nbytes: int) -> Pointer:
     if device:
         return device.scratch(nbytes)
-    power = max(SMALLEST, (nbytes - 1).bit_length())
-    if power > LARGEST:
-        return _allocated(nbytes)
-    try:
-        block = _idle[power].pop()
-    except IndexError:
-        block = _allocated(1 << power)
-    return Pointer(_Lease(block, _idle[power]), block.address)
+    lease = Lease(nbytes)
+    return Pointer(lease, lease.address)
 
 
-def _allocated(nbytes: int) -> Pointer:
+def _allocated(nbytes: int) -> Block:
     array = np.empty(nbytes + 64, np.uint8)
-    return Pointer(array, array.ctypes.data + -array.ctypes.data % 64)  # on a cache line
+    skip = -array.ctypes.data % 64
+    return array[skip:], array.ctypes.data + skip

@@ -7,8 +7,7 @@ from typing import Any, cast
 
 from mpi4py import MPI
 
-from convertor.region import as_region
-from convertor.standin import StandIn
+from convertor.standin import StandIn, stand_in
 from datatypes.arguments import choice
 from datatypes.grids import ORDERS
 
@@ -84,8 +83,7 @@ class Communicator(MPI.Comm):
         if is_plain(message, self._order):
             return message, None
         drive_abandoned()
-        region = as_region(message, self._order)
-        standin = StandIn(region, sending=sending, gpu_aware=self._gpu_aware, stream=stream)
+        standin = stand_in(message, self._order, sending, self._gpu_aware, stream)
         return message_of(standin), standin
 
 

@@ -119,6 +119,8 @@ _abandoned: deque[tuple[MPI.Request, StandIn, bool]] = deque()
 
 
 def drive_abandoned() -> None:
+    if not _abandoned:
+        return
     for _ in range(len(_abandoned)):
         try:
             entry = request, standin, receiving = _abandoned.popleft()

@@ -213,6 +213,14 @@ def try_window(message, buffer, int64_t start, bint packing, stream):
     return nbytes
 
 
+def takes(message, bint packing):
+    """Whether the calls above would move `message`, given a fit buffer."""
+    cdef char *user
+    cdef bint writable
+    cdef Program program = whole(message, &user, &writable)
+    return program is not None and (packing or writable and not program.doubles_up)
+
+
 cdef Program whole(message, char **user, bint *writable):
     if getenv("CONVERTOR_MEMCPY"):
         return None
