@@ -56,15 +56,14 @@ LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_strid
 #undef PAIR
 }
 
-/* For runs that are far apart: each copy prefetches one of `later`. Unrolling would hide the
- * stride from the processor's own prefetcher. */
+/* For runs that are far apart: each copy prefetches one of `later`. */
 INLINE void copy_far(Places user, Places later, char *packed, int64_t pitch, int64_t count,
                      int64_t length, bool packing)
 {
 #define EACH(statement)                                                           \
-    for (int64_t i = 0; i < count; i++, packed += pitch) {                        \
-        char *to = packing ? packed : place(user, i);                             \
-        const char *from = packing ? place(user, i) : packed, *next = place(later, i); \
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, packed += pitch) {\
+        char *to = packing ? packed : place(user, i), *next = place(later, i);    \
+        const char *from = packing ? place(user, i) : packed;                     \
         statement;                                                                \
     }
 #define EXACT(width) \
