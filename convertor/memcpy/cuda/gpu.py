@@ -1,6 +1,7 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
@@ -15,12 +16,14 @@ from . import streams
 from .plan import Plan
 from .shortcut import Shortcut
 
+Result = TypeVar("Result")
+
 # These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
 STREAM_ORDERED = ("cupy", "torch")
 
-# The copy engines cross the bus a little faster than a kernel does, and leave the processors
-# free. That pays for a stop in device memory, this much at a time, from this size on (staging).
-RELAY_BYTES, SMALLEST_RELAYED = 64 << 20, 16 << 20
+# A kernel crosses the bus as fast as the copy engines, unless it moves single bytes (colour-plane:
+# 70%). Those stop in device memory on the way, this much at a time, from this size on.
+RELAY_BYTES, SMALLEST_RELAYED = 16 << 20, 4 << 20
 
 HOST_RANGE = [
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -104,10 +107,13 @@ class Gpu(Device):
         return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
 
     def start(self, move: Move) -> Completion:
+        return self._as_current(self._start, move)
+
+    def _as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()
         runtime.setDevice(self._index)  # which also gives a new thread its context
         try:
-            return self._start(move)
+            return call(*arguments)
         finally:
             if previous != self._index:
                 runtime.setDevice(previous)
@@ -125,7 +131,7 @@ class Gpu(Device):
         else:
             plan = move.layout.compiled(Plan, self)
             crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
-            if crosses and not streams.is_capturing(stream):
+            if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
                 held.append(self._relay(move, plan, stream))
             else:
                 plan.launch(user, packed, start, move.nbytes, move.packing).on(stream)
@@ -158,9 +164,9 @@ class Gpu(Device):
 
     def _is_mapped(self, begin: int, end: int) -> bool:
         """Whether one pinned allocation holds these host bytes, at the same address for kernels."""
-        with cupy.cuda.Device(self._index) as device:
-            device.use()  # gives a new thread its context
-            error, found = driver.cuPointerGetAttributes(len(HOST_RANGE), HOST_RANGE, begin)
+        error, found = self._as_current(
+            driver.cuPointerGetAttributes, len(HOST_RANGE), HOST_RANGE, begin
+        )
         if error != driver.CUresult.CUDA_SUCCESS:
             return False
         kind, alias, base, size = map(int, found)

@@ -1,5 +1,6 @@
 """How a window of a layout is shared out among threads. Nothing here needs a device."""
 
+import struct
 from typing import NamedTuple
 
 from datatypes.folding import repeat
@@ -35,7 +36,6 @@ class Window(NamedTuple):
 
     slab_stride: int
     slab_size: int
-    first_slab: int
     start: int
     stop: int
     sparse: bool
@@ -46,11 +46,15 @@ class Window(NamedTuple):
     row_bits: int = 0
     across: int = 0
 
+    def encoded(self, bits: int, tiled: bool) -> bytes:
+        fields = self if tiled else self[:5]
+        return struct.pack(f"q{len(fields) - 1}{'Q' if bits == 64 else 'I'}", *fields)
+
 
 class Grid(NamedTuple):
     kernel: Kernel
     blocks: int  # in each slab
-    slabs: int
+    slabs: range  # that the window touches
     window: Window
 
 
@@ -77,25 +81,25 @@ class Slabs:
         size = self.slab.size
         first, last = start // size, (stop - 1) // size
         ends = start - first * size, stop - last * size
-        window = Window(self.stride, size, first, *ends, self._sparse)
-        longest = stop - start
+        window = Window(self.stride, size, *ends, self._sparse)
+        slabs, longest = range(first, last + 1), stop - start
         if last > first:
             longest = size if last > first + 1 else max(size - window.start, window.stop)
 
         rows = self._rows
         row = rows.child.size if rows else 0
         if rows and row >= TILED_WORDS * word and longest >= 2 * row and not (start | stop) % word:
-            return _in_tiles(IN_TILES[word], window, last - first + 1, longest, rows)
+            return _in_tiles(IN_TILES[word], window, slabs, longest, rows)
         kernel = IN_ORDER[word]
         span = LANES * kernel.words * word
         warps = longest // span + -(-min(longest, span + word) // LANES)
-        return Grid(kernel, -(-warps * LANES // kernel.threads), last - first + 1, window)
+        return Grid(kernel, -(-warps * LANES // kernel.threads), slabs, window)
 
 
-def _in_tiles(kernel: Kernel, window: Window, slabs: int, longest: int, items: Repeat) -> Grid:
+def _in_tiles(kernel: Kernel, window: Window, slabs: range, longest: int, items: Repeat) -> Grid:
     row = items.child.size
     first_row, end_row = window.start // row, -(-window.stop // row)
-    rows = end_row - first_row if slabs == 1 else -(-longest // row)
+    rows = end_row - first_row if len(slabs) == 1 else -(-longest // row)
     columns = row // kernel.word_bytes
     tile_bits, thread_bits = _bits(kernel.threads * kernel.words), _bits(kernel.threads)
     # Square, unless the matrix is narrow or low.

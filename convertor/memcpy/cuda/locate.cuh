@@ -7,8 +7,12 @@
 //   UNROLLED          whether they are few enough to spell out
 //   WIDE              whether positions and strides need 64 bits
 //   TABLES, SEARCHES, TREE    which kinds of step the layout has
+//   TILED             which of the two kernels follows
 //
-// Counts, strides and tables are parameters, so that one kernel serves every size.
+// Counts, strides and tables are parameters, so that one kernel serves every size. They are kept
+// short: past about 160 bytes, one launch in four takes up to a microsecond longer on an H200.
+
+#define IRREGULAR (TABLES || SEARCHES || TREE)
 
 typedef unsigned long long u64;
 
@@ -44,10 +48,12 @@ enum { REPEAT, TABLE, SEARCH };
 struct Step {
     Position size, magic;  // of an item, and what divides by it
     Offset stride;
-    unsigned shift;  // ends a division, or leads from a position into the guide of a search
+    Position shift;  // ends a division, or leads from a position into the guide of a search
+#if IRREGULAR
     unsigned kind;
     unsigned displacements, starts, guide;  // where each begins in the tables, in units of 8 bytes
     unsigned next;  // in a tree, a table: the next step, or one per member of a sequence (size 0)
+#endif
 };
 
 struct Chain {
@@ -58,8 +64,8 @@ struct Chain {
 };
 
 struct Ends {
-    char* user;    // the layout's first byte
-    char* packed;  // where packed position 0 would be
+    char* user;    // the first slab's first byte
+    char* packed;  // where its packed position 0 would be
     u64 packing;
 };
 
@@ -67,10 +73,12 @@ struct Ends {
 // fit in 32 bits. Any other message is one slab. Mirrors `grids.Window`.
 struct Window {
     long long slab_stride;
-    u64 slab_size, first_slab;
-    u64 start, stop;  // within the first slab, and within the last
-    u64 sparse;       // whether the runs are short and far apart
-    u64 row_bytes, slab_rows, first_row, end_row, row_bits, across;  // for tiles
+    Position slab_size;
+    Position start, stop;  // within the first slab, and within the last
+    Position sparse;       // whether the runs are short and far apart
+#if TILED
+    Position row_bytes, slab_rows, first_row, end_row, row_bits, across;
+#endif
 };
 
 struct Job {
@@ -85,8 +93,8 @@ struct Slab {
     Position start, stop;
 
     __device__ Slab(const Ends& ends, const Window& window)
-        : user(ends.user + (long long)(window.first_slab + blockIdx.y) * window.slab_stride),
-          packed(ends.packed + (window.first_slab + blockIdx.y) * window.slab_size),
+        : user(ends.user + blockIdx.y * window.slab_stride),
+          packed(ends.packed + (u64)blockIdx.y * window.slab_size),
           first(blockIdx.y == 0),
           last(blockIdx.y == gridDim.y - 1),
           start(first ? window.start : 0),
@@ -112,6 +120,7 @@ INLINE long long repeat(const Step& step, Position& position)
     return (long long)(Offset)divide(step, position) * step.stride;
 }
 
+#if IRREGULAR
 INLINE Offset look_up(const u64* tables, const Step& step, Position& position)
 {
     return entry<Offset>(tables, step.displacements, divide(step, position));
@@ -141,7 +150,9 @@ INLINE Block search(const u64* tables, const Step& step, Position position)
     Offset here = place(low), there = place(high);
     return position < middle ? Block{low, begin, middle, here} : Block{high, middle, end, there};
 }
+#endif
 
+#if TREE
 // Below a sequence each word takes its own way, through steps that are stored in the tables.
 // A copy of this for each word would take seconds to compile.
 static __device__ __noinline__ long long descend(const u64* tables, unsigned at, Position position)
@@ -161,6 +172,7 @@ static __device__ __noinline__ long long descend(const u64* tables, unsigned at,
     }
     return offset + position;
 }
+#endif
 
 // A thread's words, on their way from packed positions to addresses.
 struct Words {
@@ -171,9 +183,12 @@ struct Words {
 INLINE void take(const u64* tables, const Step& step, Words& words)
 {
     auto& [position, address] = words;
+#if IRREGULAR
     if (TABLES && step.kind == TABLE) {
         EACH(k) address[k] += look_up(tables, step, position[k]);
-    } else if (SEARCHES && step.kind == SEARCH) {
+        return;
+    }
+    if (SEARCHES && step.kind == SEARCH) {
         // They are near each other, so one block often holds them all.
         Block block = {};
         EACH(k) {
@@ -181,9 +196,10 @@ INLINE void take(const u64* tables, const Step& step, Words& words)
                 block = search(tables, step, position[k]);
             position[k] -= block.begin, address[k] += block.displacement;
         }
-    } else {
-        EACH(k) address[k] += repeat(step, position[k]);
+        return;
     }
+#endif
+    EACH(k) address[k] += repeat(step, position[k]);
 }
 
 // Spelled out, a step's numbers are operands and need no loads. `#pragma unroll` would keep a loop.
@@ -205,6 +221,9 @@ INLINE void locate(const Chain& chain, char* user, Words& words)
         for (int s = 0; s < chain.length; s++)
             take(chain.tables, chain.steps[s], words);
     }
-    EACH(k) words.address[k] +=
-        TREE ? descend(chain.tables, chain.tree, words.position[k]) : words.position[k];
+#if TREE
+    EACH(k) words.address[k] += descend(chain.tables, chain.tree, words.position[k]);
+#else
+    EACH(k) words.address[k] += words.position[k];
+#endif
 }

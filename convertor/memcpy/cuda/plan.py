@@ -34,6 +34,8 @@ class Job(NamedTuple):
     slabs: int
     threads: int
     parameter: array[int]  # `Job` in locate.cuh
+    user: int  # where the first slab begins, from the layout's first byte
+    packed: int  # and from the window's
 
 
 class Launch:
@@ -42,13 +44,14 @@ class Launch:
     __slots__ = ("_address", "_job", "_parameters")
 
     def __init__(self, job: Job, user: int, packed: int, packing: bool) -> None:
+        ends = user + job.user, packed + job.packed
         # The addresses of the kernel's two parameters, and then the first of them, `Ends`.
-        parameters = array("q", (0, job.parameter.buffer_info()[0], user, packed, packing))
+        parameters = array("q", (0, job.parameter.buffer_info()[0], *ends, packing))
         self._job, self._parameters, self._address = job, parameters, parameters.buffer_info()[0]
         parameters[0] = self._address + 16
 
     def on(self, stream: int) -> None:
-        function, blocks, slabs, threads, _ = self._job
+        function, blocks, slabs, threads, _, _, _ = self._job
         launch_kernel(function, blocks, slabs, 1, threads, 1, 1, 0, stream, self._address, 0)
 
 
@@ -60,7 +63,7 @@ class Plan:
         self._jobs: dict[tuple[int, int, int], Job] = {}  # by start, stop and word
         layout = self._slabs.slab
         wide = needs_64_bits(layout)
-        bits = 64 if wide else 32
+        bits = self._bits = 64 if wide else 32
 
         # Outer repeats change with a message's count. The tables below them are uploaded once.
         chain: list[Step] = []
@@ -73,20 +76,26 @@ class Plan:
         self._shape = Shape.of(chain, wide, tree)
         header = struct.pack("QIi", self.tables.address if self.tables else 0, tree, len(chain))
         chain += [Step()] * (self._shape.chain - len(chain))
-        self._chain = array("q", header + b"".join(step.encoded(bits) for step in chain))
+        self._chain = header + b"".join(step.encoded(bits, bool(self.tables)) for step in chain)
+
+    def word(self, user: int, packed: int, start: int) -> int:
+        """The widest access that is aligned on both sides."""
+        return gcd(self._widest, user, packed - start)
 
     def grid(self, user: int, packed: int, start: int, stop: int) -> Grid:
-        return self._slabs.grid(start, stop, gcd(self._widest, user, packed - start))
+        return self._slabs.grid(start, stop, self.word(user, packed, start))
 
     def launch(self, user: int, packed: int, start: int, nbytes: int, packing: bool) -> Launch:
         """The move of `nbytes` from the packed position `start`, which is at `packed`."""
-        key = start, start + nbytes, gcd(self._widest, user, packed - start)
-        return Launch(self._jobs.get(key) or self._job(*key), user, packed - start, packing)
+        key = start, start + nbytes, self.word(user, packed, start)
+        return Launch(self._jobs.get(key) or self._job(*key), user, packed, packing)
 
     def _job(self, start: int, stop: int, word: int) -> Job:
         kernel, blocks, slabs, window = self._slabs.grid(start, stop, word)
         function = _function(self._shape, kernel, self._gpu).ptr
-        job = Job(function, blocks, slabs, kernel.threads, array("q", window) + self._chain)
+        parameter = array("q", window.encoded(self._bits, kernel.tiled) + self._chain)
+        origins = slabs.start * window.slab_stride, slabs.start * window.slab_size - start
+        job = Job(function, blocks, len(slabs), kernel.threads, parameter, *origins)
         if len(self._jobs) >= KEPT_WINDOWS:
             self._jobs.clear()
         self._jobs[start, stop, word] = job

@@ -30,8 +30,11 @@ class Step(NamedTuple):
     guide: int = 0
     next: int = 0
 
-    def encoded(self, bits: int) -> bytes:
-        return struct.pack("2Qq6I" if bits == 64 else "2Ii6I", *self)
+    def encoded(self, bits: int, irregular: bool = True) -> bytes:
+        """A kernel for repeats alone has only the first four fields."""
+        if irregular:
+            return struct.pack("2QqQ5I4x" if bits == 64 else "2Ii6I", *self)
+        return struct.pack("2QqQ" if bits == 64 else "2IiI", *self[:4])
 
 
 class Steps:

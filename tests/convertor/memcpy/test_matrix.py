@@ -178,7 +178,7 @@ def test_large_irregular_type(route, name):
     [
         ((130, 130, 330), "u8", lambda a: a[1:-1, 1:-1, 1:-1]),
         ((1500, 1700), "u8", lambda a: a.T),
-        ((2000, 3001, 3), "u1", lambda a: a[:, :, 1]),
+        ((6000, 3001, 3), "u1", lambda a: a[:, :, 1]),
         ((20_000_003,), "u1", lambda a: a[1:]),
     ],
     ids=["interior", "transpose", "plane", "dense"],

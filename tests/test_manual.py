@@ -1,0 +1,20 @@
+"""The examples in the README and the manual run as they stand."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.transports.test_under_mpirun import mpirun
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    page.name: "\n".join(blocks)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples(page):
+    assert mpirun(2, "-c", EXAMPLES[page] + "print('done')").count("done") == 2
