@@ -16,18 +16,25 @@ from convertor.memcpy.host import engine
 from .calls import calls
 from .chart import draw
 from .compiling import compiling
+from .exchanges import exchanges
+from .halo import halo
 from .layouts import LAYOUTS
 from .other_mpi import OtherMPI
 from .report import show, summarise
 from .scale import scale
 from .staging import staging
+from .steady import steady
 from .table import compare
 from .variants import SHAPES, SWEEP
 from .windows import windows
 
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
-OTHERS = {each.__name__: each for each in (calls, windows, staging, scale, compiling)}
+OTHERS = {
+    each.__name__: each
+    for each in (calls, windows, staging, scale, compiling, halo, exchanges, steady)
+}
 SECTIONS = [*TABLES, *OTHERS]
+GPU_ONLY = {"staging", "halo"}
 
 
 def libraries() -> dict[str, ModuleType]:
@@ -67,7 +74,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     saved, chart = options.out / "results.json", options.out / "chart.svg"
 
-    work = [(p, s) for p in options.on for s in options.only if (p, s) != ("host", "staging")]
+    work = [(p, s) for p in options.on for s in options.only if p == "gpu" or s not in GPU_ONLY]
     for done, (place, section) in enumerate(work, 1):
         title = f"[{done}/{len(work)}] {section} on {machine[place]}"
         rows = show(title, sections[section](available[place]))

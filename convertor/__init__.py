@@ -4,5 +4,6 @@ from .cursor import Completion, Convertor
 from .explaining import explain
 from .packing import pack, unpack
 from .region import Region
+from .selections import concat, take
 
-__all__ = ["Completion", "Convertor", "Region", "explain", "pack", "unpack"]
+__all__ = ["Completion", "Convertor", "Region", "concat", "explain", "pack", "take", "unpack"]

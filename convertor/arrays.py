@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from datatypes import Datatype
 from datatypes.folding import strided, strided_bytes
 from datatypes.layout import Layout, Run
 from datatypes.numpy_types import from_numpy
 
 from . import dlpack
 from .memcpy import cuda
+from .memcpy.host import engine
 from .memory import Lender, Pointer
 
 
@@ -24,11 +26,14 @@ class Array:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def elements(self) -> tuple[Pointer, Layout]:
-        """The first byte and the layout of the elements in C order, without records' padding."""
-        if self.dtype.names is None:
+    def elements(self, item: Datatype | None = None) -> tuple[Pointer, Layout]:
+        """The first byte and the layout of the elements in C order, without records' padding.
+
+        With `item`, of just those bytes of each element.
+        """
+        if item is None and self.dtype.names is None:
             return self.pointer, strided_bytes(self.shape, self.strides, self.dtype.itemsize)
-        offset, record = from_numpy(self.dtype)._placed
+        offset, record = (item or from_numpy(self.dtype))._placed
         return self.pointer + offset, strided(self.shape, self.strides, record)
 
     def contiguous_bytes(self) -> int | None:
@@ -72,7 +77,10 @@ def _from_protocol(source: Any, name: str) -> Array:
         pass
     else:
         # The view holds an export, so the owner cannot be resized or closed under us.
-        return _from_numpy(np.asarray(view))
+        try:
+            return _from_numpy(np.asarray(view))
+        except ValueError:  # a format that NumPy lacks, such as that of ctypes' pointers
+            return _from_numpy(np.frombuffer(view, f"V{view.itemsize}").reshape(view.shape or ()))
 
     # Only version 3 of this interface names a stream. Where it does not, DLPack orders better.
     interface = getattr(source, "__cuda_array_interface__", None)
@@ -89,7 +97,8 @@ def _from_protocol(source: Any, name: str) -> Array:
 
 
 def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
-    pointer = Pointer(array, array.ctypes.data, None, not array.flags.writeable)
+    address = engine.address_of(array) if engine else array.ctypes.data  # which takes far longer
+    pointer = Pointer(array, address, None, not array.flags.writeable)
     return Array(pointer, array.shape, array.strides, array.dtype)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from datatypes.layout import Layout, Ragged, Repeat, Run, Sequence, Table
+from datatypes.layout import Indexed, Layout, Ragged, Repeat, Run, Sequence, Table
 
 from .memcpy.module import Move
 from .memcpy.selection import allowed_modules, select
@@ -25,7 +25,7 @@ def explain(message: Any) -> str:
     tree[SHOWN_NODES:] = ["..."] * (len(tree) - SHOWN_NODES)
     return "\n".join(
         [
-            f"message  {layout.size} bytes of {region._item} in {first.place}",
+            f"message  {region._described()}",
             "layout   " + "\n         ".join(tree),
             f"module   {module.name}",
             f"copies   {module.describe(move) if layout.size else 'none'}",
@@ -42,6 +42,8 @@ def _outline(layout: Layout, indent: str) -> Iterator[str]:
             line, children = f"repeat {count} times, {stride} bytes apart", (child,)
         case Table(displacements, child):
             line, children = f"table of {len(displacements)} equal blocks", (child,)
+        case Indexed(indices, _, _, child):
+            line, children = f"table of {len(indices)} indices in device memory", (child,)
         case Ragged(displacements) if layout.contiguous_blocks:
             line = f"table of {len(displacements)} runs, {layout.size} bytes in all"
         case Ragged(displacements, _, stride, child):

@@ -5,15 +5,19 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from datatypes.layout import Layout
+from datatypes.layout import DeviceIndices, Layout
+
+if TYPE_CHECKING:
+    from .arrays import Array
+    from .memcpy.module import Completion, Strand
 
 # Who lent a piece of device memory, which decides how to order work against the lender's own.
-Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack"]
+Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack", "several"]
 
 
 @dataclass(slots=True)
@@ -32,6 +36,31 @@ class Pointer:
     @property
     def place(self) -> str:
         return f"{self.device or 'host'} memory"
+
+
+class Parts:
+    """The owner of a message that lies in several buffers, with other memory between them."""
+
+    def __init__(self, parts: list[tuple[Pointer, Layout]]) -> None:
+        self.pointers = [pointer for pointer, _ in parts]
+        self._spans = [(p.address + at.reach.low, p.address + at.reach.high) for p, at in parts]
+
+    def pointer(self) -> Pointer:
+        first, lenders = self.pointers[0], {pointer.lender for pointer in self.pointers}
+        readonly = any(pointer.readonly for pointer in self.pointers)
+        lender = first.lender if lenders in ({"cupy"}, {"torch"}, {None}) else "several"
+        return Pointer(self, first.address, first.device, readonly, lender)
+
+    def meet(self, begin: int, end: int) -> bool:
+        return any(low < end and begin < high for low, high in self._spans)
+
+
+def lies_among(first: Pointer, layout: Layout, address: int, nbytes: int) -> bool:
+    """Whether any of `nbytes` at `address` lies between a message's lowest and highest byte."""
+    low, high, _, _ = layout.reach
+    if not low - nbytes < address - first.address < high:
+        return False
+    return not isinstance(first.owner, Parts) or first.owner.meet(address, address + nbytes)
 
 
 class Device(ABC):
@@ -58,8 +87,18 @@ class Device(ABC):
         """Block until the work queued by the memory's lender, and on `stream`, is complete."""
 
     @abstractmethod
-    def check_stream(self, stream: Any) -> None:
-        """Raise TypeError unless `stream` is None or one of this device API's streams."""
+    def stream(self, given: Any) -> Any:
+        """The stream that was given, or for None the current one. TypeError if it is no stream."""
+
+    @abstractmethod
+    def indices(self, given: Array, length: int) -> tuple[DeviceIndices, tuple[int, int] | None]:
+        """A copy of the indices, from 0 up; and their extremes, if any is out of range."""
+
+    def combine(
+        self, strand: Strand, packed: Pointer, operation: str, stream: Any
+    ) -> Completion | None:
+        """Start to accumulate into a strand, or return None to leave that to the host."""
+        return None
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:
         """What this device's entry in `SHORTCUTS` knows a prepared message by, if it has one."""

@@ -7,7 +7,7 @@ from typing import Any
 from .arrays import as_array
 from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import select
-from .memory import Pointer
+from .memory import Pointer, lies_among
 from .scratch import scratch
 
 
@@ -28,7 +28,7 @@ def start(move: Move, allowed: Sequence[Module] | None) -> Completion:
     if move.nbytes == 0:
         return DONE
     module = select(move, allowed)
-    return _start_through_scratch(move, module) if _aliased(move) else module.start(move)
+    return _start_through_scratch(move, module) if aliased(move) else module.start(move)
 
 
 def run(move: Move, allowed: Sequence[Module] | None) -> None:
@@ -39,10 +39,9 @@ def run(move: Move, allowed: Sequence[Module] | None) -> None:
         completion.wait()
 
 
-def _aliased(move: Move) -> bool:
-    low, high, _, _ = move.layout.reach
-    distance = move.packed.address - move.user.address
-    return low - move.nbytes < distance < high and move.user.device is move.packed.device
+def aliased(move: Move) -> bool:
+    among = lies_among(move.user, move.layout, move.packed.address, move.nbytes)
+    return among and move.user.device is move.packed.device
 
 
 def _start_through_scratch(move: Move, module: Module) -> Completion:

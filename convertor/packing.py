@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from . import moving
+from .accumulating import Accumulator
 from .memcpy.module import SHORTCUTS, Move
 from .memcpy.selection import allowed_modules
 from .memory import host_bytes
+from .operations import as_operation
 from .region import Region, as_region, check_writable
 
 
@@ -39,24 +41,28 @@ def pack(message: Any, out: Any = None, stream: Any = None) -> Any:
     return target.device.bytes(target, size) if target.device else host_bytes(target, size)
 
 
-def unpack(packed: Any, message: Any, *, stream: Any = None) -> None:
+def unpack(packed: Any, message: Any, op: Any = None, stream: Any = None) -> None:
     """Write the contiguous buffer `packed`, of exactly the message's size, into `message`.
 
     Gaps are never written. A message in host memory is complete on return. One in device memory
-    is ordered on `stream`, by default CuPy's current.
+    is ordered on `stream`, by default CuPy's current. With `op`, such as "sum" or `MPI.MAX`, each
+    element is combined with the one in place, as often as the message names that place.
     """
     quick = message._shortcut if type(message) is Region else message
-    for shortcuts in SHORTCUTS:
+    for shortcuts in SHORTCUTS if op is None else ():
         if shortcuts.try_unpack(packed, quick, stream):
             return
 
-    region = as_region(message)
-    check_writable(region)
+    region, operation = as_region(message), as_operation(op)
+    check_writable(region, repeats=operation is not None)
     source, size = moving.packed_buffer(packed, "packed", writable=False)
     if size != region.size:
         raise ValueError(
             f"packed has {size} bytes but the message has {region.size}; "
             "slice it, or unpack a part with a Convertor"
         )
-    move = Move(region._layout, region._first, source, 0, size, False, stream)
-    moving.run(move, allowed_modules(None))
+    if operation:
+        Accumulator(region, operation).start(source, size, stream)
+    else:
+        move = Move(region._layout, region._first, source, 0, size, False, stream)
+        moving.run(move, allowed_modules(None))

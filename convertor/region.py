@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
 
-from datatypes import Datatype
+from datatypes import BYTE, Datatype, from_numpy
 from datatypes.arguments import integer, natural
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.datatype import place
-from datatypes.layout import Layout
+from datatypes.layout import Layout, Run
+from datatypes.primitives import PREDEFINED
 
 from .arrays import Array, as_array
 from .memcpy.host import engine
 from .memory import Pointer
+
+COMPLEX_TYPECODES = {"Zf": "F", "Zd": "D", "Zg": "G"}  # mpi4py's, and NumPy's
+
+# Gives a region's first byte and layout; or, for a type, those of just these bytes of each item.
+Arrange = Callable[[Datatype | None], tuple[Pointer, Layout]]
 
 
 class Region:
@@ -25,11 +33,13 @@ class Region:
     `offset`. A region keeps its buffer alive.
     """
 
-    __slots__ = ("__weakref__", "_first", "_item", "_layout", "_shortcut")
+    __slots__ = ("__weakref__", "_arrange", "_first", "_item", "_layout", "_parts", "_shortcut")
 
     _first: Pointer
     _layout: Layout
     _item: Datatype | np.dtype[Any]
+    _arrange: Arrange
+    _parts: tuple[Region, ...]  # of a concat
     _shortcut: object
 
     def __init__(
@@ -43,41 +53,68 @@ class Region:
         array = as_array(buffer, "buffer")
         if datatype is not None:
             datatype = as_datatype(datatype, "datatype")
-            self._set(*_items(array, datatype, count, offset), datatype)
+            self._set(partial(_items, array, datatype, count, offset), datatype)
         elif (count, offset) == (1, 0):
-            self._set(*array.elements(), array.dtype)
+            self._set(array.elements, array.dtype)
         else:
             raise ValueError(
                 f"count={count} and offset={offset} need a datatype; or slice the array"
             )
-        self._shortcut = shortcut_to(self)
+        prepared(self)
 
-    def _set(self, first: Pointer, layout: Layout, item: Datatype | np.dtype[Any]) -> Region:
-        self._first, self._layout, self._item, self._shortcut = first, layout, item, None
-        return self
+    @classmethod
+    def _of(cls, arrange: Arrange, item: Datatype | np.dtype[Any]) -> Region:
+        region = cls.__new__(cls)
+        region._set(arrange, item)
+        return region
+
+    def _set(self, arrange: Arrange, item: Datatype | np.dtype[Any]) -> None:
+        self._first, self._layout = arrange(None)
+        self._arrange, self._item, self._parts, self._shortcut = arrange, item, (), None
 
     @property
     def size(self) -> int:
         """The number of packed bytes."""
         return self._layout.size
 
+    def _elements(self) -> frozenset[str]:
+        """The names of the predefined types in it."""
+        if self._parts and self._item is BYTE:
+            return frozenset().union(*(part._elements() for part in self._parts))
+        item = self._item
+        return (item if isinstance(item, Datatype) else from_numpy(item))._elements
+
+    def _described(self) -> str:
+        content = f"{len(self._parts)} messages" if self._parts else self._item
+        return f"{self.size} bytes of {content} in {self._first.place}"
+
     def __repr__(self) -> str:
-        return f"<Region of {self.size} bytes of {self._item} in {self._first.place}>"
+        return f"<Region of {self._described()}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Region holds an address, so it cannot be pickled or copied")
 
 
 def as_region(message: Any, order: str = "C") -> Region:
-    """The region of any message. The elements of a bare array travel in `order`."""
+    """The region of any message. The elements of a view, or of a bare array, travel in `order`."""
     if isinstance(message, Region):
         return message
     if isinstance(message, list | tuple):
-        return _from_list(message)
+        return _from_list(message, order)
     array = as_array(message, "the message")
+    return _elements_of(array, order)
+
+
+def _elements_of(array: Array, order: str) -> Region:
     if order == "F":
         array = Array(array.pointer, array.shape[::-1], array.strides[::-1], array.dtype)
-    return Region.__new__(Region)._set(*array.elements(), array.dtype)
+    return Region._of(array.elements, array.dtype)
+
+
+def prepared(region: Region) -> Region:
+    """`region`, ready to be handed to a user, who may move it many times."""
+    region._shortcut = shortcut_to(region)
+    return region
 
 
 def shortcut_to(region: Region) -> object:
@@ -107,18 +144,20 @@ def list_items(message: list[Any] | tuple[Any, ...]) -> tuple[Any, Any, Any, Any
     )
 
 
-def check_writable(region: Region) -> None:
+def check_writable(region: Region, *, repeats: bool = False) -> None:
     if region._first.readonly:
         raise BufferError(f"cannot unpack into read-only memory: {region!r}")
-    if region._layout.reach.doubles_up:
+    if region._layout.reach.doubles_up and not repeats:
         raise ValueError(
-            f"cannot unpack into a message that overlaps itself (a zero or too short stride?): "
-            f"{region!r}"
+            f"cannot unpack into a message that overlaps itself (a short stride or a repeated "
+            f"index?): {region!r}"
         )
 
 
-def _items(array: Array, datatype: Datatype, count: int, offset: int) -> tuple[Pointer, Layout]:
-    available = _contiguous_bytes(array)
+def _items(
+    array: Array, datatype: Datatype, count: int, offset: int, item: Datatype | None
+) -> tuple[Pointer, Layout]:
+    available, datatype = _contiguous_bytes(array), item or datatype
     first, layout = place(datatype, count)
     first += offset
     low, high = first + layout.reach.low, first + layout.reach.high
@@ -140,23 +179,58 @@ def _contiguous_bytes(array: Array) -> int:
     return available
 
 
-def _from_list(message: list[Any] | tuple[Any, ...]) -> Region:
-    buffer, count, displacement, datatype = list_items(message)
-    array = as_array(b"" if buffer is None else buffer, "a message list's first item")
-    datatype = as_datatype(array.dtype if datatype is None else datatype, "a message list's type")
-    count = None if count is None else natural("count", count)
-    offset = 0 if displacement is None else natural("displacement", displacement) * datatype.extent
-    region = Region.__new__(Region)
+def items_of(buffer: Any, datatype: Any, order: str) -> tuple[Array | Region, Datatype]:
+    """A list's buffer, as an array if it is contiguous and else as a region; and its type."""
+    datatype = COMPLEX_TYPECODES.get(datatype, datatype) if isinstance(datatype, str) else datatype
+    if isinstance(buffer, Region):
+        region, shown = buffer, repr(buffer)
+        if datatype is None:
+            datatype = element_of(region) or BYTE
+    else:
+        array = as_array(b"" if buffer is None else buffer, "a message list's first item")
+        datatype = array.dtype if datatype is None else datatype
+        if array.contiguous_bytes() is not None:
+            return array, as_datatype(datatype, "a message list's type")
+        region = _elements_of(array, order)
+        shown = f"shape {array.shape} with strides {array.strides}"
 
-    if array.contiguous_bytes() is None and offset == 0 and not datatype._arguments:
-        # `[u[:, 1], MPI.DOUBLE]` only names the elements of a view.
-        first, layout = array.elements()
-        items, rest = divmod(layout.size, datatype.size)
-        if datatype.size == datatype.extent and count in (None, items) and not rest:
-            return region._set(first, layout, datatype)
+    # `[u[:, 1], MPI.DOUBLE]` only names the elements of a view.
+    datatype = as_datatype(datatype, "a message list's type")
+    dense = datatype._placed == (0, Run(datatype.extent)) and len(datatype._elements) == 1
+    if not dense or not datatype.size or region.size % datatype.size:
+        raise BufferError(
+            f"{datatype} needs a contiguous buffer, got {shown}; "
+            "pass the view alone, or the datatype with the whole array"
+        )
+    return Region._of(lambda _: (region._first, region._layout), datatype), datatype
+
+
+def element_of(region: Region) -> Datatype | None:
+    """The one predefined type that a region is made of, if there is just one."""
+    elements = region._elements()
+    return PREDEFINED[min(elements)] if len(elements) == 1 else None
+
+
+def region_of(array: Array, datatype: Datatype, count: int | None, offset: int = 0) -> Region:
+    """`count` items of a contiguous array, or as many as fill it."""
     if count is None:
         count = _count_that_fills(_contiguous_bytes(array) - offset, datatype)
-    return region._set(*_items(array, datatype, count, offset), datatype)
+    return Region._of(partial(_items, array, datatype, count, offset), datatype)
+
+
+def _from_list(message: list[Any] | tuple[Any, ...], order: str) -> Region:
+    buffer, count, displacement, datatype = list_items(message)
+    buffer, datatype = items_of(buffer, datatype, order)
+    count = None if count is None else natural("count", count)
+    offset = 0 if displacement is None else natural("displacement", displacement) * datatype.extent
+    if isinstance(buffer, Array):
+        return region_of(buffer, datatype, count, offset)
+    if offset or count not in (None, buffer.size // datatype.size):
+        raise BufferError(
+            f"count {count} at displacement {displacement or 0} is not the whole of {buffer!r}, "
+            "and only a contiguous buffer can be taken in part; slice the view"
+        )
+    return buffer
 
 
 def _count_that_fills(nbytes: int, datatype: Datatype) -> int:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .memory import Device, Pointer
 
 SMALLEST, LARGEST = 12, 28  # pooled sizes, as powers of two
-IDLE_BYTES_PER_SIZE = 64 << 20
+IDLE_BYTES_PER_SIZE = 64 << 20  # or two blocks, one to send and one to receive
 
 Block = tuple[NDArray[np.uint8], int]  # with its address
 

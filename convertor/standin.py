@@ -1,105 +1,191 @@
 """A message as the contiguous bytes that a transport can send or receive."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from datatypes import Datatype, from_numpy
+from datatypes import from_numpy
 from datatypes.layout import Run
 
-from . import moving
+from .accumulating import Accumulator
 from .cursor import Convertor
 from .memcpy.host import engine
-from .memcpy.module import Move
+from .memcpy.module import DONE, Completion, Move
 from .memcpy.selection import allowed_modules, select
+from .operations import as_operation
 from .packing import pack
 from .region import Region, as_region, check_writable
 from .scratch import Lease, scratch
 
+# How a transport uses the bytes, in any combination. APART asks for a staging buffer.
+SEND, RECEIVE, APART = 1, 2, 4
 
-class StandIn(Protocol):
-    """`nbytes` at `address` that a transport may use at once, for as long as it holds this."""
+
+class StandIn:
+    """`nbytes` at `address` that a transport may use, after `ready`, while it holds this."""
+
+    __slots__ = ("address", "element", "nbytes")
 
     address: int
     nbytes: int
     element: str | None  # the one predefined type that the message is made of, if there is one
 
-    def arrived(self, nbytes: int) -> None:
-        """The transport has written the first `nbytes`: put them where they belong."""
+    def ready(self) -> None:
+        """Return when the bytes may be used: packed, and no longer touched by a device."""
+
+    def arrived(self, start: int, stop: int) -> None:
+        """The transport has written these bytes: put them where they belong."""
 
 
-def stand_in(message: Any, order: str, sending: bool, gpu_aware: bool, stream: Any) -> StandIn:
+def stand_in(
+    message: Any, use: int, order: str, gpu_aware: bool, op: Any = None, stream: Any = None
+) -> StandIn:
     """The message's own bytes if it is contiguous and in reach, and otherwise a staging buffer.
 
-    Device memory is in reach only of a transport that is `gpu_aware`.
+    Device memory is in reach only of a transport that is `gpu_aware`. Whatever can be wrong with
+    the message is raised here, before anything is posted.
     """
-    if engine and type(message) is np.ndarray:
+    if type(message) is np.ndarray and op is None and engine:
         view = message.T if order == "F" else message[...]  # its shape is ours from here on
-        if engine.takes(view, sending) and not view.flags.c_contiguous:
-            return _OfHostView(view, sending)
-    return _OfRegion(as_region(message, order), sending, gpu_aware, stream)
+        if engine.takes(view, use == SEND) and not view.flags.c_contiguous:
+            return _OfHostView(view, use)
+
+    region, operation = as_region(message, order), as_operation(op)
+    accumulator = Accumulator(region, operation) if operation else None
+    if use & RECEIVE and not accumulator:
+        check_writable(region)
+    if device := region._first.device:
+        device.stream(stream)
+    own = isinstance(region._layout, Run) and (device is None or gpu_aware) and not accumulator
+    if (own and not use & APART) or region.size == 0:
+        return _Itself(region, stream)
+    return _Staged(region, use, gpu_aware, accumulator, stream)
 
 
-class _OfHostView:
+def never_at_once(message: Any, sending: bool) -> Any:
+    return None
+
+
+# For a blocking call on a plain NumPy array, in one step: the array itself if it is contiguous, a
+# contiguous one like it if it is small (packed, when sending), and otherwise None.
+at_once = engine.at_once if engine else never_at_once
+
+
+def arrived_at_once(buffer: Any, nbytes: int, message: Any) -> None:
+    if nbytes < buffer.nbytes or not engine.try_unpack(buffer, message, None):
+        Convertor(message).unpack(buffer.view(np.uint8)[:nbytes])
+
+
+class _Itself(StandIn):
+    __slots__ = ("_first", "_stream")
+
+    def __init__(self, region: Region, stream: Any) -> None:
+        self._first, self._stream = region._first if region.size else scratch(None, 0), stream
+        self.address, self.nbytes = self._first.address, region.size
+        self.element = _only(region._elements())
+
+    def ready(self) -> None:
+        if self._first.device:
+            self._first.device.settle(self._first, self._stream)
+
+
+class _OfHostView(StandIn):
     """The common case, at a fraction of the cost of a region."""
 
-    __slots__ = ("_lease", "_view", "address", "element", "nbytes")
+    __slots__ = ("_lease", "_sends", "_view")
 
-    def __init__(self, view: np.ndarray[Any, Any], sending: bool) -> None:
-        self._view, self._lease, self.nbytes = view, Lease(view.nbytes), view.nbytes
-        self.address, self.element = self._lease.address, _element_of_dtype(view.dtype)
-        if sending:
-            pack(view, self._lease.bytes)
+    def __init__(self, view: np.ndarray[Any, Any], use: int) -> None:
+        self._view, self._sends, self.nbytes = view, use & SEND, view.nbytes
+        self._lease = lease = Lease(self.nbytes)
+        self.address, self.element = lease.address, _element_of(view.dtype)
 
-    def arrived(self, nbytes: int) -> None:
-        packed = self._lease.bytes[: min(nbytes, self.nbytes)]
-        if not engine.try_window(self._view, packed, 0, False, None):
-            Convertor(self._view).unpack(packed)
+    def ready(self) -> None:
+        if self._sends and not engine.try_window(self._view, self._lease.bytes, 0, True, None):
+            pack(self._view, self._lease.bytes)
+
+    def arrived(self, start: int, stop: int) -> None:
+        packed = self._lease.bytes[start : min(stop, self.nbytes)]
+        if not engine.try_window(self._view, packed, start, False, None):
+            cursor = Convertor(self._view)
+            cursor.position = start
+            cursor.unpack(packed)
 
 
-class _OfRegion:
-    def __init__(self, region: Region, sending: bool, gpu_aware: bool, stream: Any) -> None:
-        if not sending:
-            check_writable(region)
-        first, layout = region._first, region._layout
-        device, self.nbytes = first.device, layout.size
-        item = region._item
-        self.element = _element(item) if isinstance(item, Datatype) else _element_of_dtype(item)
-        self._pending: Move | None = None
+class _Staged(StandIn):
+    __slots__ = ("accumulator", "module", "packing", "unpacking", "unpacks", "use")
 
-        if device:
-            device.check_stream(stream)
-        if self.nbytes == 0:
-            self._bytes = scratch(None, 0)
-        elif isinstance(layout, Run) and (device is None or gpu_aware):
-            self._bytes = first
-            if device:
-                device.settle(first, stream)
+    def __init__(
+        self, region: Region, use: int, aware: bool, accumulator: Accumulator | None, stream: Any
+    ) -> None:
+        first, size, device = region._first, region.size, region._first.device
+        staging = device.pinned(size) if device and not aware else scratch(device, size)
+        self.address, self.nbytes, self.element = staging.address, size, _only(region._elements())
+        self.use, self.accumulator = use, accumulator
+        self.packing = Move(region._layout, first, staging, 0, size, True, stream)
+        # The module holds the staging buffer while a device reads it, so nobody need wait.
+        self.unpacking = Move(region._layout, first, staging, 0, size, False, stream, False)
+        self.unpacks: Completion = DONE  # the last one
+        self.module = select(self.packing, allowed_modules(None))
+
+    def group(self, move: Move) -> object:
+        """Equal for the moves that can start together."""
+        return self.module, move.user.device, move.packed.device, id(move.stream)
+
+    def ready(self) -> None:
+        self.unpacks.wait()
+        if device := self.packing.user.device:  # the stream that is current now, not at the wait
+            self.unpacking.stream = device.stream(self.packing.stream)
+        if self.use & SEND:
+            self.module.start(self.packing).wait()
+
+    def arrived(self, start: int, stop: int) -> None:
+        move, stop = self.unpacking, min(stop, self.nbytes)
+        if self.accumulator:
+            self.unpacks = self.accumulator.start(move.packed, stop, move.stream)
+        elif stop > start:
+            if stop - start < self.nbytes:
+                move = replace(move, packed=move.packed + start, start=start, nbytes=stop - start)
+            self.unpacks = self.module.start(move)
+
+
+def all_ready(standins: Iterable[StandIn], *, recurring: bool) -> None:
+    """`ready` for each, with one launch for all that can share it."""
+    groups: dict[object, list[_Staged]] = defaultdict(list)
+    for standin in standins:
+        if isinstance(standin, _Staged) and standin.use == SEND:
+            groups[standin.group(standin.packing)].append(standin)
         else:
-            pinned = device and not gpu_aware
-            size = self.nbytes
-            self._bytes = device.pinned(size) if device and pinned else scratch(device, size)
-            move = Move(layout, first, self._bytes, 0, size, sending, stream)
-            # Chosen now, so that a receive that cannot be unpacked is refused before it is posted.
-            self._allowed = [select(move, allowed_modules(None))]
-            if sending:
-                moving.start(move, self._allowed).wait()
-            else:
-                self._pending = move
-        self.address = self._bytes.address
-
-    def arrived(self, nbytes: int) -> None:
-        if move := self._pending:
-            # The module holds the staging buffer while a device reads it, so nobody need wait.
-            move.nbytes, move.watched, self._pending = min(nbytes, self.nbytes), False, None
-            moving.start(move, self._allowed)
+            standin.ready()
+    started = [
+        group[0].module.start_together([each.packing for each in group], recurring)
+        for group in groups.values()
+    ]
+    for completions in started:
+        completions[-1].wait()  # they share a stream
 
 
-def _element(datatype: Datatype) -> str | None:
-    return next(iter(datatype._elements)) if len(datatype._elements) == 1 else None
+def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> None:
+    """`arrived` for the first so many bytes of each, with one launch for all that can share it."""
+    groups: dict[object, list[_Staged]] = defaultdict(list)
+    for standin, nbytes in arrivals:
+        if isinstance(standin, _Staged) and nbytes >= standin.nbytes and not standin.accumulator:
+            groups[standin.group(standin.unpacking)].append(standin)
+        else:
+            standin.arrived(0, nbytes)
+    for group in groups.values():
+        started = group[0].module.start_together([each.unpacking for each in group], recurring)
+        for standin, completion in zip(group, started, strict=True):
+            standin.unpacks = completion
+
+
+def _only(elements: frozenset[str]) -> str | None:
+    return next(iter(elements)) if len(elements) == 1 else None
 
 
 @lru_cache(maxsize=256)
-def _element_of_dtype(dtype: np.dtype[Any]) -> str | None:
-    return _element(from_numpy(dtype))
+def _element_of(dtype: np.dtype[Any]) -> str | None:
+    return _only(from_numpy(dtype)._elements)

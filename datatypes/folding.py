@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .layout import EMPTY, Indices, Layout, Ragged, Repeat, Run, Sequence, Table
+from .layout import EMPTY, Indices, Layout, Ragged, Repeat, Run, Table, joined
 
 # Equal blocks seek by division and ragged ones by bisection. So touching blocks of equal length
 # merge into ragged ones only where that leaves this many times fewer.
@@ -126,8 +126,7 @@ def sequence(members: Iterable[Placed]) -> Placed:
         return ragged(displacements, sizes, 1, BYTE)
     if _equal(sizes) and all(child == children[0] for child in children):
         return table(displacements, children[0])
-    starts = _frozen(np.append(0, np.cumsum(sizes)))
-    return Placed(offsets[0], Sequence(_frozen(displacements - offsets[0]), starts, children))
+    return Placed(offsets[0], joined((at - offsets[0], child) for at, child in kept))
 
 
 def _period(steps: Indices) -> int:

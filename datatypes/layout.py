@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from .value import Value
 
 Indices = NDArray[np.int64]
 Compiled = TypeVar("Compiled")
+
+SHORT_TABLE = 256
 
 
 class Reach(NamedTuple):
@@ -203,6 +205,10 @@ class Sequence(Layout):
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", int(self.starts[-1]))
 
+    @cached_property
+    def all_regular(self) -> bool:
+        return all(map(is_regular, self.children))
+
     def locate(self, positions: Indices) -> Indices:
         members = np.searchsorted(self.starts, positions, side="right") - 1
         offsets: Indices = self.displacements[members]
@@ -225,7 +231,75 @@ class Sequence(Layout):
         return self.displacements, self.children
 
 
+class DeviceIndices(Protocol):
+    """Immutable int64 values in device memory."""
+
+    address: int
+
+    def __len__(self) -> int: ...
+
+    def fetch(self) -> Indices: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Layout):
+    """Some of `length` copies of `child`, `stride` bytes apart, chosen by indices on a device.
+
+    The host does not know which comes first, so here offsets count from the copy at index 0.
+    """
+
+    indices: DeviceIndices
+    length: int
+    stride: int
+    child: Layout
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", len(self.indices) * self.child.size)
+
+    @cached_property
+    def _table(self) -> Table:
+        return Table(self.indices.fetch() * self.stride, self.child)
+
+    def locate(self, positions: Indices) -> Indices:
+        return self._table.locate(positions)
+
+    def runs(self, origin: int) -> Iterator[tuple[int, int]]:
+        return self._table.runs(origin)
+
+    def _reach(self) -> Reach:
+        last = (self.length - 1) * self.stride
+        return _spread(self.child, min(0, last), max(0, last), self.stride)
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.indices.address, len(self.indices), self.length, self.stride, self.child
+
+
 EMPTY = Run(0)
+
+
+def joined(placed: Iterable[tuple[int, Layout]]) -> Sequence:
+    """Children at displacements, just as they are given."""
+    displacements, children = zip(*placed, strict=True)
+    starts = np.cumsum([0, *(child.size for child in children)], dtype=np.int64)
+    return Sequence(np.array(displacements, np.int64), starts, children)
+
+
+def is_regular(layout: Layout) -> bool:
+    """Whether it has no long table, and so takes little memory to keep."""
+    while isinstance(layout, Repeat) or (
+        isinstance(layout, Table | Ragged) and len(layout.displacements) <= SHORT_TABLE
+    ):
+        layout = layout.child
+    return isinstance(layout, Run) or (isinstance(layout, Sequence) and layout.all_regular)
+
+
+def first_run(layout: Layout) -> int:
+    """The length of the first run."""
+    while isinstance(layout, Repeat | Table | Indexed | Ragged | Sequence):
+        if isinstance(layout, Ragged) and layout.contiguous_blocks:
+            return int(layout.starts[1])
+        layout = layout.children[0] if isinstance(layout, Sequence) else layout.child
+    return layout.size
 
 
 def segments(layout: Layout, origin: int) -> Iterator[tuple[int, int]]:
@@ -249,7 +323,7 @@ def _spread(child: Layout, lowest: int, highest: int, step: int) -> Reach:
 
 def _too_short(stride: int, child: Layout) -> bool:
     """Whether the next copy of `child` begins inside the first run of this one."""
-    return abs(stride) < next(child.runs(0))[1]
+    return abs(stride) < first_run(child)
 
 
 def _common_power_of_two(values: Indices) -> int:

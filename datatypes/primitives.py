@@ -1,5 +1,7 @@
 """The predefined types, under mpi4py's names."""
 
+from typing import Any
+
 import numpy as np
 
 from .bounds import Bounds, Member, enclosing
@@ -8,6 +10,7 @@ from .folding import Placed, sequence
 from .layout import Run
 
 PREDEFINED: dict[str, Datatype] = {}
+DTYPES: dict[str, np.dtype[Any]] = {}  # of all but the pairs
 
 
 def _define(name: str, bounds: Bounds, placed: Placed) -> Datatype:
@@ -17,7 +20,8 @@ def _define(name: str, bounds: Bounds, placed: Placed) -> Datatype:
 
 def _basic(name: str, typecode: str) -> Datatype:
     """A type with the size and alignment that NumPy's `typecode` has on this platform."""
-    size, alignment = np.dtype(typecode).itemsize, np.dtype(typecode).alignment
+    dtype = DTYPES[name] = np.dtype(typecode)
+    size, alignment = dtype.itemsize, dtype.alignment
     return _define(name, Bounds(size, 0, size, 0, size, alignment), Placed(0, Run(size)))
 
 

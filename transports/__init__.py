@@ -1,6 +1,6 @@
 """Sending the bytes: an mpi4py communicator that takes any message."""
 
 from .communicator import wrap
-from .request import Request
+from .request import Prequest, Request
 
-__all__ = ["Request", "wrap"]
+__all__ = ["Prequest", "Request", "wrap"]

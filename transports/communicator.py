@@ -2,95 +2,36 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any, cast
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
 
-from convertor.standin import StandIn, stand_in
 from datatypes.arguments import choice
 from datatypes.grids import ORDERS
 
 from .awareness import is_cuda_aware
-from .plain import is_plain
-from .request import Request, drive_abandoned
-from .wire import deliver, message_of
+from .collectives import Collectives, Neighbours
+from .options import Options, settled
+from .plain import is_on_device
+from .point_to_point import PointToPoint
+
+Kind = TypeVar("Kind")
+
+# The methods that return a new communicator without keeping the class.
+DERIVING = [
+    "Accept", "Connect", "Create", "Create_cart", "Create_dist_graph",
+    "Create_dist_graph_adjacent", "Create_graph", "Create_group", "Create_intercomm", "Merge",
+    "Shrink", "Spawn", "Spawn_multiple", "Split", "Split_type", "Sub",
+]  # fmt: skip
 
 
-class Communicator(MPI.Comm):
-    """Each send is one ordinary MPI message, posted before the call returns, so order is MPI's."""
+class Communicator(PointToPoint, Collectives, MPI.Comm):  # type: ignore[misc]
+    """What every wrapped communicator is, besides an instance of the class that it wraps."""
 
-    _gpu_aware: bool
-    _order: str
-
-    def Send(self, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> None:
-        message, _standin = self._prepare(buf, dest, stream, sending=True)
-        super().Send(message, dest, tag)
-        drive_abandoned()
-
-    def Recv(
-        self,
-        buf: Any,
-        source: int = MPI.ANY_SOURCE,
-        tag: int = MPI.ANY_TAG,
-        status: MPI.Status | None = None,
-        *,
-        stream: Any = None,
-    ) -> None:
-        message, standin = self._prepare(buf, source, stream, sending=False)
-        status = MPI.Status() if standin and status is None else status
-        super().Recv(message, source, tag, status)
-        _received(standin, status)
-
-    def Sendrecv(
-        self,
-        sendbuf: Any,
-        dest: int,
-        sendtag: int = 0,
-        recvbuf: Any = None,
-        source: int = MPI.ANY_SOURCE,
-        recvtag: int = MPI.ANY_TAG,
-        status: MPI.Status | None = None,
-        *,
-        stream: Any = None,
-    ) -> None:
-        incoming, standin = self._prepare(recvbuf, source, stream, sending=False)
-        outgoing, _sent = self._prepare(sendbuf, dest, stream, sending=True)
-        status = MPI.Status() if standin and status is None else status
-        super().Sendrecv(outgoing, dest, sendtag, incoming, source, recvtag, status)
-        _received(standin, status)
-
-    def Isend(  # type: ignore[override]
-        self, buf: Any, dest: int, tag: int = 0, *, stream: Any = None
-    ) -> Request | MPI.Request:
-        message, standin = self._prepare(buf, dest, stream, sending=True)
-        request = super().Isend(message, dest, tag)
-        return Request(request, standin, receiving=False) if standin else request
-
-    def Irecv(  # type: ignore[override]
-        self, buf: Any, source: int = MPI.ANY_SOURCE, tag: int = MPI.ANY_TAG, *, stream: Any = None
-    ) -> Request | MPI.Request:
-        message, standin = self._prepare(buf, source, stream, sending=False)
-        request = super().Irecv(message, source, tag)
-        return Request(request, standin, receiving=True) if standin else request
-
-    def _prepare(
-        self, message: Any, peer: int, stream: Any, *, sending: bool
-    ) -> tuple[Any, StandIn | None]:
-        """What to give MPI, and the stand-in to hold meanwhile, if there is one."""
-        if peer == MPI.PROC_NULL:  # mpi4py does not look at such a message either
-            return None, None
-        if is_plain(message, self._order):
-            return message, None
-        drive_abandoned()
-        standin = stand_in(message, self._order, sending, self._gpu_aware, stream)
-        return message_of(standin), standin
-
-
-def _received(standin: StandIn | None, status: MPI.Status | None) -> None:
-    if standin and status is not None:
-        deliver(standin, status)
-    drive_abandoned()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _wrapped, (_recast(self, _base(self)), self._gpu_aware, self._order)
 
 
 def wrap(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> Communicator:
@@ -106,13 +47,64 @@ def wrap(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> 
     if gpu_aware not in (None, True, False):
         raise TypeError(f"gpu_aware must be True, False or None, got {gpu_aware!r}")
     aware = is_cuda_aware() if gpu_aware is None else bool(gpu_aware)
-    base = next(kind for kind in type(comm).__mro__ if kind.__module__ == MPI.__name__)
-    return _subclass(base, aware, choice("order", order, ORDERS))(comm)
+    return _wrapped(comm, aware, choice("order", order, ORDERS))
+
+
+def _base(comm: MPI.Comm) -> Any:
+    kinds = type(comm).__mro__
+    return next(k for k in kinds if issubclass(k, MPI.Comm) and not issubclass(k, Options))
+
+
+def _wrapped(comm: MPI.Comm, gpu_aware: bool, order: str) -> Communicator:
+    """Stored pickles call this by name."""
+    return _recast(comm, _subclass(_base(comm), gpu_aware, order))
+
+
+def _recast(comm: MPI.Comm, kind: type[Kind]) -> Kind:
+    """The same communicator as another class, whatever arguments a user's subclass asks for."""
+    builtin: Any = next(each for each in kind.__mro__ if each.__module__ == MPI.__name__)
+    recast: Kind = builtin.__new__(kind, comm)
+    getattr(recast, "__dict__", {}).update(getattr(comm, "__dict__", {}))
+    return recast
 
 
 @cache
 def _subclass(base: type[MPI.Comm], gpu_aware: bool, order: str) -> type[Communicator]:
-    # The options live on the class, because mpi4py's `Dup` keeps the class and nothing else.
-    bases = (Communicator,) if base is MPI.Comm else (Communicator, base)
-    options = {"_gpu_aware": gpu_aware, "_order": order, "__module__": __package__}
-    return cast("type[Communicator]", type(base.__name__, bases, options))
+    bases: list[type] = [Communicator] if base is MPI.Comm else [Communicator, base]
+    if issubclass(base, MPI.Topocomm):
+        bases.insert(0, Neighbours)
+    members = {name: _deriving(getattr(base, name)) for name in DERIVING if hasattr(base, name)}
+    for name in dir(base):
+        method = getattr(base, name)
+        uncovered = not any(name in vars(kind) for kind in (PointToPoint, Collectives, Neighbours))
+        if uncovered and not gpu_aware and _takes_buffers(name, method):
+            members[name] = _refusing_devices(method)
+    options = settled(gpu_aware, order) | {"__module__": __package__}
+    return cast("type[Communicator]", type(base.__name__, tuple(bases), members | options))
+
+
+def _deriving(method: Callable[..., MPI.Comm]) -> Callable[..., Any]:
+    @wraps(method)
+    def derive(self: Communicator, *arguments: Any, **keywords: Any) -> MPI.Comm:
+        comm = method(self, *arguments, **keywords)
+        return _wrapped(comm, self._gpu_aware, self._order) if comm else comm
+
+    return derive
+
+
+def _takes_buffers(name: str, method: object) -> bool:
+    signature = (method.__doc__ or "").partition("\n")[0]
+    return name[0].isupper() and callable(method) and "buf:" in signature
+
+
+def _refusing_devices(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def guarded(self: Communicator, *arguments: Any, **keywords: Any) -> Any:
+        if any(map(is_on_device, (*arguments, *keywords.values()))):
+            raise BufferError(
+                f"{method.__name__} cannot take device memory, since this MPI is not CUDA-aware "
+                "and wrap does not stage that call; copy the array to the host first"
+            )
+        return method(self, *arguments, **keywords)
+
+    return guarded

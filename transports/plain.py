@@ -1,6 +1,7 @@
 """Recognises the messages that mpi4py serves by itself, from host memory."""
 
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -8,44 +9,110 @@ from mpi4py import MPI
 from convertor import Region
 from convertor.arrays import as_array
 from convertor.region import list_items
+from datatypes import Datatype
+from datatypes.coercion import as_datatype
 from datatypes.layout import Run
-from datatypes.mpi_types import predefined_mpi_type
 
-# The dtypes that mpi4py maps under any MPI.
-TYPECODES = frozenset("?bhilqBHILQfdgFDG") | ({"e"} if predefined_mpi_type("FLOAT16_T") else set())
+from .wire import MOST_ELEMENTS
+
+# The dtypes that mpi4py maps under any MPI, as long as the array is aligned.
+DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfdgFDG"))
+# And the buffer formats that it maps under this one.
+FORMATS = frozenset(
+    prefix + code
+    for code, datatype in MPI._typedict.items()
+    if datatype and datatype.handle
+    for prefix in ("", "@", "<" if sys.byteorder == "little" else ">")
+)
 
 
 def is_plain(message: Any, order: str) -> bool:
+    """For a point-to-point message or a collective's. It runs on every call, so it is quick."""
     if type(message) is np.ndarray:
         flags = message.flags
-        return (flags.c_contiguous if order == "C" else flags.f_contiguous) and _maps(message)
-    if isinstance(message, list | tuple):
+        if not (flags.c_contiguous if order == "C" else flags.f_contiguous):
+            return False
+        if flags.aligned and message.dtype in DTYPES:
+            return message.size <= MOST_ELEMENTS
+    elif isinstance(message, list | tuple):
+        if len(message) < 2:
+            return True  # for mpi4py to refuse
+        buffer = message[0]
+        if type(buffer) is np.ndarray and type(message[-1]) is MPI.Datatype:
+            small = buffer.nbytes <= MOST_ELEMENTS
+            if small and buffer.flags.forc and buffer.dtype in DTYPES:
+                return True
         return _is_plain_list(message)
-    if isinstance(message, Region):
+    elif message is None or message is MPI.IN_PLACE:
+        return True
+    host = _on_host(message)
+    if host is None or not host.mapped or order not in host.orders:
         return False
-    array = as_array(message, "the message")
-    in_order = array.elements()[1] if order == "C" else array.transposed_layout()
-    return array.pointer.device is None and isinstance(in_order, Run) and _maps(array)
+    return host.nbytes <= MOST_ELEMENTS * host.itemsize
+
+
+class _Host(NamedTuple):
+    nbytes: int
+    itemsize: int
+    orders: str  # in which it is contiguous
+    mapped: bool  # whether mpi4py finds its type by itself
+
+
+def _on_host(buffer: Any) -> _Host | None:
+    """A buffer as mpi4py sees it, or None if that is not as host memory."""
+    if isinstance(buffer, Region):
+        return None
+    try:
+        view = memoryview(buffer)
+    except ValueError:  # NumPy's, for a dtype that has no format
+        return None
+    except (TypeError, BufferError):
+        array = as_array(buffer, "the message")
+        layouts = {"C": array.elements()[1], "F": array.transposed_layout()}
+        orders = "".join(order for order, layout in layouts.items() if isinstance(layout, Run))
+        lends = array.pointer.device is None and hasattr(buffer, "__dlpack__")
+        size = array.dtype.itemsize
+        return (
+            _Host(layouts["F"].size, size, orders, array.dtype.char in FORMATS) if lends else None
+        )
+    with view:
+        orders = "C" * view.c_contiguous + "F" * view.f_contiguous
+        holds_objects = "O" in view.format and np.asarray(buffer).dtype.hasobject
+        host = _Host(view.nbytes, view.itemsize, orders, view.format in FORMATS)
+    return None if holds_objects else host
 
 
 def _is_plain_list(message: list[Any] | tuple[Any, ...]) -> bool:
-    buffer, _, _, datatype = list_items(message)
-    typed = datatype is not None
-    if typed and not isinstance(datatype, MPI.Datatype | str):
+    buffer, last = message[0], message[-1]
+    types = last if isinstance(last, list | tuple) and last else [last]
+    if any(isinstance(each, Datatype | np.dtype | type) for each in types):
+        return False
+    if any(isinstance(each, str) and each not in FORMATS for each in types):
         return False
     if buffer is None or isinstance(buffer, int):  # MPI.BOTTOM is an integer
         return True
-    if type(buffer) is np.ndarray:
-        return bool(buffer.flags.forc) and _exports(buffer, typed)
-    array = as_array(buffer, "a message list's first item")
-    on_host = array.pointer.device is None
-    return on_host and array.contiguous_bytes() is not None and _exports(array, typed)
+    host, typed = _on_host(buffer), isinstance(types[0], MPI.Datatype | str)
+    if host is None or not host.orders or not (typed or host.mapped):
+        return False
+    return host.nbytes <= MOST_ELEMENTS or not _counts_too_many(message, host)
 
 
-def _exports(array: Any, typed: bool) -> bool:
-    """Whether mpi4py takes the array's memory, given that the list names a type or not."""
-    return _maps(array) or (typed and not array.dtype.hasobject)
+def _counts_too_many(message: list[Any] | tuple[Any, ...], host: _Host) -> bool:
+    try:
+        _, count, _, datatype = list_items(message)
+        extent = host.itemsize if datatype is None else as_datatype(datatype).extent
+        return bool((host.nbytes // extent if count is None else count) > MOST_ELEMENTS)
+    except (TypeError, ValueError, ZeroDivisionError):  # a list of counts, or mpi4py's to refuse
+        return False
 
 
-def _maps(array: Any) -> bool:
-    return array.dtype.char in TYPECODES and array.dtype.isnative and array.dtype.isbuiltin != 2
+def is_on_device(argument: Any) -> bool:
+    """Whether any argument of an MPI call is a message in device memory."""
+    if isinstance(argument, list | tuple):
+        return bool(argument) and is_on_device(argument[0])
+    if isinstance(argument, Region):
+        return argument._first.device is not None
+    if isinstance(argument, np.ndarray):
+        return False
+    lends = hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__")
+    return lends and as_array(argument, "the message").pointer.device is not None

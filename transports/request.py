@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import Any, TypeAlias
 
 from mpi4py import MPI
 
-from convertor.standin import StandIn
+from convertor.standin import StandIn, all_arrived, all_ready
 
-from .wire import deliver
+from .wire import bytes_received
 
-Result = TypeVar("Result")
+AnyRequest: TypeAlias = "Request | MPI.Request"
+Statuses: TypeAlias = list[MPI.Status] | None
 
 
 class Request:
-    """A send or receive of a message that had to be packed. It has `MPI.Request`'s methods.
+    """A send or receive of a message that had to be packed.
 
     It is no subclass, because `MPI.Request.Waitall` would skip the unpack without a word. The
     class methods here take both kinds of request.
     """
 
-    __slots__ = ("_receiving", "_request", "_standin")
+    __slots__ = ("_active", "_incoming", "_outgoing", "_request")
 
-    def __init__(self, request: MPI.Request, standin: StandIn, *, receiving: bool) -> None:
-        self._request, self._receiving = request, receiving
-        self._standin: StandIn | None = standin
+    def __init__(
+        self, request: MPI.Request, outgoing: StandIn | None, incoming: StandIn | None
+    ) -> None:
+        self._request, self._outgoing, self._incoming = request, outgoing, incoming
+        self._active = True
 
     def __bool__(self) -> bool:
         return bool(self._request)
@@ -39,7 +43,8 @@ class Request:
     __hash__ = None  # type: ignore[assignment]
 
     def __del__(self) -> None:
-        self.Free()
+        if self._active:
+            self.Free()
 
     def Wait(self, status: MPI.Status | None = None) -> bool:
         """Wait for the send or receive to complete."""
@@ -55,85 +60,212 @@ class Request:
 
     def Free(self) -> None:
         """Let it complete unwatched, during later calls."""
-        if self._request and self._standin:
-            _abandoned.append((self._request, self._standin, self._receiving))
-        self._request, self._standin = MPI.Request(), None
+        request, self._request = self._request, MPI.Request()
+        if self._active and request:
+            abandoned.append(Request(request, self._outgoing, self._incoming))
+        else:
+            request.free()
+        self._active, self._outgoing, self._incoming = False, None, None
+
+    free = Free
 
     @classmethod
-    def Waitall(
-        cls, requests: Sequence[Request | MPI.Request], statuses: list[MPI.Status] | None = None
-    ) -> bool:
+    def Waitall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Wait for all the requests, ours and mpi4py's, to complete."""
         return _complete_all(MPI.Request.Waitall, requests, statuses)
 
     @classmethod
-    def Testall(
-        cls, requests: Sequence[Request | MPI.Request], statuses: list[MPI.Status] | None = None
-    ) -> bool:
+    def Testall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Complete all the requests if that takes no waiting, and say whether it did."""
         return _complete_all(MPI.Request.Testall, requests, statuses)
 
-    def _complete(self, call: Callable[[MPI.Status], Result], status: MPI.Status | None) -> Result:
+    @classmethod
+    def Waitany(cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None) -> int:
+        """Wait for one to complete, and return its index, or MPI.UNDEFINED if none is active."""
+        return _complete_any(_waitany, requests, status)[0]
+
+    @classmethod
+    def Testany(
+        cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None
+    ) -> tuple[int, bool]:
+        """Like `Waitany` without waiting, and with whether it would have returned."""
+        return _complete_any(MPI.Request.Testany, requests, status)
+
+    @classmethod
+    def Waitsome(
+        cls, requests: Sequence[AnyRequest], statuses: Statuses = None
+    ) -> list[int] | None:
+        """Wait for at least one, and return the indices of all that are complete, or None."""
+        return _complete_some(_waitany, requests, statuses)
+
+    @classmethod
+    def Testsome(
+        cls, requests: Sequence[AnyRequest], statuses: Statuses = None
+    ) -> list[int] | None:
+        """Like `Waitsome` without waiting, so the list may be empty."""
+        return _complete_some(MPI.Request.Testany, requests, statuses)
+
+    def _complete(self, call: Callable[[MPI.Status], bool], status: MPI.Status | None) -> bool:
         status = MPI.Status() if status is None else status
         try:
-            result = call(status)
+            done = call(status)
         except MPI.Exception:
-            self._finish(None)
+            _finish([(self, None)])
             raise
-        self._finish(status)
-        drive_abandoned()
-        return result
+        if done:
+            _finish([(self, status)])
+        return done
 
-    def _finish(self, status: MPI.Status | None) -> None:
-        """If MPI is done, deliver what `status` says has arrived. None stands for a failure."""
-        if self._standin and not self._request:
-            standin, self._standin = self._standin, None
-            if self._receiving and status is not None:
-                deliver(standin, status)
+    def _deactivate(self) -> None:
+        self._active, self._outgoing, self._incoming = False, None, None
+
+
+class Prequest(Request):
+    """A persistent send or receive, which packs again on each start."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, request: MPI.Prequest, outgoing: StandIn | None, incoming: StandIn | None
+    ) -> None:
+        super().__init__(request, outgoing, incoming)
+        self._active = False
+
+    def Start(self) -> None:
+        """Start it, with what its message holds now."""
+        self.Startall([self])
+
+    @classmethod
+    def Startall(cls, requests: Sequence[Prequest | MPI.Prequest]) -> None:
+        """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
+        plain, ours = _plain(requests), [each for each in requests if isinstance(each, Request)]
+        for each in ours:
+            # MPI may be reading the packed bytes, which a second start would overwrite.
+            if each._active or not isinstance(each._request, MPI.Prequest) or not each._request:
+                raise MPI.Exception(MPI.ERR_REQUEST)
+        standins = (each._outgoing or each._incoming for each in ours)
+        all_ready(filter(None, standins), recurring=True)
+        MPI.Prequest.Startall(plain)
+        for each in ours:
+            each._active = True
+
+    def _deactivate(self) -> None:
+        self._active = False
+
+
+def _finish(completed: Iterable[tuple[Request, MPI.Status | None]]) -> None:
+    """MPI is done with these: deliver what each status says has arrived. None is a failure."""
+    arrivals, recurring = [], True
+    for request, status in completed:
+        if request._active:
+            if request._incoming and status is not None:
+                arrivals.append((request._incoming, bytes_received(status)))
+                recurring = recurring and isinstance(request, Prequest)
+            request._deactivate()
+    if len(arrivals) == 1:
+        arrivals[0][0].arrived(0, arrivals[0][1])
+    elif arrivals:
+        all_arrived(arrivals, recurring=recurring)
+    if abandoned:
+        drive_abandoned()
+
+
+def _plain(requests: Sequence[AnyRequest]) -> list[Any]:
+    if not isinstance(requests, Sized):  # an iterator would be used up before the unpacking
+        raise TypeError(f"requests must be a sequence, got a {type(requests).__name__}")
+    return [each._request if isinstance(each, Request) else each for each in requests]
 
 
 def _complete_all(
-    call: Callable[[list[Any], list[MPI.Status]], bool],
-    requests: Sequence[Request | MPI.Request],
-    statuses: list[MPI.Status] | None,
+    call: Callable[[list[Any], Statuses], bool], requests: Sequence[AnyRequest], statuses: Statuses
 ) -> bool:
+    plain = _plain(requests)
     ours = [(i, request) for i, request in enumerate(requests) if isinstance(request, Request)]
-    plain = [each._request if isinstance(each, Request) else each for each in requests]
+    if not ours:
+        done = call(plain, statuses)
+        _finish([])
+        return done
     statuses = [] if statuses is None else statuses  # mpi4py lengthens it
     try:
         done = call(plain, statuses)
     except MPI.Exception as error:
         # One request's failure must not lose what the others received.
         itemised = error.Get_error_class() == MPI.ERR_IN_STATUS
-        for i, request in ours:
-            request._finish(statuses[i] if itemised and statuses[i].error == MPI.SUCCESS else None)
+        errors = [statuses[i].error if itemised else MPI.ERR_PENDING for i, _ in ours]
+        _finish(
+            (request, statuses[i] if code == MPI.SUCCESS else None)
+            for (i, request), code in zip(ours, errors, strict=True)
+            if not request or (isinstance(request, Prequest) and code != MPI.ERR_PENDING)
+        )
         raise
-    for i, request in ours if done else ():
-        request._finish(statuses[i])
-    drive_abandoned()
+    _finish((request, statuses[i]) for i, request in (ours if done else ()))
     return done
 
 
+CompleteAny = Callable[[list[Any], MPI.Status], tuple[int, bool]]
+
+
+def _waitany(requests: list[Any], status: MPI.Status) -> tuple[int, bool]:
+    return MPI.Request.Waitany(requests, status), True
+
+
+def _complete_any(
+    call: CompleteAny, requests: Sequence[AnyRequest], status: MPI.Status | None
+) -> tuple[int, bool]:
+    plain, status = _plain(requests), MPI.Status() if status is None else status
+    try:
+        index, done = call(plain, status)
+    except MPI.Exception:
+        _finish((each, None) for each in requests if isinstance(each, Request) and not each)
+        raise
+    request = None if index == MPI.UNDEFINED else requests[index]
+    _finish([(request, status)] if isinstance(request, Request) else [])
+    return index, done
+
+
+def _complete_some(
+    call: CompleteAny, requests: Sequence[AnyRequest], statuses: Statuses
+) -> list[int] | None:
+    # One by one, because MPI's own call, when one fails, does not say which others succeeded.
+    indices: list[int] = []
+    while True:
+        status = MPI.Status()
+        index, none_active = _complete_any(call, requests, status)
+        if index == MPI.UNDEFINED:
+            return None if none_active and not indices else indices
+        if statuses is not None:
+            statuses[len(indices) : len(indices) + 1] = [status]
+        indices.append(index)
+        call = MPI.Request.Testany
+
+
 # Requests that were freed or dropped, whose buffers MPI may still be using.
-_abandoned: deque[tuple[MPI.Request, StandIn, bool]] = deque()
+abandoned: deque[Request] = deque()
 
 
 def drive_abandoned() -> None:
-    if not _abandoned:
-        return
-    for _ in range(len(_abandoned)):
+    for _ in range(len(abandoned)):
         try:
-            entry = request, standin, receiving = _abandoned.popleft()
+            request = abandoned.popleft()
         except IndexError:  # another thread has taken the rest
             return
-        status = MPI.Status()
-        if not request.Test(status):
-            _abandoned.append(entry)
-        elif receiving:
-            deliver(standin, status)
+        status, incoming = MPI.Status(), request._incoming
+        try:
+            if not request._request.Test(status):
+                abandoned.append(request)
+                continue
+        except MPI.Exception as error:  # which is no fault of the present call
+            warnings.warn(
+                f"a request failed after it was freed: {error}", RuntimeWarning, stacklevel=2
+            )
+            incoming = None
+        if incoming:
+            incoming.arrived(0, bytes_received(status))
+        request._active = False
+        request.Free()  # a persistent one outlives its completion
 
 
 @atexit.register
 def _outlive_the_interpreter() -> None:
     # mpi4py finalises MPI after Python has freed its objects, and sends may go on until then.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(abandoned))

@@ -1,9 +1,13 @@
 """What a memcpy module is asked to do, and what it answers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
+from datatypes.folding import Placed
 from datatypes.layout import Layout, Run
 
 from ..memory import Pointer
@@ -34,6 +38,17 @@ class Move:
         return self.user.device is None and self.packed.device is None
 
 
+@dataclass(slots=True)
+class Strand:
+    """The first `count` of a message's elements of one type."""
+
+    dtype: np.dtype[Any]
+    count: int
+    first: Pointer
+    layout: Layout
+    where: Placed  # among the message's packed bytes
+
+
 class Completion:
     """A move that has started. This base class stands for one that is already complete."""
 
@@ -61,6 +76,13 @@ class Module(ABC):
     @abstractmethod
     def start(self, move: Move) -> Completion:
         """Start `move`, and keep its memory alive until it is complete."""
+
+    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
+        """Start moves of whole messages that share their memories, direction and stream.
+
+        `recurring` ones will come again, so what is worked out for them is worth keeping.
+        """
+        return [self.start(move) for move in moves]
 
     @abstractmethod
     def describe(self, move: Move) -> str:

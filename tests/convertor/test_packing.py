@@ -1,5 +1,6 @@
 """pack, unpack and explain."""
 
+import ctypes
 import mmap
 import threading
 
@@ -96,6 +97,14 @@ def test_threads_share_a_region(place):
     for thread in threads:
         thread.join()
     assert results == [original[:, 5:200].tobytes()] * 80
+
+
+def test_formats_that_numpy_lacks_and_unions():
+    pointers = (ctypes.c_void_p * 2)(5, 6)
+    assert convertor.pack(pointers).view(np.uintp).tolist() == [5, 6]
+    union = np.zeros(4, (np.int32, {"names": ["a"], "formats": ["i2"], "itemsize": 4}))
+    assert len(convertor.pack(union)) == convertor.Region(union).size == 8
+    assert len(convertor.pack([np.zeros((3, 2), complex)[:, 0], "Zd"])) == 48
 
 
 def test_explain():

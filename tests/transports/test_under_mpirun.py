@@ -35,6 +35,12 @@ def test_halo_example(ranks):
     assert "matches the serial run" in output
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("example", ["fft_transpose", "particles"])
+def test_other_examples(example, ranks):
+    assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")
+
+
 def test_a_program_may_end_with_a_freed_send():
     program = """
 import numpy, transports

@@ -1,5 +1,6 @@
 """Asynchronous moves on a CUDA device. CuPy is loaded when device memory first turns up."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
@@ -21,6 +22,11 @@ class Cuda(Module):
 
     def start(self, move: Move) -> Completion:
         return _gpu(move).start(move)
+
+    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
+        if len(moves) == 1:
+            return [self.start(moves[0])]
+        return [_gpu(moves[0]).start_together(moves, recurring)] * len(moves)
 
     def describe(self, move: Move) -> str:
         return _gpu(move).describe(move)

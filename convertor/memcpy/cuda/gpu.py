@@ -1,6 +1,7 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import cupy
@@ -8,15 +9,17 @@ import numpy as np
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from datatypes.layout import Layout, Run
+from datatypes.layout import DeviceIndices, Layout, Run
 
+from ...arrays import Array
 from ...memory import Device, Pointer
-from ..module import DONE, Completion, Move
-from . import streams
+from ..module import DONE, Completion, Move, Strand
+from . import indices, paired, streams
 from .plan import Plan
 from .shortcut import Shortcut
 
 Result = TypeVar("Result")
+Enqueue = Callable[[int], list[object]]  # queues work on a stream, and returns the memory it needs
 
 # These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
 STREAM_ORDERED = ("cupy", "torch")
@@ -35,7 +38,7 @@ HOST_RANGE = [
 
 class Gpu(Device):
     def __init__(self, index: int) -> None:
-        self._index = index
+        self.index = index
         # CuPy's own pool hands out memory that queued kernels still use. Ours gets a block back
         # only when its last move is complete, so MPI or another stream may write to it at once.
         self._pool = cupy.cuda.MemoryPool()
@@ -43,34 +46,34 @@ class Gpu(Device):
             self._uploads = cupy.cuda.Stream(non_blocking=True)
 
     def __str__(self) -> str:
-        return f"cuda:{self._index}"
+        return f"cuda:{self.index}"
 
     def empty(self, nbytes: int) -> Any:
-        with cupy.cuda.Device(self._index):
+        with cupy.cuda.Device(self.index):
             return cupy.ndarray(nbytes, np.uint8)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
         if pointer.lender == "cupy":
             return cupy.ndarray(nbytes, np.uint8, pointer.owner.data)
-        memory = cupy.cuda.UnownedMemory(pointer.address, nbytes, pointer.owner, self._index)
+        memory = cupy.cuda.UnownedMemory(pointer.address, nbytes, pointer.owner, self.index)
         return cupy.ndarray(nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
     def scratch(self, nbytes: int) -> Pointer:
         streams.InFlight.release_finished()
-        with cupy.cuda.Device(self._index), self._uploads:  # the pool has a free list per stream
+        with cupy.cuda.Device(self.index), self._uploads:  # the pool has a free list per stream
             memory = self._pool.malloc(nbytes)
         return Pointer(memory, memory.ptr, self)
 
     def pinned(self, nbytes: int) -> Pointer:
         streams.InFlight.release_finished()
-        with cupy.cuda.Device(self._index):
+        with cupy.cuda.Device(self.index):
             memory = cupy.cuda.alloc_pinned_memory(nbytes)
         return Pointer(memory, memory.ptr)
 
     def upload(self, data: bytearray) -> Pointer:
         """`data` on the device, ready for any stream, without waiting for any of the user's."""
         tables, source = self.scratch(len(data)), np.frombuffer(data, np.uint8).ctypes.data
-        with cupy.cuda.Device(self._index):
+        with cupy.cuda.Device(self.index):
             runtime.memcpyAsync(
                 tables.address, source, len(data), runtime.memcpyHostToDevice, self._uploads.ptr
             )
@@ -78,16 +81,19 @@ class Gpu(Device):
         return tables
 
     def settle(self, pointer: Pointer, stream: Any) -> None:
-        with cupy.cuda.Device(self._index):
-            handle = streams.handle(stream, self._index)
-            streams.borrow((pointer,), handle, self._index)
+        with cupy.cuda.Device(self.index):
+            handle = streams.handle(stream, self.index)
+            streams.borrow(streams.each_part([pointer]), handle, self.index)
             runtime.streamSynchronize(handle)
 
-    def check_stream(self, stream: Any) -> None:
-        streams.handle(stream, self._index)
+    def stream(self, given: Any) -> Any:
+        if given is None:
+            return cupy.cuda.get_current_stream(self.index)
+        streams.handle(given, self.index)
+        return given
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:
-        return Shortcut(layout, first.address, self._index) if first.lender == "cupy" else None
+        return Shortcut(layout, first, self.index) if first.lender == "cupy" else None
 
     def reaches(self, move: Move) -> bool:
         user, packed = move.user, move.packed
@@ -107,47 +113,73 @@ class Gpu(Device):
         return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
 
     def start(self, move: Move) -> Completion:
-        return self._as_current(self._start, move)
+        ends, enqueue = (move.user, move.packed), partial(self._enqueue, move)
+        return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
+
+    def start_together(self, moves: Sequence[Move], recurring: bool) -> Completion:
+        ends = [pointer for move in moves for pointer in (move.user, move.packed)]
+        ready = self._as_current(paired.together, moves, self, recurring)
+        return self._launch(ready, ends, moves[0].stream)
+
+    def combine(
+        self, strand: Strand, packed: Pointer, operation: str, stream: Any
+    ) -> Completion | None:
+        ready = self._as_current(paired.combining, strand, packed, operation, self)
+        return ready and self._launch(ready, (strand.first, packed), stream)
+
+    def indices(self, given: Array, length: int) -> tuple[DeviceIndices, tuple[int, int] | None]:
+        return self._as_current(indices.checked, given, length, self)
+
+    def _launch(self, ready: paired.Ready, ends: Sequence[Pointer], stream: Any) -> Completion:
+        def enqueue(handle: int) -> list[object]:
+            launch, memory = ready
+            launch.on(handle)
+            return memory
+
+        return self._as_current(self._ordered, ends, stream, False, enqueue)
 
     def _as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()
-        runtime.setDevice(self._index)  # which also gives a new thread its context
+        runtime.setDevice(self.index)  # which also gives a new thread its context
         try:
             return call(*arguments)
         finally:
-            if previous != self._index:
+            if previous != self.index:
                 runtime.setDevice(previous)
 
-    def _start(self, move: Move) -> Completion:
-        pointers = (move.user, move.packed)
-        stream = streams.handle(move.stream, self._index)
-        lenders = streams.borrow(pointers, stream, self._index)
+    def _ordered(
+        self, pointers: Sequence[Pointer], given: Any, watched: bool, enqueue: Enqueue
+    ) -> Completion:
+        """Call `enqueue` between the work of those who lent the memory."""
+        stream = streams.handle(given, self.index)
+        pointers = streams.each_part(pointers)
+        lenders = streams.borrow(pointers, stream, self.index)
         held = [pointer for pointer in pointers if pointer.lender not in STREAM_ORDERED]
+        memory = [*enqueue(stream), *held]
 
-        user, packed, start = move.user.address, move.packed.address, move.start
-        if isinstance(move.layout, Run):
-            ends = (packed, user + start) if move.packing else (user + start, packed)
-            runtime.memcpyAsync(*ends, move.nbytes, runtime.memcpyDefault, stream)
-        else:
-            plan = move.layout.compiled(Plan, self)
-            crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
-            if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
-                held.append(self._relay(move, plan, stream))
-            else:
-                plan.launch(user, packed, start, move.nbytes, move.packing).on(stream)
-            if plan.tables:
-                held.append(plan.tables)
-
-        if not (move.watched or lenders or held) or streams.is_capturing(stream):
+        if not (watched or lenders or memory) or streams.is_capturing(stream):
             return DONE
         event = streams.record(stream)
         for lender in lenders:
             runtime.streamWaitEvent(lender, event.ptr)
-        completion = streams.InFlight(event, held)
+        completion = streams.InFlight(event, memory)
         # DLPack does not name the lender's stream, so only the host can hold it back.
         if any(pointer.lender == "dlpack" and not pointer.readonly for pointer in held):
             completion.wait()
         return completion
+
+    def _enqueue(self, move: Move, stream: int) -> list[object]:
+        user, packed, start = move.user.address, move.packed.address, move.start
+        if isinstance(move.layout, Run):
+            ends = (packed, user + start) if move.packing else (user + start, packed)
+            runtime.memcpyAsync(*ends, move.nbytes, runtime.memcpyDefault, stream)
+            return []
+        plan = move.layout.compiled(Plan, self)
+        crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
+        if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
+            return [self._relay(move, plan, stream), *plan.memory]
+        plan.launch(user, packed, start, move.nbytes, move.packing).on(stream)
+        return plan.memory
 
     def _relay(self, move: Move, plan: Plan, stream: int) -> Pointer:
         """Move to or from pinned memory by way of device memory, which is returned."""

@@ -4,7 +4,7 @@ import struct
 from typing import NamedTuple
 
 from datatypes.folding import repeat
-from datatypes.layout import Layout, Repeat
+from datatypes.layout import Layout, Repeat, first_run
 
 from .steps import needs_64_bits
 
@@ -58,52 +58,59 @@ class Grid(NamedTuple):
     window: Window
 
 
-class Slabs:
-    """A layout as copies of `slab`, `stride` bytes apart. The last may be cut short."""
+def slab_of(layout: Layout) -> tuple[Layout, int]:
+    """A layout as copies of a slab, and their stride. The last may be cut short."""
+    if needs_64_bits(layout) and isinstance(layout, Repeat):
+        slabs = -(-layout.size // SLAB_BYTES)
+        count = -(-layout.count // slabs)
+        slab = repeat(count, layout.stride, layout.child)
+        if not needs_64_bits(slab):
+            return slab, count * layout.stride
+    return layout, 0
 
-    def __init__(self, layout: Layout) -> None:
-        self.slab, self.stride = layout, 0
-        if needs_64_bits(layout) and isinstance(layout, Repeat):
-            slabs = -(-layout.size // SLAB_BYTES)
-            count = -(-layout.count // slabs)
-            slab = repeat(count, layout.stride, layout.child)
-            if not needs_64_bits(slab):
-                self.slab, self.stride = slab, count * layout.stride
-        self._rows = _interleaved(self.slab)
+
+class Grids:
+    """It is kept with its layout, so it holds no reference to that."""
+
+    def __init__(self, layout: Layout, stride: int) -> None:
+        """`layout` is a slab."""
+        self._size, self._stride = layout.size, stride
+        rows = _interleaved(layout)
+        self._rows, self._row_bytes = (rows.count, rows.child.size) if rows else (0, 0)
         low, high, _, _ = layout.reach
         self._sparse = (
             isinstance(layout, Repeat)
-            and next(layout.runs(0))[1] < SPARSE_RUN
+            and first_run(layout) < SPARSE_RUN
             and high - low > SPARSE_SPREAD * layout.size
         )
 
     def grid(self, start: int, stop: int, word: int) -> Grid:
-        size = self.slab.size
+        size = self._size
         first, last = start // size, (stop - 1) // size
         ends = start - first * size, stop - last * size
-        window = Window(self.stride, size, *ends, self._sparse)
+        window = Window(self._stride, size, *ends, self._sparse)
         slabs, longest = range(first, last + 1), stop - start
         if last > first:
             longest = size if last > first + 1 else max(size - window.start, window.stop)
 
-        rows = self._rows
-        row = rows.child.size if rows else 0
-        if rows and row >= TILED_WORDS * word and longest >= 2 * row and not (start | stop) % word:
-            return _in_tiles(IN_TILES[word], window, slabs, longest, rows)
+        row = self._row_bytes
+        if row >= TILED_WORDS * word and longest >= 2 * row and not (start | stop) % word:
+            return _in_tiles(IN_TILES[word], window, slabs, longest, self._rows, row)
         kernel = IN_ORDER[word]
         span = LANES * kernel.words * word
         warps = longest // span + -(-min(longest, span + word) // LANES)
         return Grid(kernel, -(-warps * LANES // kernel.threads), slabs, window)
 
 
-def _in_tiles(kernel: Kernel, window: Window, slabs: range, longest: int, items: Repeat) -> Grid:
-    row = items.child.size
+def _in_tiles(
+    kernel: Kernel, window: Window, slabs: range, longest: int, items: int, row: int
+) -> Grid:
     first_row, end_row = window.start // row, -(-window.stop // row)
     rows = end_row - first_row if len(slabs) == 1 else -(-longest // row)
     columns = row // kernel.word_bytes
     tile_bits, thread_bits = _bits(kernel.threads * kernel.words), _bits(kernel.threads)
     # Square, unless the matrix is narrow or low.
-    row_bits = max(min(tile_bits // 2, _bits(min(rows, items.count))), tile_bits - _bits(columns))
+    row_bits = max(min(tile_bits // 2, _bits(min(rows, items))), tile_bits - _bits(columns))
     row_bits = max(tile_bits - thread_bits, min(row_bits, thread_bits))
     across = -(-columns >> tile_bits - row_bits)
     window = window._replace(

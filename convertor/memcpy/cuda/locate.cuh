@@ -6,13 +6,13 @@
 //   CHAIN             how many steps fit in the parameters
 //   UNROLLED          whether they are few enough to spell out
 //   WIDE              whether positions and strides need 64 bits
-//   TABLES, SEARCHES, TREE    which kinds of step the layout has
+//   TABLES, SEARCHES, INDICES, TREE    which kinds of step the layout has
 //   TILED             which of the two kernels follows
 //
 // Counts, strides and tables are parameters, so that one kernel serves every size. They are kept
 // short: past about 160 bytes, one launch in four takes up to a microsecond longer on an H200.
 
-#define IRREGULAR (TABLES || SEARCHES || TREE)
+#define IRREGULAR (TABLES || SEARCHES || INDICES || TREE)
 
 typedef unsigned long long u64;
 
@@ -39,9 +39,10 @@ typedef unsigned char Word;
 #endif
 
 #define INLINE static __device__ __forceinline__
-#define EACH(k) _Pragma("unroll") for (int k = 0; k < WORDS; k++)
+#define EACH_OF(k, N) _Pragma("unroll") for (int k = 0; k < N; k++)
+#define EACH(k) EACH_OF(k, WORDS)
 
-enum { REPEAT, TABLE, SEARCH };
+enum { REPEAT, TABLE, SEARCH, INDEX, MEMBERS };
 
 // One node of the layout. It finds the item that holds a position, adds that item's place to the
 // address, and leaves the position within the item to the next step. Mirrors `steps.Step`.
@@ -52,7 +53,7 @@ struct Step {
 #if IRREGULAR
     unsigned kind;
     unsigned displacements, starts, guide;  // where each begins in the tables, in units of 8 bytes
-    unsigned next;  // in a tree, a table: the next step, or one per member of a sequence (size 0)
+    unsigned next;  // in a tree, a table: the next step, or one per member of a sequence
 #endif
 };
 
@@ -126,17 +127,26 @@ INLINE Offset look_up(const u64* tables, const Step& step, Position& position)
     return entry<Offset>(tables, step.displacements, divide(step, position));
 }
 
-struct Block {
+// The indices have been checked. Their address is split over two fields that this step has spare.
+INLINE long long index(const Step& step, Position& position)
+{
+    const long long* indices = (const long long*)((u64)step.guide << 32 | step.starts);
+    return __ldg(indices + divide(step, position)) * step.stride;
+}
+
+template <typename Displacement> struct Block {
     Position index, begin, end;
-    Offset displacement;
+    Displacement displacement;
+
+    __device__ bool holds(Position position) const { return position - begin < end - begin; }
 };
 
 // The guide holds the block at every 2^shift bytes, which mostly leaves two neighbours to choose
 // from. Both are fetched at once, because every load that waits for another delays the payload.
-INLINE Block search(const u64* tables, const Step& step, Position position)
+template <typename D> INLINE Block<D> search(const u64* tables, const Step& step, Position position)
 {
     auto start = [&](Position block) { return entry<Position>(tables, step.starts, block); };
-    auto place = [&](Position block) { return entry<Offset>(tables, step.displacements, block); };
+    auto place = [&](Position block) { return entry<D>(tables, step.displacements, block); };
     Position low = entry<Position>(tables, step.guide, position >> step.shift);
     Position high = entry<Position>(tables, step.guide, (position >> step.shift) + 1);
     while (high - low > 1) {
@@ -147,65 +157,80 @@ INLINE Block search(const u64* tables, const Step& step, Position position)
             high = middle - 1;
     }
     Position begin = start(low), middle = start(high), end = start(high + 1);
-    Offset here = place(low), there = place(high);
-    return position < middle ? Block{low, begin, middle, here} : Block{high, middle, end, there};
+    D here = place(low), there = place(high);
+    return position < middle ? Block<D>{low, begin, middle, here} : Block<D>{high, middle, end, there};
 }
 #endif
 
-#if TREE
-// Below a sequence each word takes its own way, through steps that are stored in the tables.
-// A copy of this for each word would take seconds to compile.
-static __device__ __noinline__ long long descend(const u64* tables, unsigned at, Position position)
-{
-    long long offset = 0;
-    while (at) {
-        const Step& step = *(const Step*)(tables + at);
-        Position member = 0;
-        if (step.kind == SEARCH) {
-            Block block = search(tables, step, position);
-            position -= block.begin, offset += block.displacement;
-            member = step.size ? 0 : block.index;
-        } else {
-            offset += step.kind == TABLE ? look_up(tables, step, position) : repeat(step, position);
-        }
-        at = entry<unsigned>(tables, step.next, member);
-    }
-    return offset + position;
-}
-#endif
-
-// A thread's words, on their way from packed positions to addresses.
-struct Words {
-    Position position[WORDS];
-    char* address[WORDS];
+// `N` of a thread's words, on their way from packed positions to addresses.
+template <int N> struct Some {
+    Position position[N];
+    char* address[N];
 };
+typedef Some<WORDS> Words;
 
-INLINE void take(const u64* tables, const Step& step, Words& words)
+// A step of the chain can only be of the kinds that the kernel is compiled for. One of a tree may
+// be of any.
+template <bool ANY, int N> INLINE void take(const u64* tables, const Step& step, Some<N>& words)
 {
     auto& [position, address] = words;
 #if IRREGULAR
-    if (TABLES && step.kind == TABLE) {
-        EACH(k) address[k] += look_up(tables, step, position[k]);
+    if ((ANY || TABLES) && step.kind == TABLE) {
+        EACH_OF(k, N) address[k] += look_up(tables, step, position[k]);
         return;
     }
-    if (SEARCHES && step.kind == SEARCH) {
+    if ((ANY || INDICES) && step.kind == INDEX) {
+        EACH_OF(k, N) address[k] += index(step, position[k]);
+        return;
+    }
+    if ((ANY || SEARCHES) && step.kind == SEARCH) {
         // They are near each other, so one block often holds them all.
-        Block block = {};
-        EACH(k) {
-            if (position[k] - block.begin >= block.end - block.begin)
-                block = search(tables, step, position[k]);
+        Block<Offset> block = {};
+        EACH_OF(k, N) {
+            if (!block.holds(position[k]))
+                block = search<Offset>(tables, step, position[k]);
             position[k] -= block.begin, address[k] += block.displacement;
         }
         return;
     }
 #endif
-    EACH(k) address[k] += repeat(step, position[k]);
+    EACH_OF(k, N) address[k] += repeat(step, position[k]);
 }
+
+#if TREE
+// Follows the steps that are stored in the tables, for as long as the words are in one member of
+// each sequence. Returns the step at which they part, or 0.
+template <int N> INLINE unsigned descend(const u64* tables, unsigned at, Some<N>& words)
+{
+    while (at) {
+        const Step step = *(const Step*)(tables + at);
+        Position member = 0;
+        if (step.kind == MEMBERS) {
+            const auto block = search<long long>(tables, step, words.position[0]);
+            EACH_OF(k, N) if (!block.holds(words.position[k])) return at;
+            EACH_OF(k, N) words.position[k] -= block.begin, words.address[k] += block.displacement;
+            member = block.index;
+        } else {
+            take<true>(tables, step, words);
+        }
+        at = entry<unsigned>(tables, step.next, member);
+    }
+    return 0;
+}
+
+// A copy of this for each word would take seconds to compile.
+static __device__ __noinline__ long long descend_alone(const u64* tables, unsigned at, Position position)
+{
+    Some<1> word = {{position}, {nullptr}};
+    descend(tables, at, word);
+    return (long long)word.address[0] + word.position[0];
+}
+#endif
 
 // Spelled out, a step's numbers are operands and need no loads. `#pragma unroll` would keep a loop.
 template <int S> INLINE void take_from(const Chain& chain, Words& words)
 {
-    take(chain.tables, chain.steps[S], words);  // an empty chain has a step that does nothing
+    take<false>(chain.tables, chain.steps[S], words);  // an empty chain has a step that does nothing
     if constexpr (S + 1 < CHAIN)
         if (S + 1 < chain.length)
             take_from<S + 1>(chain, words);
@@ -219,11 +244,13 @@ INLINE void locate(const Chain& chain, char* user, Words& words)
     } else {
 #pragma unroll 1
         for (int s = 0; s < chain.length; s++)
-            take(chain.tables, chain.steps[s], words);
+            take<false>(chain.tables, chain.steps[s], words);
     }
 #if TREE
-    EACH(k) words.address[k] += descend(chain.tables, chain.tree, words.position[k]);
-#else
-    EACH(k) words.address[k] += words.position[k];
+    if (const unsigned at = descend(chain.tables, chain.tree, words)) {
+        EACH(k) words.address[k] += descend_alone(chain.tables, at, words.position[k]);
+        return;
+    }
 #endif
+    EACH(k) words.address[k] += words.position[k];
 }

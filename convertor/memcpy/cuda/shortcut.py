@@ -11,7 +11,7 @@ from datatypes.folding import strided_bytes
 from datatypes.layout import Layout, Run
 
 from ... import settings
-from ...memory import Pointer
+from ...memory import Pointer, lies_among
 from . import device, streams
 from .plan import KEPT_WINDOWS, Launch, Plan
 
@@ -21,12 +21,12 @@ BYTE = cupy.dtype("u1")
 class Shortcut:
     """A checked message in a CuPy array."""
 
-    __slots__ = ("_device_id", "_launches", "_tables", "_user", "layout")
+    __slots__ = ("_device_id", "_first", "_launches", "_memory", "layout")
 
-    def __init__(self, layout: Layout, user: int, device_id: int) -> None:
-        self.layout, self._user, self._device_id = layout, user, device_id
+    def __init__(self, layout: Layout, first: Pointer, device_id: int) -> None:
+        self.layout, self._first, self._device_id = layout, first, device_id
         self._launches: dict[tuple[int, int, int, bool], Launch] = {}
-        self._tables: Pointer | None = None
+        self._memory: list[object] = []
 
     def move(self, buffer: Any, start: int, nbytes: int, packing: bool) -> int:
         """Returns `nbytes`, or 0 to decline."""
@@ -42,17 +42,20 @@ class Shortcut:
             launch.on(stream)
         except cupy.cuda.driver.CUDADriverError:  # as in a new thread, which has no context yet
             return 0
-        if self._tables and not streams.is_capturing(stream):
-            streams.InFlight(streams.record(stream), [self._tables])
+        if self._memory and not streams.is_capturing(stream):
+            streams.InFlight(streams.record(stream), self._memory)
         return nbytes
 
     def _prepare(self, packed: int, start: int, nbytes: int, packing: bool) -> Launch | None:
-        low, high, _, doubles_up = self.layout.reach
-        aliased = low - nbytes < packed - self._user < high
+        doubles_up = self.layout.reach.doubles_up
+        aliased = lies_among(self._first, self.layout, packed, nbytes)
         if aliased or (doubles_up and not packing) or not nbytes or type(self.layout) is Run:
             return None
         plan = self.layout.compiled(Plan, device(self._device_id))
-        self._tables, launch = plan.tables, plan.launch(self._user, packed, start, nbytes, packing)
+        self._memory, launch = (
+            plan.memory,
+            plan.launch(self._first.address, packed, start, nbytes, packing),
+        )
         if len(self._launches) >= KEPT_WINDOWS:
             self._launches.clear()
         self._launches[packed, start, nbytes, packing] = launch
@@ -98,4 +101,4 @@ def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
 def _view(
     shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int, address: int, device_id: int
 ) -> Shortcut:
-    return Shortcut(strided_bytes(shape, strides, itemsize), address, device_id)
+    return Shortcut(strided_bytes(shape, strides, itemsize), Pointer(None, address), device_id)

@@ -6,9 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from datatypes.layout import Layout, Ragged, Repeat, Run, Sequence, Table
+from datatypes.layout import (
+    DeviceIndices,
+    Indexed,
+    Layout,
+    Ragged,
+    Repeat,
+    Run,
+    Sequence,
+    Table,
+    is_regular,
+)
 
-REPEAT, TABLE, SEARCH = range(3)
+REPEAT, TABLE, SEARCH, INDEX, MEMBERS = range(5)
 
 WIDEST_WORD = 16
 # Steps beyond these leave the kernel's parameters and join the tree.
@@ -49,12 +59,17 @@ class Steps:
         self._trees: dict[int, int] = {}
         self.tables = bytearray(8)  # so that no table begins at 0, which stands for none
         self.chain: list[Step] = []
+        self.indices: list[DeviceIndices] = []  # tables that are on the device already
 
         layout = _flattened(layout)
         while not isinstance(layout, Run | Sequence) and len(self.chain) + 2 <= room:
             steps, layout = self._descend(layout)
             self.chain += steps
         self.tree = self._tree(layout)
+
+    @property
+    def has_tables(self) -> bool:
+        return len(self.tables) > 8
 
     def _descend(self, node: Layout) -> tuple[list[Step], Layout]:
         """The steps from `node` to its one child, and that child."""
@@ -64,8 +79,13 @@ class Steps:
             case Table(displacements, child):
                 divided = repeat_step(0, child.size, self._bits)
                 steps = [divided._replace(kind=TABLE, displacements=self._store(displacements))]
+            case Indexed(indices, _, stride, child):
+                self.indices.append(indices)
+                high, low = divmod(indices.address, 2**32)
+                divided = repeat_step(stride, child.size, self._bits)
+                steps = [divided._replace(kind=INDEX, starts=low, guide=high)]
             case Ragged(_, _, stride, child):
-                steps = [self._search(node)._replace(size=child.size)]
+                steps = [self._search(node)]
                 if not node.contiguous_blocks:
                     steps.append(repeat_step(stride, child.size, self._bits))
         return steps, _flattened(child)
@@ -75,9 +95,13 @@ class Steps:
         shift = (node.size // blocks).bit_length() - 1
         marks = np.arange(((node.size - 1) >> shift) + 1) << shift
         guide = np.append(np.searchsorted(node.starts, marks, side="right") - 1, blocks - 1)
-        displacements, starts, guide_at = map(self._store, (node.displacements, node.starts, guide))
+        starts, guide_at = self._store(node.starts), self._store(guide)
+        if isinstance(node, Ragged):
+            kind, displacements = SEARCH, self._store(node.displacements)
+        else:  # its members may be different arrays, far apart
+            kind, displacements = MEMBERS, self._append(node.displacements.tobytes())
         return Step(
-            shift=shift, kind=SEARCH, displacements=displacements, starts=starts, guide=guide_at
+            shift=shift, kind=kind, displacements=displacements, starts=starts, guide=guide_at
         )
 
     def _tree(self, layout: Layout) -> int:
@@ -110,8 +134,11 @@ class Steps:
 def needs_64_bits(layout: Layout) -> bool:
     """Whether a position, a stride or a displacement does. Addresses always have 64."""
     limit = 2**31 - 2**24  # the margin is for the positions that threads compute beyond the end
-    if isinstance(layout, Repeat):
-        return max(layout.size, abs(layout.stride)) >= limit or needs_64_bits(layout.child)
+    if isinstance(layout, Repeat | Indexed):
+        indices = layout.length if isinstance(layout, Indexed) else 0
+        return max(layout.size, abs(layout.stride), indices) >= limit or needs_64_bits(layout.child)
+    if isinstance(layout, Sequence):
+        return layout.size >= limit or any(c.compiled(needs_64_bits) for c in layout.children)
     return max(layout.size, layout.reach.high - layout.reach.low) >= limit
 
 
@@ -137,6 +164,7 @@ def _flattened(layout: Layout) -> Layout:
 
 def _word_table(layout: Layout) -> Table | None:
     word = math.gcd(layout.reach.grain, WIDEST_WORD)
-    if layout.size > FLATTENED_WORDS * word:
+    low, high, _, _ = layout.reach
+    if layout.size > FLATTENED_WORDS * word or high - low >= 2**31 or not is_regular(layout):
         return None
     return Table(layout.locate(np.arange(0, layout.size, word)), Run(word))

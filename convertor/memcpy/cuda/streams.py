@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -27,7 +28,16 @@ def handle(stream: Any, device: int) -> int:
     return 0 if number == LEGACY else number
 
 
-def borrow(pointers: tuple[Pointer, ...], stream: int, device: int) -> set[int]:
+def each_part(pointers: Sequence[Pointer]) -> list[Pointer]:
+    """`pointers`, with a message from several lenders taken apart."""
+    return [
+        part
+        for pointer in pointers
+        for part in (pointer.owner.pointers if pointer.lender == "several" else (pointer,))
+    ]
+
+
+def borrow(pointers: Sequence[Pointer], stream: int, device: int) -> set[int]:
     """Make `stream` wait for the lenders' work, and return those of their streams that we know."""
     theirs: set[int] = set()
     for pointer in pointers:

@@ -53,6 +53,7 @@ cdef extern from "tuning.h":
 cdef enum:
     # A smaller copy takes less time than handing the GIL over and getting it back.
     RELEASE_GIL_BYTES = 16 << 10
+    UNPOOLED_BYTES = 64 << 10  # malloc reuses such blocks by itself
     MOST_VIEWS = 1024
     MOST_AXES = 64
 
@@ -158,7 +159,7 @@ cdef class Shortcut:
         self.program, self.user, self.writable = layout.compiled(Program), <char *>user, writable
 
 
-# The three calls below are `module.Shortcuts`. They serve the common case without a Python frame.
+# The next three calls are `module.Shortcuts`. They serve the common case without a Python frame.
 
 def try_pack(message, out, stream):
     cdef char *user
@@ -221,13 +222,42 @@ def takes(message, bint packing):
     return program is not None and (packing or writable and not program.doubles_up)
 
 
+def at_once(message, bint packing):
+    """See `standin.at_once`. Only for dtypes and sizes that any MPI takes."""
+    if not (cnp.PyArray_CheckExact(message) and holds_numbers(message)):
+        return None
+    cdef cnp.npy_intp count = cnp.PyArray_SIZE(message)
+    cdef int kind = cnp.PyArray_TYPE(message)
+    if kind == cnp.NPY_HALF or cnp.PyArray_ISBYTESWAPPED(message) or count > 0x7fffffff:
+        return None
+    if cnp.PyArray_IS_C_CONTIGUOUS(message):
+        return message if cnp.PyArray_ISALIGNED(message) else None
+
+    cdef char *user
+    cdef bint writable
+    cdef Program program = whole(message, &user, &writable)
+    if program is None or program.node.size > UNPOOLED_BYTES:
+        return None
+    if not (packing or writable and not program.doubles_up):
+        return None
+    buffer = cnp.PyArray_EMPTY(1, &count, kind, 0)
+    if packing:
+        program.run(user, cnp.PyArray_BYTES(buffer), 0, program.node.size, True)
+    return buffer
+
+
+def address_of(cnp.ndarray array not None):
+    return <uintptr_t>cnp.PyArray_BYTES(array)
+
+
 cdef Program whole(message, char **user, bint *writable):
-    if getenv("CONVERTOR_MEMCPY"):
+    cdef const char *forced = getenv("CONVERTOR_MEMCPY")
+    if forced and forced[0]:
         return None
     if type(message) is Shortcut:
         user[0], writable[0] = (<Shortcut>message).user, (<Shortcut>message).writable
         return (<Shortcut>message).program
-    if not holds_numbers(message):
+    if not holds_numbers(message) or cnp.PyDataType_HASFIELDS(message.dtype):
         return None
     user[0], writable[0] = cnp.PyArray_BYTES(message), cnp.PyArray_ISWRITEABLE(message)
     return program_of(message)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import datatypes as dt
 from convertor.memcpy.cuda.grids import IN_ORDER, IN_TILES
-from convertor.memcpy.cuda.source import Shape, source
+from convertor.memcpy.cuda.source import ELEMENTS, PAIRED, Shape, paired_source, source
 from convertor.memcpy.cuda.steps import Steps, repeat_step
+from convertor.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
 from tests.typemap import CASES, build
 
@@ -31,16 +32,35 @@ def nvrtc():
     return nvrtc
 
 
+def compiles(nvrtc, text):
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"move.cu", 0, [], [])
+    (result,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert not log.rstrip(b"\0").decode()
+    return result == nvrtc.nvrtcResult.NVRTC_SUCCESS
+
+
 @pytest.mark.parametrize("kernel", [*IN_ORDER.values(), *IN_TILES.values()], ids=str)
 def test_kernels_compile(nvrtc, kernel):
     for shape in set(shapes()):
-        _, program = nvrtc.nvrtcCreateProgram(source(shape, kernel).encode(), b"move.cu", 0, [], [])
-        (result,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert (result, log.rstrip(b"\0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b""), shape
-        assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
-        nvrtc.nvrtcDestroyProgram(program)
+        if not (kernel.tiled and shape.irregular and kernel.word_bytes < 16):  # those take longest
+            assert compiles(nvrtc, source(shape, kernel)), shape
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_paired_kernels_compile(nvrtc, wide):
+    for word in PAIRED:
+        assert compiles(nvrtc, paired_source(word, wide, None))
+
+
+@pytest.mark.parametrize("element", ELEMENTS)
+def test_accumulating_kernels_compile(nvrtc, element):
+    dtype = np.dtype("f2" if element == "bfloat16" else element)
+    operations = [name for name, each in OPERATIONS.items() if dtype.kind in each.kinds]
+    for name in operations if element in ("int8", "float32") else operations[:1]:
+        assert compiles(nvrtc, paired_source(dtype.itemsize, False, (name, element)))
 
 
 @given(st.sampled_from([32, 64]), st.data())

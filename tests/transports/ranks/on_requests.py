@@ -98,7 +98,7 @@ def test_dropped_requests_still_deliver(comm, place):
     array = put(np.zeros((10**6, 2)), place)
     comm.Irecv(array[:, 1], PREVIOUS)
     comm.Isend(put(np.full((10**6, 2), RANK + 1.0), place)[:, 0], NEXT).Free()
-    while transports.request._abandoned:
+    while transports.request.abandoned:
         transports.Request.Waitall([])
     assert (get(array) == [0, PREVIOUS + 1]).all()
 

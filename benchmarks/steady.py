@@ -1,0 +1,57 @@
+"""Whether memory stays flat over many exchanges. One rank sends to itself."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+import convertor
+import transports
+
+from .timing import Row
+
+EXCHANGES = 100_000
+
+
+def steady(xp: Any) -> Iterator[Row]:
+    comm = transports.wrap(MPI.COMM_SELF)
+    u, v, rows = xp.zeros((64, 64)), xp.zeros((64, 64), "f4"), xp.asarray([9, 2, 40, 41])
+    persistent = [comm.Recv_init(field[:, 0], 0) for field in (u, v)]
+    persistent += [comm.Send_init(field[:, 1], 0) for field in (u, v)]
+
+    def restarted() -> None:
+        transports.Prequest.Startall(persistent)
+        transports.Request.Waitall(persistent)
+
+    def joined() -> None:
+        receive = comm.Irecv(convertor.concat(u[:, 0], v[:, 0]), 0)
+        transports.Request.Waitall([receive, comm.Isend(convertor.concat(u[:, 1], v[:, 1]), 0)])
+
+    def taken() -> None:
+        comm.Sendrecv(convertor.take(u, rows), 0, recvbuf=u[:4])
+
+    for name, exchange in (
+        ("persistent", restarted),
+        ("fresh concat", joined),
+        ("fresh take", taken),
+    ):
+        _repeat(exchange, 1000)
+        before, start = _in_use(xp), time.perf_counter()
+        _repeat(exchange, EXCHANGES)
+        each = 1e6 * (time.perf_counter() - start) / EXCHANGES
+        host, device = (_in_use(xp) - before) >> 10
+        yield Row(name, "", 0, {"an exchange": each}, f"grew {host} KiB, the device {device} KiB")
+
+
+def _repeat(exchange: Callable[[], None], times: int) -> None:
+    for _ in range(times):
+        exchange()
+
+
+def _in_use(xp: Any) -> Any:
+    resident = int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) << 10
+    free, total = (0, 0) if xp is np else xp.cuda.Device().mem_info
+    return np.array([resident, total - free])

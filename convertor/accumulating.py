@@ -1,0 +1,79 @@
+"""An unpack that combines each packed element with the one that is already there."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from datatypes.coercion import as_datatype
+from datatypes.datatype import place
+from datatypes.folding import Placed
+from datatypes.layout import Run
+from datatypes.strands import strand
+
+from . import moving
+from .memcpy import combining
+from .memcpy.module import DONE, Completion, Move, Strand
+from .memory import Pointer
+from .operations import Operation, dtype_for
+from .region import Region, check_writable
+from .scratch import scratch
+
+
+class Accumulator:
+    """A message and an operation, checked against each other."""
+
+    def __init__(self, region: Region, operation: Operation) -> None:
+        check_writable(region, repeats=True)
+        self._region, self._operation = region, operation
+        self._strands = list(_strands(region, operation, 0))
+
+    def start(self, packed: Pointer, nbytes: int, stream: Any) -> Completion:
+        """Combine the whole elements among the first `nbytes` of the message."""
+        first, layout = self._region._first, self._region._layout
+        device, completion = first.device, DONE
+        move = Move(layout, first, packed, 0, nbytes, False, stream)
+        if nbytes and (packed.device is not device or moving.aliased(move)):
+            near = scratch(device, nbytes)
+            moving.run(Move.dense(packed, near, nbytes, stream), None)
+            packed = near
+        for whole in self._strands:
+            part = replace(whole, count=_count_within(whole, nbytes))
+            if part.count:
+                completion = combining.start(part, packed, self._operation, stream)
+        return completion
+
+
+def _strands(region: Region, operation: Operation, position: int) -> Iterator[Strand]:
+    """The region's elements by type, where its packed bytes begin at `position`."""
+    item = as_datatype(region._item)
+    elements = region._elements()
+    # A host strand must lie in one array, and a device strand is one launch.
+    if region._parts and (len(elements) > 1 or region._first.device is None):
+        for part in region._parts:
+            yield from _strands(part, operation, position)
+            position += part.size
+        return
+    for element in sorted(elements):
+        dtype = dtype_for(operation, element)
+        first, layout, where = region._first, region._layout, Placed(0, Run(region.size))
+        if len(elements) > 1 and region.size:
+            laid_out, packed = strand(item, element)
+            (first, layout), where = (
+                region._arrange(laid_out),
+                place(packed, region.size // item.size),
+            )
+        yield Strand(dtype, layout.size // dtype.itemsize, first, layout, where.shifted(position))
+
+
+def _count_within(whole: Strand, nbytes: int) -> int:
+    (offset, where), size = whole.where, whole.dtype.itemsize
+    if offset + where.reach.high <= nbytes:
+        return whole.count
+
+    def is_cut(i: int) -> bool:
+        return bool(offset + where.locate(np.array([i * size]))[0] + size > nbytes)
+
+    return bisect_left(range(whole.count), True, key=is_cut)

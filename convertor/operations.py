@@ -1,0 +1,68 @@
+"""The operations that an unpack can accumulate with, and the elements that each takes."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from datatypes.primitives import DTYPES
+
+# Kinds of element are NumPy's, with "x" for MPI's untyped bytes.
+NUMBERS, ORDERED, LOGICAL, BITS = "iufc", "iuf", "iub", "iubx"
+
+
+class Operation(NamedTuple):
+    name: str  # MPI's, in lower case
+    ufunc: np.ufunc
+    kinds: str
+
+
+OPERATIONS = {
+    operation.name: operation
+    for operation in [
+        Operation("sum", np.add, NUMBERS),
+        Operation("prod", np.multiply, NUMBERS),
+        Operation("min", np.minimum, ORDERED),
+        Operation("max", np.maximum, ORDERED),
+        Operation("land", np.logical_and, LOGICAL),
+        Operation("lor", np.logical_or, LOGICAL),
+        Operation("lxor", np.logical_xor, LOGICAL),
+        Operation("band", np.bitwise_and, BITS),
+        Operation("bor", np.bitwise_or, BITS),
+        Operation("bxor", np.bitwise_xor, BITS),
+    ]
+}
+
+
+def as_operation(op: Any) -> Operation | None:
+    """The operation that a name or an MPI.Op stands for, or None for a plain unpack."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    names = [*OPERATIONS, "replace"]
+    if op is None:
+        return None
+    if mpi and isinstance(op, mpi.Op):
+        name = next((name for name in names if op == getattr(mpi, name.upper())), None)
+    elif isinstance(op, str):
+        name = op.lower()
+    else:
+        raise TypeError(f"op must be the name of an operation or an MPI.Op, got {op!r}")
+    if name not in names:
+        raise ValueError(f"op must be one of {', '.join(names)}, or its MPI.Op; got {op!r}")
+    return OPERATIONS.get(name)
+
+
+def dtype_for(operation: Operation, element: str) -> np.dtype[Any]:
+    """The dtype that `operation` computes a predefined type's elements in."""
+    dtype = DTYPES.get(element)
+    kind = "x" if element in ("BYTE", "PACKED") else dtype.kind if dtype is not None else "?"
+    if dtype is None or kind not in operation.kinds:
+        why = " (byte-swapped elements, and those without an MPI type, are bytes)" * (kind == "x")
+        raise TypeError(f"op {operation.name!r} is not defined for {element} elements{why}")
+    if element != "BFLOAT16_T":
+        return dtype
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"op {operation.name!r} on BFLOAT16_T needs ml_dtypes") from None
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
