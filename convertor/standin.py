@@ -66,13 +66,18 @@ def stand_in(
     return _Staged(region, use, gpu_aware, accumulator, stream)
 
 
-def never_at_once(message: Any, sending: bool) -> Any:
+def declined(*_: Any) -> Any:
     return None
 
 
-# For a blocking call on a plain NumPy array, in one step: the array itself if it is contiguous, a
-# contiguous one like it if it is small (packed, when sending), and otherwise None.
-at_once = engine.at_once if engine else never_at_once
+# Two compiled steps that spare a small message most of a call's cost. Either may decline.
+#
+# is_dense(message, datatype_class): whether it is a C-contiguous NumPy array of common numbers,
+# bare or in a list that ends in one of the transport's own datatypes.
+is_dense = engine.is_dense if engine else declined
+# at_once(message, sending, datatype_class): for a blocking call, the message if it is dense; for a
+# small view, a contiguous array like it (packed, when sending); and otherwise None.
+at_once = engine.at_once if engine else declined
 
 
 def arrived_at_once(buffer: Any, nbytes: int, message: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mpi4py import MPI
 
@@ -27,7 +27,13 @@ DERIVING = [
 ]  # fmt: skip
 
 
-class Communicator(PointToPoint, Collectives, MPI.Comm):  # type: ignore[misc]
+if TYPE_CHECKING:
+    Wrapped = MPI.Comm
+else:  # `_subclass` adds the real base
+    Wrapped = object
+
+
+class Communicator(PointToPoint, Collectives, Wrapped):  # type: ignore[misc]
     """What every wrapped communicator is, besides an instance of the class that it wraps."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -62,7 +68,9 @@ def _wrapped(comm: MPI.Comm, gpu_aware: bool, order: str) -> Communicator:
 
 def _recast(comm: MPI.Comm, kind: type[Kind]) -> Kind:
     """The same communicator as another class, whatever arguments a user's subclass asks for."""
-    builtin: Any = next(each for each in kind.__mro__ if each.__module__ == MPI.__name__)
+    builtin: Any = kind
+    while builtin.__module__ != MPI.__name__:
+        builtin = builtin.__base__
     recast: Kind = builtin.__new__(kind, comm)
     getattr(recast, "__dict__", {}).update(getattr(comm, "__dict__", {}))
     return recast
@@ -70,7 +78,7 @@ def _recast(comm: MPI.Comm, kind: type[Kind]) -> Kind:
 
 @cache
 def _subclass(base: type[MPI.Comm], gpu_aware: bool, order: str) -> type[Communicator]:
-    bases: list[type] = [Communicator] if base is MPI.Comm else [Communicator, base]
+    bases: list[type] = [Communicator, base]
     if issubclass(base, MPI.Topocomm):
         bases.insert(0, Neighbours)
     members = {name: _deriving(getattr(base, name)) for name in DERIVING if hasattr(base, name)}

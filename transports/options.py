@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from mpi4py import MPI
 
 from convertor.region import as_region
-from convertor.standin import StandIn, at_once, never_at_once, stand_in
+from convertor.standin import StandIn, at_once, declined, stand_in
 
 from .plain import is_plain
 from .request import abandoned, drive_abandoned
@@ -55,7 +55,7 @@ class Options:
 
 def settled(gpu_aware: bool, order: str) -> dict[str, Any]:
     """The members of a class with these options."""
-    quick = at_once if order == "C" else never_at_once
+    quick = at_once if order == "C" else declined
     return {"_gpu_aware": gpu_aware, "_order": order, "_at_once": staticmethod(quick)}
 
 

@@ -9,15 +9,14 @@ from mpi4py import MPI
 from convertor import Region
 from convertor.arrays import as_array
 from convertor.region import list_items
+from convertor.standin import is_dense
 from datatypes import Datatype
 from datatypes.coercion import as_datatype
 from datatypes.layout import Run
 
 from .wire import MOST_ELEMENTS
 
-# The dtypes that mpi4py maps under any MPI, as long as the array is aligned.
-DTYPES = frozenset(map(np.dtype, "?bhilqBHILQfdgFDG"))
-# And the buffer formats that it maps under this one.
+# The buffer formats that mpi4py maps under this MPI.
 FORMATS = frozenset(
     prefix + code
     for code, datatype in MPI._typedict.items()
@@ -27,23 +26,14 @@ FORMATS = frozenset(
 
 
 def is_plain(message: Any, order: str) -> bool:
-    """For a point-to-point message or a collective's. It runs on every call, so it is quick."""
-    if type(message) is np.ndarray:
-        flags = message.flags
-        if not (flags.c_contiguous if order == "C" else flags.f_contiguous):
-            return False
-        if flags.aligned and message.dtype in DTYPES:
-            return message.size <= MOST_ELEMENTS
-    elif isinstance(message, list | tuple):
-        if len(message) < 2:
-            return True  # for mpi4py to refuse
-        buffer = message[0]
-        if type(buffer) is np.ndarray and type(message[-1]) is MPI.Datatype:
-            small = buffer.nbytes <= MOST_ELEMENTS
-            if small and buffer.flags.forc and buffer.dtype in DTYPES:
-                return True
-        return _is_plain_list(message)
-    elif message is None or message is MPI.IN_PLACE:
+    """For a point-to-point message or a collective's."""
+    if order == "C" and is_dense(message, MPI.Datatype):
+        return True
+    if type(message) is np.ndarray and not message.flags.forc:
+        return False
+    if isinstance(message, list | tuple):
+        return len(message) < 2 or _is_plain_list(message)  # mpi4py refuses a shorter one
+    if message is None or message is MPI.IN_PLACE:
         return True
     host = _on_host(message)
     if host is None or not host.mapped or order not in host.orders:
@@ -60,7 +50,7 @@ class _Host(NamedTuple):
 
 def _on_host(buffer: Any) -> _Host | None:
     """A buffer as mpi4py sees it, or None if that is not as host memory."""
-    if isinstance(buffer, Region):
+    if isinstance(buffer, Region) or type(buffer).__module__ == "cupy":
         return None
     try:
         view = memoryview(buffer)

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from mpi4py import MPI
-from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, Comm, Status
+from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, Comm, Datatype, Status
 
 from convertor.standin import APART, RECEIVE, SEND, StandIn, arrived_at_once
 
@@ -31,7 +31,7 @@ def _like(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Any:
 
 def _blocking_send(send: Callable[..., None]) -> Any:
     def method(self: Options, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> None:
-        message = self._at_once(buf, True)
+        message = self._at_once(buf, True, Datatype)
         if message is None:
             message, _held = self._ready(buf, dest, SEND, None, stream)
         send(self, message, dest, tag)
@@ -91,7 +91,7 @@ class PointToPoint(Options):
         stream: Any = None,
     ) -> None:
         """Receive into any message. With `op`, combine with what it holds."""
-        message = self._at_once(buf, False) if op is None else None
+        message = self._at_once(buf, False, Datatype) if op is None else None
         if message is None:
             message, incoming = self._ready(buf, source, RECEIVE, op, stream)
             status = Status() if incoming and status is None else status

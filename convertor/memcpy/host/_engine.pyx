@@ -222,17 +222,33 @@ def takes(message, bint packing):
     return program is not None and (packing or writable and not program.doubles_up)
 
 
-def at_once(message, bint packing):
-    """See `standin.at_once`. Only for dtypes and sizes that any MPI takes."""
-    if not (cnp.PyArray_CheckExact(message) and holds_numbers(message)):
+cdef bint has_a_common_type(array) noexcept:
+    """Whether it is a plain array, of a dtype and a size that any MPI takes."""
+    if not (cnp.PyArray_CheckExact(array) and holds_numbers(array)):
+        return False
+    if cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT16 or cnp.PyArray_ISBYTESWAPPED(array):
+        return False
+    return cnp.PyArray_NBYTES(array) <= 0x7fffffff
+
+
+cpdef bint is_dense(message, datatype_class) noexcept:
+    """See `standin.is_dense`."""
+    if type(message) is list or type(message) is tuple:
+        if len(message) < 2 or type(message[-1]) is not datatype_class:
+            return False
+        message = message[0]
+    if not has_a_common_type(message):
+        return False
+    return cnp.PyArray_IS_C_CONTIGUOUS(message) and cnp.PyArray_ISALIGNED(message)
+
+
+def at_once(message, bint packing, datatype_class):
+    """See `standin.at_once`."""
+    if is_dense(message, datatype_class):
+        return message
+    if not has_a_common_type(message):
         return None
     cdef cnp.npy_intp count = cnp.PyArray_SIZE(message)
-    cdef int kind = cnp.PyArray_TYPE(message)
-    if kind == cnp.NPY_HALF or cnp.PyArray_ISBYTESWAPPED(message) or count > 0x7fffffff:
-        return None
-    if cnp.PyArray_IS_C_CONTIGUOUS(message):
-        return message if cnp.PyArray_ISALIGNED(message) else None
-
     cdef char *user
     cdef bint writable
     cdef Program program = whole(message, &user, &writable)
@@ -240,7 +256,7 @@ def at_once(message, bint packing):
         return None
     if not (packing or writable and not program.doubles_up):
         return None
-    buffer = cnp.PyArray_EMPTY(1, &count, kind, 0)
+    buffer = cnp.PyArray_EMPTY(1, &count, cnp.PyArray_TYPE(message), 0)
     if packing:
         program.run(user, cnp.PyArray_BYTES(buffer), 0, program.node.size, True)
     return buffer
