@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 from mpi4py import MPI
 
 from convertor.region import as_region
-from convertor.standin import StandIn, at_once, declined, stand_in
+from convertor.standin import SEND, StandIn, at_once, declined, stand_in
 
+from .long_runs import as_derived
 from .plain import is_plain
 from .request import abandoned, drive_abandoned
 from .wire import MOST_ELEMENTS, message_of, unit
@@ -30,27 +31,27 @@ class Options:
         return standin
 
     def _prepare(
-        self, message: Any, peer: int, use: int, op: Any = None, stream: Any = None
+        self, message: Any, peer: int, use: int, op: Any, stream: Any
     ) -> tuple[Any, StandIn | None]:
-        """What to give MPI for any message, and its stand-in, which is not ready yet."""
-        if peer == MPI.PROC_NULL or (op is None and is_plain(message, self._order)):
-            return message, None
+        """What to give MPI for a send or receive, and its stand-in if any, not yet ready."""
+        if peer == MPI.PROC_NULL:  # mpi4py does not look at such a message either
+            return None, None
+        if op is None:
+            if is_plain(message, self._order):
+                return message, None
+            derived = as_derived(message, self._order)
+            if derived and (use == SEND or message.flags.writeable):
+                return derived, None
         standin = self._stand_in(message, use, op, stream)
-        return message_of(standin), standin
-
-    def _packed(self, message: Any, use: int, op: Any, stream: Any) -> tuple[Any, StandIn]:
-        """What to give MPI now for a message that is not plain, and its stand-in."""
-        standin = self._stand_in(message, use, op, stream)
-        standin.ready()
         return message_of(standin), standin
 
     def _ready(
-        self, message: Any, peer: int, use: int, op: Any = None, stream: Any = None
+        self, message: Any, peer: int, use: int, op: Any, stream: Any
     ) -> tuple[Any, StandIn | None]:
-        """What to give MPI now for any message, and its stand-in, if it has one."""
-        if peer == MPI.PROC_NULL or (op is None and is_plain(message, self._order)):
-            return message, None
-        return self._packed(message, use, op, stream)
+        message, standin = self._prepare(message, peer, use, op, stream)
+        if standin:
+            standin.ready()
+        return message, standin
 
 
 def settled(gpu_aware: bool, order: str) -> dict[str, Any]:

@@ -13,12 +13,12 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, Comm, Datatype, Status
 
-from convertor.standin import APART, RECEIVE, SEND, StandIn, arrived_at_once
+from convertor.standin import APART, RECEIVE, SEND, StandIn, arrived_at_once, is_dense
 
 from .options import Options, settled
 from .plain import is_plain
 from .request import AnyRequest, Prequest, Request, abandoned, drive_abandoned
-from .wire import bytes_received
+from .wire import bytes_received, message_of
 
 _Recv: Any = Comm.Recv
 
@@ -45,10 +45,11 @@ def _immediate_send(send: Callable[..., MPI.Request]) -> Any:
     def method(
         self: Options, buf: Any, dest: int, tag: int = 0, *, stream: Any = None
     ) -> AnyRequest:
-        if dest == PROC_NULL or is_plain(buf, self._order):
+        if self._order == "C" and is_dense(buf, Datatype):
             return send(self, buf, dest, tag)
-        message, outgoing = self._packed(buf, SEND, None, stream)
-        return Request(send(self, message, dest, tag), outgoing, None)
+        message, outgoing = self._ready(buf, dest, SEND, None, stream)
+        request = send(self, message, dest, tag)
+        return Request(request, outgoing, None) if outgoing else request
 
     return _like(send, method)
 
@@ -117,10 +118,11 @@ class PointToPoint(Options):
         stream: Any = None,
     ) -> AnyRequest:
         """Start to receive into any message."""
-        if source == PROC_NULL or (op is None and is_plain(buf, self._order)):
+        if op is None and self._order == "C" and is_dense(buf, Datatype):
             return Comm.Irecv(self, buf, source, tag)
-        message, incoming = self._packed(buf, RECEIVE, op, stream)
-        return Request(Comm.Irecv(self, message, source, tag), None, incoming)
+        message, incoming = self._ready(buf, source, RECEIVE, op, stream)
+        request = Comm.Irecv(self, message, source, tag)
+        return Request(request, None, incoming) if incoming else request
 
     def Recv_init(
         self: Any,
@@ -173,10 +175,11 @@ class PointToPoint(Options):
             Comm.Sendrecv_replace(self, buf, dest, sendtag, source, recvtag, status)
             return
         # Two stand-ins, since MPI would copy the message aside itself, and on the host.
-        recvbuf, incoming = self._packed(buf, RECEIVE | APART, op, stream)
+        incoming = self._stand_in(buf, RECEIVE | APART, op, stream)
+        incoming.ready()
         sendbuf, _held = self._ready(buf, dest, SEND, None, stream)
         status = Status() if status is None else status
-        Comm.Sendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
+        Comm.Sendrecv(self, sendbuf, dest, sendtag, message_of(incoming), source, recvtag, status)
         _received(incoming, status)
 
     def Mprobe(

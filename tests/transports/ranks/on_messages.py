@@ -68,6 +68,23 @@ def test_large_and_empty(comm, exchange, place, view):
     assert np.array_equal(get(target), expected)
 
 
+@every_way
+@pytest.mark.parametrize("dtype", ["u1", "f8", "c8"])
+def test_long_runs_on_the_host(comm, exchange, dtype):
+    for sent, received in (
+        (np.s_[1:, ::2, 5:], np.s_[:-1, 1::2, :-5]),
+        (np.s_[1, ::-2], np.s_[2:4, 1]),
+    ):
+        source, target = noise((4, 4, 2100), dtype, RANK), noise((4, 4, 2100), dtype, 99)
+        expected = target.copy()
+        exchange(comm, source[sent], target[received])
+        expected[received] = noise(source.shape, dtype, PREVIOUS)[sent]
+        assert target.tobytes() == expected.tobytes()
+    target.flags.writeable = False
+    with pytest.raises(BufferError, match="read-only"):
+        comm.Irecv(target[:, 0], PREVIOUS)
+
+
 @everywhere
 def test_the_peer_may_be_plain(comm, plain, place):
     values, status = np.arange(12.0).reshape(3, 4), MPI.Status()
