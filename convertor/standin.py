@@ -121,7 +121,7 @@ class _OfHostView(StandIn):
 
 
 class _Staged(StandIn):
-    __slots__ = ("accumulator", "module", "packing", "unpacking", "unpacks", "use")
+    __slots__ = ("accumulator", "module", "packing", "route", "unpacking", "unpacks", "use")
 
     def __init__(
         self, region: Region, use: int, aware: bool, accumulator: Accumulator | None, stream: Any
@@ -135,10 +135,7 @@ class _Staged(StandIn):
         self.unpacking = Move(region._layout, first, staging, 0, size, False, stream, False)
         self.unpacks: Completion = DONE  # the last one
         self.module = select(self.packing, allowed_modules(None))
-
-    def group(self, move: Move) -> object:
-        """Equal for the moves that can start together."""
-        return self.module, move.user.device, move.packed.device, id(move.stream)
+        self.route = id(self.module), id(device), id(staging.device)
 
     def ready(self) -> None:
         self.unpacks.wait()
@@ -161,8 +158,8 @@ def all_ready(standins: Iterable[StandIn], *, recurring: bool) -> None:
     """`ready` for each, with one launch for all that can share it."""
     groups: dict[object, list[_Staged]] = defaultdict(list)
     for standin in standins:
-        if isinstance(standin, _Staged) and standin.use == SEND:
-            groups[standin.group(standin.packing)].append(standin)
+        if type(standin) is _Staged and standin.use == SEND:
+            groups[standin.route, id(standin.packing.stream)].append(standin)
         else:
             standin.ready()
     started = [
@@ -177,8 +174,8 @@ def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> 
     """`arrived` for the first so many bytes of each, with one launch for all that can share it."""
     groups: dict[object, list[_Staged]] = defaultdict(list)
     for standin, nbytes in arrivals:
-        if isinstance(standin, _Staged) and nbytes >= standin.nbytes and not standin.accumulator:
-            groups[standin.group(standin.unpacking)].append(standin)
+        if type(standin) is _Staged and nbytes >= standin.nbytes and not standin.accumulator:
+            groups[standin.route, id(standin.unpacking.stream)].append(standin)
         else:
             standin.arrived(0, nbytes)
     for group in groups.values():

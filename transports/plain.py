@@ -29,7 +29,7 @@ def is_plain(message: Any, order: str) -> bool:
     """For a point-to-point message or a collective's."""
     if order == "C" and is_dense(message, MPI.Datatype):
         return True
-    if type(message) is np.ndarray and not message.flags.forc:
+    if not message.flags.forc if type(message) is np.ndarray else _is_surely_ours(message):
         return False
     if isinstance(message, list | tuple):
         return len(message) < 2 or _is_plain_list(message)  # mpi4py refuses a shorter one
@@ -41,6 +41,10 @@ def is_plain(message: Any, order: str) -> bool:
     return host.nbytes <= MOST_ELEMENTS * host.itemsize
 
 
+def _is_surely_ours(buffer: Any) -> bool:
+    return type(buffer).__module__ == "cupy" or isinstance(buffer, Region)
+
+
 class _Host(NamedTuple):
     nbytes: int
     itemsize: int
@@ -50,7 +54,7 @@ class _Host(NamedTuple):
 
 def _on_host(buffer: Any) -> _Host | None:
     """A buffer as mpi4py sees it, or None if that is not as host memory."""
-    if isinstance(buffer, Region) or type(buffer).__module__ == "cupy":
+    if _is_surely_ours(buffer):
         return None
     try:
         view = memoryview(buffer)

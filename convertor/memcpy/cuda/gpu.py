@@ -60,14 +60,16 @@ class Gpu(Device):
 
     def scratch(self, nbytes: int) -> Pointer:
         streams.InFlight.release_finished()
-        with cupy.cuda.Device(self.index), self._uploads:  # the pool has a free list per stream
-            memory = self._pool.malloc(nbytes)
+        memory = self._as_current(self._malloc, nbytes)
         return Pointer(memory, memory.ptr, self)
+
+    def _malloc(self, nbytes: int) -> Any:
+        with self._uploads:  # the pool has a free list per stream
+            return self._pool.malloc(nbytes)
 
     def pinned(self, nbytes: int) -> Pointer:
         streams.InFlight.release_finished()
-        with cupy.cuda.Device(self.index):
-            memory = cupy.cuda.alloc_pinned_memory(nbytes)
+        memory = self._as_current(cupy.cuda.alloc_pinned_memory, nbytes)
         return Pointer(memory, memory.ptr)
 
     def upload(self, data: bytearray) -> Pointer:
@@ -99,6 +101,8 @@ class Gpu(Device):
         user, packed = move.user, move.packed
         if user.device is packed.device:
             return True
+        if type(packed.owner) is cupy.cuda.PinnedMemoryPointer:  # ours, so CUDA need not be asked
+            return True
         if packed.device is None:
             return self._is_mapped(packed.address, packed.address + move.nbytes)
         low, high, _, _ = move.layout.reach
@@ -117,7 +121,7 @@ class Gpu(Device):
         return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
 
     def start_together(self, moves: Sequence[Move], recurring: bool) -> Completion:
-        ends = [pointer for move in moves for pointer in (move.user, move.packed)]
+        ends = [move.user for move in moves] + [move.packed for move in moves]
         ready = self._as_current(paired.together, moves, self, recurring)
         return self._launch(ready, ends, moves[0].stream)
 

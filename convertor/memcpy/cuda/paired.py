@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from math import gcd
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import cupy
@@ -23,27 +24,38 @@ from .steps import WIDEST_WORD, needs_64_bits
 if TYPE_CHECKING:
     from .gpu import Gpu
 
-Members = tuple[tuple[int, Layout], ...]
 Ready = tuple[Launch, list[object]]  # with the memory that must outlast it
+
+
+class _Same(tuple[Layout, ...]):
+    """Layouts that compare by identity, which is far quicker than by value."""
+
+    def __hash__(self) -> int:
+        return id(self[0])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and len(self) == len(other) and all(map(is_, self, other))
 
 
 def together(moves: Sequence[Move], gpu: Gpu, recurring: bool) -> Ready:
     """Whole messages that all go one way. If they are `recurring`, their tables may be kept."""
-    user, packed = moves[0].user.address, moves[0].packed.address
-    laid_out = tuple((move.user.address - user, move.layout) for move in moves)
-    dense = tuple((move.packed.address - packed, move.nbytes) for move in moves)
-    keep = recurring or all(is_regular(move.layout) for move in moves)
-    aligned = gcd(WIDEST_WORD, user, packed)
-    job, memory = (_copying if keep else _copying.__wrapped__)(laid_out, dense, aligned, gpu)
-    return Launch(job, user, packed, moves[0].packing), memory
+    layouts = _Same([move.layout for move in moves])
+    users = tuple([move.user.address for move in moves])
+    packs = tuple([move.packed.address for move in moves])
+    keep = recurring or all(map(is_regular, layouts))
+    job, memory = (_copying if keep else _copying.__wrapped__)(layouts, users, packs, gpu)
+    return Launch(job, users[0], packs[0], moves[0].packing), memory
 
 
 @lru_cache(maxsize=64)  # a program starts the same requests on every step
 def _copying(
-    laid_out: Members, dense: tuple[tuple[int, int], ...], aligned: int, gpu: Gpu
+    layouts: _Same, users: tuple[int, ...], packs: tuple[int, ...], gpu: Gpu
 ) -> tuple[Job, list[object]]:
-    user, packed = joined(laid_out), joined((at, Run(size)) for at, size in dense)
-    word = gcd(aligned, user.reach.grain, packed.reach.grain)
+    user = joined((at - users[0], each) for at, each in zip(users, layouts, strict=True))
+    packed = joined(
+        (at - packs[0], Run(each.size)) for at, each in zip(packs, layouts, strict=True)
+    )
+    word = gcd(WIDEST_WORD, users[0], packs[0], user.reach.grain, packed.reach.grain)
     return _job(user, packed, user.size // word, word, None, gpu)
 
 

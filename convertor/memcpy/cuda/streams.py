@@ -28,29 +28,26 @@ def handle(stream: Any, device: int) -> int:
     return 0 if number == LEGACY else number
 
 
-def each_part(pointers: Sequence[Pointer]) -> list[Pointer]:
-    """`pointers`, with a message from several lenders taken apart."""
-    return [
-        part
-        for pointer in pointers
-        for part in (pointer.owner.pointers if pointer.lender == "several" else (pointer,))
-    ]
+def each_part(pointers: Sequence[Pointer]) -> Sequence[Pointer]:
+    """`pointers`, and the parts of any message that comes from several lenders."""
+    joined = [pointer.owner for pointer in pointers if pointer.lender == "several"]
+    return [*pointers, *(part for each in joined for part in each.pointers)] if joined else pointers
 
 
 def borrow(pointers: Sequence[Pointer], stream: int, device: int) -> set[int]:
     """Make `stream` wait for the lenders' work, and return those of their streams that we know."""
     theirs: set[int] = set()
-    for pointer in pointers:
-        match pointer.lender:
-            case "cupy":
-                theirs.add(cupy.cuda.get_current_stream(device).ptr)
-            case "torch":
-                theirs.add(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
-            case "cuda_array_interface":
-                named = pointer.owner.__cuda_array_interface__.get("stream")
-                theirs.add(stream if named is None else handle(named, device))
-            case "dlpack":
-                pointer.owner.source.__dlpack__(stream=stream or LEGACY)
+    lenders = {pointer.lender for pointer in pointers}
+    if "cupy" in lenders:
+        theirs.add(cupy.cuda.get_current_stream(device).ptr)
+    if "torch" in lenders:
+        theirs.add(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+    for pointer in pointers if lenders - {"cupy", "torch", None} else ():
+        if pointer.lender == "cuda_array_interface":
+            named = pointer.owner.__cuda_array_interface__.get("stream")
+            theirs.add(stream if named is None else handle(named, device))
+        elif pointer.lender == "dlpack":
+            pointer.owner.source.__dlpack__(stream=stream or LEGACY)
     theirs.discard(stream)
     # A captured move runs when its graph is launched, and whoever launches it orders it.
     if theirs and is_capturing(stream):
