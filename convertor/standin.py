@@ -14,15 +14,16 @@ from datatypes.layout import Run
 from .accumulating import Accumulator
 from .cursor import Convertor
 from .memcpy.host import engine
-from .memcpy.module import DONE, Completion, Move
+from .memcpy.module import DONE, SHORTCUTS, Completion, Move, Staging
 from .memcpy.selection import allowed_modules, select
 from .operations import as_operation
 from .packing import pack
 from .region import Region, as_region, check_writable
 from .scratch import Lease, scratch
 
-# How a transport uses the bytes, in any combination. APART asks for a staging buffer.
-SEND, RECEIVE, APART = 1, 2, 4
+# How a transport uses the bytes, in any combination. APART asks for a staging buffer. BRIEFLY
+# promises that all packing and unpacking happens within the present call, which is quicker.
+SEND, RECEIVE, APART, BRIEFLY = 1, 2, 4, 8
 
 
 class StandIn:
@@ -51,8 +52,15 @@ def stand_in(
     """
     if type(message) is np.ndarray and op is None and engine:
         view = message.T if order == "F" else message[...]  # its shape is ours from here on
-        if engine.takes(view, use == SEND) and not view.flags.c_contiguous:
+        if engine.takes(view, not use & RECEIVE) and not view.flags.c_contiguous:
             return _OfHostView(view, use)
+    elif use & BRIEFLY and op is None and stream is None and order == "C":
+        is_region = type(message) is Region
+        for shortcuts in SHORTCUTS:
+            known = message._shortcut if is_region else message
+            if staging := shortcuts.try_stage(known, not use & RECEIVE, not gpu_aware):
+                element = _only(message._elements()) if is_region else _element_of(message.dtype)
+                return _OfDeviceView(staging, message, use, element)
 
     region, operation = as_region(message, order), as_operation(op)
     accumulator = Accumulator(region, operation) if operation else None
@@ -118,6 +126,24 @@ class _OfHostView(StandIn):
             cursor = Convertor(self._view)
             cursor.position = start
             cursor.unpack(packed)
+
+
+class _OfDeviceView(StandIn):
+    """Likewise."""
+
+    __slots__ = ("_message", "_sends", "_staging")
+
+    def __init__(self, staging: Staging, message: Any, use: int, element: str | None) -> None:
+        self._staging, self._message, self._sends = staging, message, use & SEND
+        self.address, self.nbytes, self.element = staging.address, staging.nbytes, element
+
+    def ready(self) -> None:
+        if self._sends:
+            self._staging.pack()
+
+    def arrived(self, start: int, stop: int) -> None:
+        if stop:  # one message begins at the start
+            self._staging.unpack(min(stop, self.nbytes))
 
 
 class _Staged(StandIn):

@@ -40,7 +40,7 @@ class Options:
             if is_plain(message, self._order):
                 return message, None
             derived = as_derived(message, self._order)
-            if derived and (use == SEND or message.flags.writeable):
+            if derived and (use & SEND or message.flags.writeable):
                 return derived, None
         standin = self._stand_in(message, use, op, stream)
         return message_of(standin), standin

@@ -13,7 +13,7 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, Comm, Datatype, Status
 
-from convertor.standin import APART, RECEIVE, SEND, StandIn, arrived_at_once, is_dense
+from convertor.standin import APART, BRIEFLY, RECEIVE, SEND, StandIn, arrived_at_once, is_dense
 
 from .options import Options, settled
 from .plain import is_plain
@@ -33,7 +33,7 @@ def _blocking_send(send: Callable[..., None]) -> Any:
     def method(self: Options, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> None:
         message = self._at_once(buf, True, Datatype)
         if message is None:
-            message, _held = self._ready(buf, dest, SEND, None, stream)
+            message, _held = self._ready(buf, dest, SEND | BRIEFLY, None, stream)
         send(self, message, dest, tag)
         if abandoned:
             drive_abandoned()
@@ -47,7 +47,7 @@ def _immediate_send(send: Callable[..., MPI.Request]) -> Any:
     ) -> AnyRequest:
         if self._order == "C" and is_dense(buf, Datatype):
             return send(self, buf, dest, tag)
-        message, outgoing = self._ready(buf, dest, SEND, None, stream)
+        message, outgoing = self._ready(buf, dest, SEND | BRIEFLY, None, stream)
         request = send(self, message, dest, tag)
         return Request(request, outgoing, None) if outgoing else request
 
@@ -94,7 +94,7 @@ class PointToPoint(Options):
         """Receive into any message. With `op`, combine with what it holds."""
         message = self._at_once(buf, False, Datatype) if op is None else None
         if message is None:
-            message, incoming = self._ready(buf, source, RECEIVE, op, stream)
+            message, incoming = self._ready(buf, source, RECEIVE | BRIEFLY, op, stream)
             status = Status() if incoming and status is None else status
             _Recv(self, message, source, tag, status)
             if incoming and status is not None:
@@ -152,8 +152,8 @@ class PointToPoint(Options):
         stream: Any = None,
     ) -> None:
         """Send any message and receive another."""
-        recvbuf, incoming = self._ready(recvbuf, source, RECEIVE, op, stream)
-        sendbuf, _held = self._ready(sendbuf, dest, SEND, None, stream)
+        recvbuf, incoming = self._ready(recvbuf, source, RECEIVE | BRIEFLY, op, stream)
+        sendbuf, _held = self._ready(sendbuf, dest, SEND | BRIEFLY, None, stream)
         status = Status() if incoming and status is None else status
         Comm.Sendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
         _received(incoming, status)
@@ -177,7 +177,7 @@ class PointToPoint(Options):
         # Two stand-ins, since MPI would copy the message aside itself, and on the host.
         incoming = self._stand_in(buf, RECEIVE | APART, op, stream)
         incoming.ready()
-        sendbuf, _held = self._ready(buf, dest, SEND, None, stream)
+        sendbuf, _held = self._ready(buf, dest, SEND | BRIEFLY, None, stream)
         status = Status() if status is None else status
         Comm.Sendrecv(self, sendbuf, dest, sendtag, message_of(incoming), source, recvtag, status)
         _received(incoming, status)

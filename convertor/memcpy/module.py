@@ -89,6 +89,17 @@ class Module(ABC):
         """The copies that `move` would take, in a few words."""
 
 
+class Staging(Protocol):
+    address: int
+    nbytes: int
+
+    def pack(self) -> None:
+        """Return when the message is in the buffer."""
+
+    def unpack(self, nbytes: int) -> None:
+        """Start to unpack the first `nbytes`, on the current stream."""
+
+
 class Shortcuts(Protocol):
     """A built-in module's quick way for its common calls, on an array or a region's shortcut.
 
@@ -104,6 +115,9 @@ class Shortcuts(Protocol):
 
     def try_window(self, message: Any, buffer: Any, start: int, packing: bool, stream: Any) -> int:
         """The length of the fragment that it moved, or 0 to decline."""
+
+    def try_stage(self, message: Any, packing: bool, pinned: bool) -> Staging | None:
+        """A staging buffer for one device message, in pinned or device memory; None to decline."""
 
 
 SHORTCUTS: list[Shortcuts] = []

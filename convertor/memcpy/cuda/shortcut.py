@@ -12,29 +12,30 @@ from datatypes.layout import Layout, Run
 
 from ... import settings
 from ...memory import Pointer, lies_among
+from ..module import Staging
 from . import device, streams
 from .plan import KEPT_WINDOWS, Launch, Plan
 
 BYTE = cupy.dtype("u1")
+LARGEST_STAGED = 32 << 20  # beyond it the general way costs nothing that shows
 
 
 class Shortcut:
     """A checked message in a CuPy array."""
 
-    __slots__ = ("_device_id", "_first", "_launches", "_memory", "layout")
+    __slots__ = ("_first", "_launches", "device_id", "layout", "memory")
 
     def __init__(self, layout: Layout, first: Pointer, device_id: int) -> None:
-        self.layout, self._first, self._device_id = layout, first, device_id
+        self.layout, self._first, self.device_id = layout, first, device_id
         self._launches: dict[tuple[int, int, int, bool], Launch] = {}
-        self._memory: list[object] = []
+        self.memory: list[object] = []
 
     def move(self, buffer: Any, start: int, nbytes: int, packing: bool) -> int:
         """Returns `nbytes`, or 0 to decline."""
-        memory, index = buffer.data, self._device_id
+        memory, index = buffer.data, self.device_id
         if not index == memory.device_id == getDevice():
             return 0
-        key = memory.ptr, start, nbytes, packing
-        launch = self._launches.get(key) or self._prepare(*key)
+        launch = self.launch(memory.ptr, start, nbytes, packing)
         if launch is None:
             return 0
         stream = get_current_stream(index).ptr
@@ -42,17 +43,20 @@ class Shortcut:
             launch.on(stream)
         except cupy.cuda.driver.CUDADriverError:  # as in a new thread, which has no context yet
             return 0
-        if self._memory and not streams.is_capturing(stream):
-            streams.InFlight(streams.record(stream), self._memory)
+        if self.memory and not streams.is_capturing(stream):
+            streams.InFlight(streams.record(stream), self.memory)
         return nbytes
+
+    def launch(self, *key: Any) -> Launch | None:
+        return self._launches.get(key) or self._prepare(*key)
 
     def _prepare(self, packed: int, start: int, nbytes: int, packing: bool) -> Launch | None:
         doubles_up = self.layout.reach.doubles_up
         aliased = lies_among(self._first, self.layout, packed, nbytes)
         if aliased or (doubles_up and not packing) or not nbytes or type(self.layout) is Run:
             return None
-        plan = self.layout.compiled(Plan, device(self._device_id))
-        self._memory, launch = (
+        plan = self.layout.compiled(Plan, device(self.device_id))
+        self.memory, launch = (
             plan.memory,
             plan.launch(self._first.address, packed, start, nbytes, packing),
         )
@@ -84,10 +88,45 @@ def try_window(message: Any, buffer: Any, start: int, packing: bool, stream: Any
     return 0
 
 
-def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
-    if type(buffer) is not cupy.ndarray or not buffer._c_contiguous:
+def try_stage(message: Any, packing: bool, pinned: bool) -> Staging | None:
+    known = _of_message(message)
+    if known is None or known.device_id != getDevice() or known.layout.size > LARGEST_STAGED:
         return None
-    if stream is not None or settings.memcpy():
+    gpu, size = device(known.device_id), known.layout.size
+    if type(known.layout) is Run or (known.layout.reach.doubles_up and not packing):
+        return None
+    return _Staging(known, gpu.pinned(size) if pinned else gpu.scratch(size))
+
+
+class _Staging:
+    __slots__ = ("_buffer", "_known", "address", "nbytes")
+
+    def __init__(self, known: Shortcut, buffer: Pointer) -> None:
+        self._known, self._buffer = known, buffer
+        self.address, self.nbytes = buffer.address, known.layout.size
+
+    def pack(self) -> None:
+        self._start(self.nbytes, True).synchronize()
+
+    def unpack(self, nbytes: int) -> None:
+        event = streams.record(self._start(nbytes, False).ptr)
+        streams.InFlight(event, [self._buffer, *self._known.memory])
+
+    def _start(self, nbytes: int, packing: bool) -> Any:
+        stream = get_current_stream(self._known.device_id)
+        launch = self._known.launch(self.address, 0, nbytes, packing)
+        assert launch  # `try_stage` has ruled out all that is declined
+        launch.on(stream.ptr)
+        return stream
+
+
+def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
+    fit = type(buffer) is cupy.ndarray and buffer._c_contiguous and stream is None
+    return _of_message(message) if fit else None
+
+
+def _of_message(message: Any) -> Shortcut | None:
+    if settings.memcpy():
         return None
     if type(message) is Shortcut:
         return message

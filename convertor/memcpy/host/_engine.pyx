@@ -159,7 +159,7 @@ cdef class Shortcut:
         self.program, self.user, self.writable = layout.compiled(Program), <char *>user, writable
 
 
-# The next three calls are `module.Shortcuts`. They serve the common case without a Python frame.
+# The next four calls are `module.Shortcuts`. They serve the common case without a Python frame.
 
 def try_pack(message, out, stream):
     cdef char *user
@@ -212,6 +212,10 @@ def try_window(message, buffer, int64_t start, bint packing, stream):
         return 0
     program.run(user, cnp.PyArray_BYTES(buffer), start, start + nbytes, packing)
     return nbytes
+
+
+def try_stage(message, packing, pinned):
+    return None
 
 
 def takes(message, bint packing):
