@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.transports.test_under_mpirun import mpirun
+from tests.transports.test_under_mpirun import run_on_two
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
@@ -17,4 +17,4 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_examples(page):
-    assert mpirun(2, "-c", EXAMPLES[page] + "print('done')").count("done") == 2
+    assert run_on_two(EXAMPLES[page] + "print('done')").count("done") == 2

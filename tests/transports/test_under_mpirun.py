@@ -17,9 +17,14 @@ def mpirun(ranks, *arguments):
     # MPI in this process has put variables into the C environment that would confuse a new job.
     # `os.environ` is from before that.
     environment = os.environ | {"MPIRUN_TIME_LIMIT": str(TIME_LIMIT)}
-    job = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    # Some of Open MPI's warnings hold stray bytes.
+    job = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, errors="replace")
     assert job.returncode == 0, f"{shlex.join(command)}\n{job.stdout}\n{job.stderr}"
     return job.stdout
+
+
+def run_on_two(program):
+    return mpirun(2, "-c", f"import tests.places  # takes the GPU before MPI starts\n{program}")
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
@@ -56,4 +61,4 @@ else:
     comm.Barrier()
     print("intact", numpy.array_equal(received, column))
 """
-    assert "intact True" in mpirun(2, "-c", program)
+    assert "intact True" in run_on_two(program)
