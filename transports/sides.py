@@ -136,7 +136,9 @@ class _Spread(StandIn):
     def __init__(self, packed: StandIn, item: Datatype, count: int, use: int) -> None:
         items = contiguous(count, item)
         before = max(0, -items.true_lb)
-        memory = np.zeros(before + max(0, items.true_lb + items.true_extent), np.uint8)
+        # mpi4py shows a user's operation whole extents, the last one's padding included.
+        after = max(0, items.true_lb + items.true_extent, items.extent)
+        memory = np.zeros(before + after, np.uint8)
         self._packed, self._sends = packed, use & SEND
         self._region = Region(memory, items, 1, before)
         self.address, self.nbytes = memory.ctypes.data + before, len(memory) - before
