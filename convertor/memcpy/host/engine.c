@@ -95,13 +95,16 @@ static Method method_for(const Window *w)
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
     bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
+    bool cold = reaches(layout->traffic, COLD_BYTES), amd = false;
 #ifdef __x86_64__
+    amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3
      * a fifth. */
-    bool older_amd = __builtin_cpu_is("amd") && path->move != move_avx512 && scale == 1;
+    bool older_amd = amd && path->move != move_avx512 && scale == 1;
     streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
 #endif
-    return (Method){reaches(layout->traffic, COLD_BYTES), streaming};
+    /* On face-y the loop gains Zen 3 a fifth. A Xeon's memcpy is level with the peers already. */
+    return (Method){cold, streaming, cold && (amd || scale > 1)};
 }
 
 typedef struct {

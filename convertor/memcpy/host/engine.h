@@ -45,6 +45,7 @@ void move_window(const Window *window, int threads);
 typedef struct {
     bool cold;      /* the user's memory is out of the cache, so prefetch it */
     bool streaming; /* the output would not stay there, so write past it */
+    bool by_lines;  /* copy long runs in a loop that prefetches the next one, not with memcpy */
 } Method;
 
 typedef void Walker(const Window *window, Method method);

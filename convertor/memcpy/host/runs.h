@@ -7,7 +7,7 @@
 
 typedef struct {
     char *packed; /* the next packed byte */
-    bool packing, cold, streaming;
+    bool packing, cold, streaming, by_lines;
     /* A streaming pack collects short runs in `buffer`, and streams whole lines from there to
      * `target`. Then `packed` points into the buffer. Otherwise `target` is null. */
     char *buffer, *target;
@@ -67,6 +67,9 @@ INLINE void move_run(Walk *w, char *user, int64_t length, const char *later)
 {
     if (streams(w, length)) {
         stream_run(w, user, length, later ? later : user);
+    } else if (w->by_lines && later && length >= STREAMED_RUN && length <= LOOPED_RUN) {
+        copy_lines(w->packing ? w->packed : user, w->packing ? user : w->packed, length, later);
+        advance(w, length);
     } else {
         copy_bytes(w->packing ? w->packed : user, w->packing ? user : w->packed, length);
         advance(w, length);

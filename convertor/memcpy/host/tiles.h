@@ -86,8 +86,8 @@ INLINE int64_t first_step(Rows side, int64_t step, int64_t size)
 }
 
 /* Element j of row i of `from` becomes element i of row j of `to`. */
-static void transpose(Rows to, Rows from, int64_t rows, int64_t columns, int64_t size,
-                      bool streaming)
+static void transpose_band(Rows to, Rows from, int64_t rows, int64_t columns, int64_t size,
+                           bool streaming)
 {
     _Alignas(LINE) char tile[TILE_BYTES];
     int64_t height = lesser(rows + LINE, greater(2, TILE_WRITE / size));
@@ -118,6 +118,16 @@ static void transpose(Rows to, Rows from, int64_t rows, int64_t columns, int64_t
                     copy_near(row, to.stride, tile + k * pitch, size, high, size);
             }
         }
+    }
+}
+
+/* In bands of rows, whose pages stay in the TLB from one column of tiles to the next. */
+static void transpose(Rows to, Rows from, int64_t rows, int64_t columns, int64_t size,
+                      bool streaming)
+{
+    for (int64_t done = 0; done < rows; done += BAND_ROWS) {
+        transpose_band(to, from, lesser(BAND_ROWS, rows - done), columns, size, streaming);
+        to.base += BAND_ROWS * to.stride, from.base += BAND_ROWS * from.pitch;
     }
 }
 

@@ -21,6 +21,8 @@ enum {
     BLOCKS_AHEAD = 16,
     /* The shortest run to stream by itself (block-cyclic). */
     STREAMED_RUN = 256,
+    /* The longest to copy line by line, where that beats memcpy (face-y). */
+    LOOPED_RUN = 16 << 10,
     /* Items up to this far apart touch every line, and are prefetched as a range. At the second
      * distance a plain loop is slow enough for the processor's own prefetcher (colour-plane). */
     NEAR_STRIDE = 64,
@@ -38,6 +40,8 @@ enum {
     TILE_WRITE = 512,
     TILE_BYTES = 32 << 10,
     TILE_AHEAD = 8,
+    /* So many rows of tiles at a time. Without that, a transpose of gigabytes halves its rate. */
+    BAND_ROWS = 1024,
 };
 
 #define INLINE static inline __attribute__((always_inline))

@@ -107,7 +107,7 @@ void MOVE(const Window *window, Method method)
     char pages[2 * PAGE];
     Walk w;
     w.packed = window->packed, w.packing = window->packing, w.target = NULL, w.shuffle.node = NULL;
-    w.cold = method.cold, w.streaming = method.streaming;
+    w.cold = method.cold, w.streaming = method.streaming, w.by_lines = method.by_lines;
     w.buffer = pages + -(uintptr_t)pages % PAGE;
 
     int64_t start = window->start;
