@@ -32,7 +32,8 @@ def exchanges(xp: Any) -> Iterator[Row]:
     # `os.environ` lacks the variables that our own MPI has set, which would confuse a new job.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ) as job:
         assert job.stdout
-        yield from (Row(*json.loads(line)) for line in job.stdout if line.startswith('["'))
+        lines = (line.lstrip("\0") for line in job.stdout)  # Open MPI ends a warning with one
+        yield from (Row(*json.loads(line)) for line in lines if line.startswith('["'))
     if job.returncode:
         raise SystemExit("the two ranks failed")
 

@@ -103,7 +103,7 @@ static Method method_for(const Window *w)
     bool older_amd = amd && path->move != move_avx512 && scale == 1;
     streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
 #endif
-    /* On face-y the loop gains Zen 3 a fifth. A Xeon's memcpy is level with the peers already. */
+    /* On face-y the loop gains Zen 3 up to a fifth. It has not been timed on Intel. */
     return (Method){cold, streaming, cold && (amd || scale > 1)};
 }
 
