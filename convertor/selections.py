@@ -109,8 +109,10 @@ def _chosen(indices: Any, array: Array, axis: int) -> Chosen:
 
 def _listed(indices: Iterable[Any] | int | np.integer[Any]) -> np.ndarray[Any, Any]:
     values = np.array(indices)
-    # This names the first entry that is no integer, and gives an empty list an integer dtype.
-    return values if values.dtype.kind in "biu" else integers("indices", values.ravel().tolist())
+    if values.dtype.kind in "biu":
+        return values
+    # This names the first entry that is no 64-bit integer, and gives an empty list a dtype.
+    return integers("indices", np.array(indices, object).ravel())
 
 
 def _on_host(values: np.ndarray[Any, Any], length: int) -> Indices:

@@ -58,8 +58,11 @@ def _on_host(buffer: Any) -> _Host | None:
         return None
     try:
         view = memoryview(buffer)
-    except ValueError:  # NumPy's, for a dtype that has no format
-        return None
+    except ValueError:  # NumPy's, for a dtype that has no format. mpi4py takes it with a type.
+        if not isinstance(buffer, np.ndarray) or buffer.dtype.hasobject:
+            return None
+        orders = "C" * buffer.flags.c_contiguous + "F" * buffer.flags.f_contiguous
+        return _Host(buffer.nbytes, buffer.itemsize, orders, mapped=False)
     except (TypeError, BufferError):
         array = as_array(buffer, "the message")
         layouts = {"C": array.elements()[1], "F": array.transposed_layout()}

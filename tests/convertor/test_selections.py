@@ -79,6 +79,8 @@ def test_bad_arguments():
         convertor.take(array, [0], 2)
     with pytest.raises(TypeError, match=r"1\.5"):
         convertor.take(array, [1.5])
+    with pytest.raises(OverflowError, match=str(2**63)):
+        convertor.take(array, [2**63, -1])
 
 
 @everywhere

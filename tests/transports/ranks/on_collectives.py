@@ -37,6 +37,8 @@ CALLS = {
     "scatterv": lambda c, a, b: c.Scatterv([a, (RAGGED, PLACES)], b[: RAGGED[RANK]], ROOT),
     "allgather": lambda c, a, b: c.Allgather(a[:4], b),
     "allgather-in-place": lambda c, a, b: c.Allgather(MPI.IN_PLACE, b),
+    "allgather-in-place-list": lambda c, a, b: c.Allgather([MPI.IN_PLACE, 0, MPI.DOUBLE], b),
+    "allreduce-in-place-list": lambda c, a, b: c.Allreduce([MPI.IN_PLACE, MPI.DOUBLE], b),
     "allgatherv": lambda c, a, b: c.Allgatherv(a[: RAGGED[RANK]], [b, RAGGED, PLACES, "d"]),
     "allgatherv-in-place": lambda c, a, b: c.Allgatherv(MPI.IN_PLACE, [b, (RAGGED, PLACES)]),
     "alltoall": lambda c, a, b: c.Alltoall(a, b),
@@ -160,6 +162,14 @@ def test_across_an_intercommunicator(comm, place):
     inter.Bcast(array[:, 1], root)
     assert get(array)[:, 1].tolist() == [sum(range(2, SIZE + 1)), *range(2, SIZE + 1)]
     inter.Free(), half.Free()
+
+
+def test_fortran_arrays_bare_and_in_lists(plain):
+    comm, mine = transports.wrap(plain, order="F"), np.asfortranarray(numbers(2, 3))
+    ours, theirs = (np.zeros((2, 3 * SIZE), order="F") for _ in range(2))
+    comm.Allgatherv(mine, [ours, [6] * SIZE])
+    plain.Allgatherv(mine, [theirs, [6] * SIZE])
+    assert np.array_equal(ours, theirs)
 
 
 def test_bad_collectives_are_refused(plain):

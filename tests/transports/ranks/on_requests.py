@@ -43,6 +43,7 @@ def test_bad_wraps(plain):
         lambda: [np.zeros((2, 3), order="F"), "d"],
         lambda: (np.zeros(4, "i1,f8"), MPI.BYTE),
         lambda: [np.zeros(4), 2],
+        lambda: [np.zeros(2, "M8[s]"), MPI.INT64_T],
         lambda: [None, 0, MPI.INT],
     ],
 )
