@@ -202,7 +202,15 @@ def items_of(buffer: Any, datatype: Any, order: str) -> tuple[Array | Region, Da
             f"{datatype} needs a contiguous buffer, got {shown}; "
             "pass the view alone, or the datatype with the whole array"
         )
-    return Region._of(lambda _: (region._first, region._layout), datatype), datatype
+    return _named(region, datatype), datatype
+
+
+def _named(region: Region, datatype: Datatype) -> Region:
+    """The same bytes as items of a dense type. A concat keeps parts that hold whole items."""
+    named = Region._of(lambda _: (region._first, region._layout), datatype)
+    if not any(part.size % datatype.size for part in region._parts):
+        named._parts = tuple(_named(part, datatype) for part in region._parts)
+    return named
 
 
 def element_of(region: Region) -> Datatype | None:

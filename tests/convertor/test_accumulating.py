@@ -83,6 +83,13 @@ def test_concat_of_mixed_and_of_equal_dtypes(place):
     assert get(c).T.tolist() == [[1, 1, 1], [2, 3, 4]]
 
 
+def test_a_concat_in_a_list(place):
+    small, large = put(np.zeros(4), place), put(np.zeros(10**6), place)
+    joined = convertor.concat(small[::2], convertor.take(large, [1, 5, 1]))
+    convertor.unpack(np.ones(5), [joined, "f8"], "sum")
+    assert (get(small).tolist(), get(large)[:6].tolist()) == ([1, 0, 1, 0], [0, 2, 0, 0, 0, 1])
+
+
 def test_the_packed_buffer_may_be_the_message(place):
     array = put(np.arange(4.0).reshape(2, 2), place)
     convertor.unpack(array, array.T, "sum")
