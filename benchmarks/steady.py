@@ -1,15 +1,18 @@
-"""Whether memory stays flat over many exchanges. One rank sends to itself."""
+"""Whether memory stays flat over many exchanges, with nothing made anew. A rank sends to itself."""
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from mpi4py import MPI
 
 import convertor
 import transports
+from convertor import scratch
 
 from .timing import Row
 
@@ -38,12 +41,38 @@ def steady(xp: Any) -> Iterator[Row]:
         ("fresh concat", joined),
         ("fresh take", taken),
     ):
-        _repeat(exchange, 1000)
-        before, start = _in_use(xp), time.perf_counter()
-        _repeat(exchange, EXCHANGES)
-        each = 1e6 * (time.perf_counter() - start) / EXCHANGES
-        host, device = (_in_use(xp) - before) >> 10
-        yield Row(name, "", 0, {"an exchange": each}, f"grew {host} KiB, the device {device} KiB")
+        with ExitStack() as stack:
+            counters = _counters(xp, stack)
+            _repeat(exchange, 1000)
+            warm = {kind: counter.call_count for kind, counter in counters.items()}
+            before, start = _in_use(xp), time.perf_counter()
+            _repeat(exchange, EXCHANGES)
+            each = 1e6 * (time.perf_counter() - start) / EXCHANGES
+            host, device = (_in_use(xp) - before) >> 10
+        made = [
+            f"{c.call_count - warm[kind]} {kind} ({warm[kind]})" for kind, c in counters.items()
+        ]
+        note = f"grew {host} KiB, the device {device} KiB; new (in warming up): {', '.join(made)}"
+        yield Row(name, "", 0, {"an exchange": each}, note)
+
+
+def _counters(xp: Any, stack: ExitStack) -> dict[str, mock.Mock]:
+    """Each counts the calls that the pools and the caches of kernels could not spare."""
+
+    def counted(owner: Any, name: str) -> mock.Mock:
+        return stack.enter_context(mock.patch.object(owner, name, wraps=getattr(owner, name)))
+
+    counters = {"host blocks": counted(scratch, "_allocated")}
+    if xp is not np:
+        pinned = counters["pinned blocks"] = mock.Mock(wraps=xp.cuda.PinnedMemoryPool().malloc)
+        xp.cuda.set_pinned_memory_allocator(xp.cuda.PinnedMemoryPool(pinned).malloc)
+        stack.callback(
+            xp.cuda.set_pinned_memory_allocator, xp.get_default_pinned_memory_pool().malloc
+        )
+        hook = type("Hook", (xp.cuda.MemoryHook,), {"alloc_preprocess": mock.Mock()})()
+        counters["device blocks"] = stack.enter_context(hook).alloc_preprocess
+        counters["kernels"] = counted(xp, "RawKernel")
+    return counters
 
 
 def _repeat(exchange: Callable[[], None], times: int) -> None:

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datatypes.numpy_types import bfloat16
+
 HOST_DEVICES = {1, 3}  # the CPU, and pinned memory
 CUDA_DEVICES = {2, 13}  # device and managed memory
 READ_ONLY, COPIED = 1, 2
+BFLOAT16 = 4, 16, 1  # its code, bits and lanes
 KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
@@ -93,6 +96,8 @@ def _dtype(tensor: Tensor) -> np.dtype[Any]:
     itemsize, spare_bits = divmod(tensor.bits * tensor.lanes, 8)
     if spare_bits:
         raise BufferError(f"elements of {tensor.bits * tensor.lanes} bits are not whole bytes")
+    if (tensor.code, tensor.bits, tensor.lanes) == BFLOAT16 and (dtype := bfloat16()) is not None:
+        return dtype
     kind = KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
     try:
         return np.dtype(f"{kind}{itemsize}")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datatypes.numpy_types import bfloat16
 from datatypes.primitives import DTYPES
 
 # Kinds of element are NumPy's, with "x" for MPI's untyped bytes.
@@ -58,11 +59,6 @@ def dtype_for(operation: Operation, element: str) -> np.dtype[Any]:
     if dtype is None or kind not in operation.kinds:
         why = " (byte-swapped elements, and those without an MPI type, are bytes)" * (kind == "x")
         raise TypeError(f"op {operation.name!r} is not defined for {element} elements{why}")
-    if element != "BFLOAT16_T":
-        return dtype
-    try:
-        import ml_dtypes
-    except ImportError:
-        raise TypeError(f"op {operation.name!r} on BFLOAT16_T needs ml_dtypes") from None
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    if element == "BFLOAT16_T" and (dtype := bfloat16()) is None:
+        raise TypeError(f"op {operation.name!r} on BFLOAT16_T needs ml_dtypes")
+    return dtype

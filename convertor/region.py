@@ -11,7 +11,7 @@ import numpy as np
 from datatypes import BYTE, Datatype, from_numpy
 from datatypes.arguments import integer, natural
 from datatypes.coercion import DatatypeLike, as_datatype
-from datatypes.datatype import place
+from datatypes.datatype import place, sole
 from datatypes.layout import Layout, Run
 from datatypes.primitives import PREDEFINED
 
@@ -185,7 +185,7 @@ def items_of(buffer: Any, datatype: Any, order: str) -> tuple[Array | Region, Da
     if isinstance(buffer, Region):
         region, shown = buffer, repr(buffer)
         if datatype is None:
-            datatype = element_of(region) or BYTE
+            datatype = element_of(region._elements())
     else:
         array = as_array(b"" if buffer is None else buffer, "a message list's first item")
         datatype = array.dtype if datatype is None else datatype
@@ -197,7 +197,7 @@ def items_of(buffer: Any, datatype: Any, order: str) -> tuple[Array | Region, Da
     # `[u[:, 1], MPI.DOUBLE]` only names the elements of a view.
     datatype = as_datatype(datatype, "a message list's type")
     dense = datatype._placed == (0, Run(datatype.extent)) and len(datatype._elements) == 1
-    if not dense or not datatype.size or region.size % datatype.size:
+    if not dense or not datatype.size:
         raise BufferError(
             f"{datatype} needs a contiguous buffer, got {shown}; "
             "pass the view alone, or the datatype with the whole array"
@@ -206,17 +206,17 @@ def items_of(buffer: Any, datatype: Any, order: str) -> tuple[Array | Region, Da
 
 
 def _named(region: Region, datatype: Datatype) -> Region:
-    """The same bytes as items of a dense type. A concat keeps parts that hold whole items."""
+    """The same bytes as items of a dense type, none of which may lie in two parts of a concat."""
+    if region.size % datatype.size:
+        raise BufferError(f"{region!r} is no whole number of {datatype}")
     named = Region._of(lambda _: (region._first, region._layout), datatype)
-    if not any(part.size % datatype.size for part in region._parts):
-        named._parts = tuple(_named(part, datatype) for part in region._parts)
+    named._parts = tuple(_named(part, datatype) for part in region._parts)
     return named
 
 
-def element_of(region: Region) -> Datatype | None:
-    """The one predefined type that a region is made of, if there is just one."""
-    elements = region._elements()
-    return PREDEFINED[min(elements)] if len(elements) == 1 else None
+def element_of(elements: frozenset[str]) -> Datatype:
+    """The type that a message of these elements is counted in."""
+    return PREDEFINED[sole(elements) or "BYTE"]
 
 
 def region_of(array: Array, datatype: Datatype, count: int | None, offset: int = 0) -> Region:

@@ -7,16 +7,15 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from datatypes import BYTE, Datatype, folding
+from datatypes import Datatype, folding
 from datatypes.arguments import integer, integers
 from datatypes.folding import Placed
 from datatypes.layout import DeviceIndices, Indexed, Indices, Layout, is_regular
-from datatypes.primitives import PREDEFINED
 
 from .arrays import Array, as_array
 from .memory import Parts, Pointer
 from .packing import pack
-from .region import Region, as_region, prepared
+from .region import Region, as_region, element_of, prepared
 
 Chosen = range | Indices | DeviceIndices
 
@@ -49,8 +48,7 @@ def concat(*messages: Any) -> Region:
     first = Parts([(part._first, part._layout) for part in parts]).pointer()
     members = tuple((part._first.address - first.address, part._layout) for part in parts)
     join = _joined if all(is_regular(part._layout) for part in parts) else _joined.__wrapped__
-    elements = frozenset().union(*(part._elements() for part in parts))
-    item = PREDEFINED[min(elements)] if len(elements) == 1 else BYTE
+    item = element_of(frozenset().union(*(part._elements() for part in parts)))
     region = Region._of(lambda _: (first, join(members)), item)
     region._parts = tuple(parts)
     return prepared(region)

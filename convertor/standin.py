@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from datatypes import from_numpy
+from datatypes.datatype import sole
 from datatypes.layout import Run
 
 from .accumulating import Accumulator
@@ -59,7 +60,7 @@ def stand_in(
         for shortcuts in SHORTCUTS:
             known = message._shortcut if is_region else message
             if staging := shortcuts.try_stage(known, not use & RECEIVE, not gpu_aware):
-                element = _only(message._elements()) if is_region else _element_of(message.dtype)
+                element = sole(message._elements()) if is_region else _element_of(message.dtype)
                 return _OfDeviceView(staging, message, use, element)
 
     region, operation = as_region(message, order), as_operation(op)
@@ -99,7 +100,7 @@ class _Itself(StandIn):
     def __init__(self, region: Region, stream: Any) -> None:
         self._first, self._stream = region._first if region.size else scratch(None, 0), stream
         self.address, self.nbytes = self._first.address, region.size
-        self.element = _only(region._elements())
+        self.element = sole(region._elements())
 
     def ready(self) -> None:
         if self._first.device:
@@ -154,19 +155,22 @@ class _Staged(StandIn):
     ) -> None:
         first, size, device = region._first, region.size, region._first.device
         staging = device.pinned(size) if device and not aware else scratch(device, size)
-        self.address, self.nbytes, self.element = staging.address, size, _only(region._elements())
+        self.address, self.nbytes, self.element = staging.address, size, sole(region._elements())
         self.use, self.accumulator = use, accumulator
         self.packing = Move(region._layout, first, staging, 0, size, True, stream)
         # The module holds the staging buffer while a device reads it, so nobody need wait.
         self.unpacking = Move(region._layout, first, staging, 0, size, False, stream, False)
         self.unpacks: Completion = DONE  # the last one
         self.module = select(self.packing, allowed_modules(None))
-        self.route = id(self.module), id(device), id(staging.device)
+        # Those with the same route can share a launch.
+        self.route = id(self.module), id(device), id(staging.device), id(stream)
 
     def ready(self) -> None:
         self.unpacks.wait()
         if device := self.packing.user.device:  # the stream that is current now, not at the wait
             self.unpacking.stream = device.stream(self.packing.stream)
+            if self.use != SEND:
+                self.route = *self.route[:3], id(self.unpacking.stream)
         if self.use & SEND:
             self.module.start(self.packing).wait()
 
@@ -185,7 +189,7 @@ def all_ready(standins: Iterable[StandIn], *, recurring: bool) -> None:
     groups: dict[object, list[_Staged]] = defaultdict(list)
     for standin in standins:
         if type(standin) is _Staged and standin.use == SEND:
-            groups[standin.route, id(standin.packing.stream)].append(standin)
+            groups[standin.route].append(standin)
         else:
             standin.ready()
     started = [
@@ -201,7 +205,7 @@ def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> 
     groups: dict[object, list[_Staged]] = defaultdict(list)
     for standin, nbytes in arrivals:
         if type(standin) is _Staged and nbytes >= standin.nbytes and not standin.accumulator:
-            groups[standin.route, id(standin.unpacking.stream)].append(standin)
+            groups[standin.route].append(standin)
         else:
             standin.arrived(0, nbytes)
     for group in groups.values():
@@ -210,10 +214,6 @@ def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> 
             standin.unpacks = completion
 
 
-def _only(elements: frozenset[str]) -> str | None:
-    return next(iter(elements)) if len(elements) == 1 else None
-
-
 @lru_cache(maxsize=256)
 def _element_of(dtype: np.dtype[Any]) -> str | None:
-    return _only(from_numpy(dtype)._elements)
+    return sole(from_numpy(dtype)._elements)

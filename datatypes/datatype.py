@@ -101,6 +101,11 @@ class Datatype(Value):
         return show(self)
 
 
+def sole(elements: frozenset[str]) -> str | None:
+    """The one predefined type among these, if there is just one."""
+    return next(iter(elements)) if len(elements) == 1 else None
+
+
 def block(datatype: Datatype, count: int) -> Member:
     """`count` consecutive items, as a member of a larger type."""
     return Member(datatype._bounds).repeated(count, datatype.extent)

@@ -1,7 +1,7 @@
 """NumPy dtypes as datatypes."""
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,17 @@ SCALARS = {
 
 # By the dtype's kind: times, and the characters of strings.
 UNITS = {"M": p.INT64_T, "m": p.INT64_T, "S": p.CHAR, "U": p.WCHAR}
+
+
+@cache
+def bfloat16() -> np.dtype[Any] | None:
+    """The dtype, if ml_dtypes is there to define it."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        return None
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def as_dtype(value: Any) -> np.dtype[Any]:

@@ -17,6 +17,7 @@ from convertor.standin import SEND, StandIn, stand_in
 from datatypes import Datatype, contiguous, struct, to_mpi
 from datatypes.arguments import integers, natural, naturals
 from datatypes.coercion import as_datatype
+from datatypes.datatype import sole
 from datatypes.layout import Run
 from datatypes.mpi_types import predefined_mpi_type
 
@@ -108,8 +109,7 @@ def typed_items(message: Any) -> tuple[Any, Any, Any, Any]:
 def reduced(comm: Options, message: Any, use: int, stream: Any, op: MPI.Op) -> Side:
     """A message to compute with, which is always in host memory, as a user's operation expects."""
     region = as_region(message, comm._order)
-    item, elements = as_datatype(region._item), region._elements()
-    name = min(elements) if len(elements) == 1 else None
+    item, name = as_datatype(region._item), sole(region._elements())
     datatype = predefined_mpi_type(name)
     if op.is_predefined:
         # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
@@ -203,7 +203,7 @@ def _joined(
 ) -> tuple[Datatype, tuple[list[int], list[int], list[MPI.Datatype]]]:
     """All peers' blocks as one type; and the counts, displacements and types of them packed."""
     sizes = [count * member.size for count, member in zip(counts, members, strict=True)]
-    units = [unit(min(each._elements) if len(each._elements) == 1 else None) for each in members]
+    units = [unit(sole(each._elements)) for each in members]
     lengths = [nbytes // size for nbytes, (_, size) in zip(sizes, units, strict=True)]
     packed = lengths, [0, *accumulate(sizes[:-1])], [datatype for datatype, _ in units]
     return struct(counts, displacements, members), packed

@@ -19,7 +19,7 @@ def buffer_of(standin: StandIn) -> MPI.buffer:
 def message_of(standin: StandIn) -> list[Any]:
     """mpi4py's list for the bytes, in their real element type so that a peer's Get_count works."""
     datatype, size = unit(standin.element)
-    buffer = MPI.buffer.fromaddress(standin.address, standin.nbytes)
+    buffer = buffer_of(standin)
     if standin.nbytes <= MOST_ELEMENTS * size:
         return [buffer, datatype]
     return [buffer, 1, _as_one(standin.element, standin.nbytes // size)]

@@ -88,6 +88,9 @@ def test_a_concat_in_a_list(place):
     joined = convertor.concat(small[::2], convertor.take(large, [1, 5, 1]))
     convertor.unpack(np.ones(5), [joined, "f8"], "sum")
     assert (get(small).tolist(), get(large)[:6].tolist()) == ([1, 0, 1, 0], [0, 2, 0, 0, 0, 1])
+    halves = convertor.concat(small.view("f4")[:1], large.view("f4")[:1])
+    with pytest.raises(BufferError, match="no whole number of DOUBLE"):
+        convertor.unpack(np.ones(1), [halves, "f8"], "sum")
 
 
 def test_the_packed_buffer_may_be_the_message(place):

@@ -31,6 +31,14 @@ def test_torch(device, dtype):
     assert torch.equal(out, view)
 
 
+@DEVICES
+def test_bfloat16_keeps_its_type_through_dlpack(device):
+    torch = pytest.importorskip("torch")
+    tensor = torch.ones(4, dtype=torch.bfloat16, device=device)
+    convertor.unpack(tensor[:2] / 2, tensor[::2], "sum")
+    assert tensor.tolist() == [1.5, 1, 1.5, 1]
+
+
 def test_torch_tensors_whose_memory_is_not_their_value():
     torch = pytest.importorskip("torch")
     conjugate = torch.ones(3, dtype=torch.complex64).conj()

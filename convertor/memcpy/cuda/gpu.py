@@ -85,7 +85,7 @@ class Gpu(Device):
     def settle(self, pointer: Pointer, stream: Any) -> None:
         with cupy.cuda.Device(self.index):
             handle = streams.handle(stream, self.index)
-            streams.borrow(streams.each_part([pointer]), handle, self.index)
+            streams.borrow([pointer], handle, self.index)
             runtime.streamSynchronize(handle)
 
     def stream(self, given: Any) -> Any:
@@ -156,10 +156,10 @@ class Gpu(Device):
     ) -> Completion:
         """Call `enqueue` between the work of those who lent the memory."""
         stream = streams.handle(given, self.index)
-        pointers = streams.each_part(pointers)
         lenders = streams.borrow(pointers, stream, self.index)
-        held = [pointer for pointer in pointers if pointer.lender not in STREAM_ORDERED]
-        memory = [*enqueue(stream), *held]
+        needed = enqueue(stream)  # the rest is done while the device works
+        held = [each for each in streams.each_part(pointers) if each.lender not in STREAM_ORDERED]
+        memory = [*needed, *held]
 
         if not (watched or lenders or memory) or streams.is_capturing(stream):
             return DONE

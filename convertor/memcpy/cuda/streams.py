@@ -38,6 +38,9 @@ def borrow(pointers: Sequence[Pointer], stream: int, device: int) -> set[int]:
     """Make `stream` wait for the lenders' work, and return those of their streams that we know."""
     theirs: set[int] = set()
     lenders = {pointer.lender for pointer in pointers}
+    if "several" in lenders:
+        pointers = each_part(pointers)
+        lenders = {pointer.lender for pointer in pointers}
     if "cupy" in lenders:
         theirs.add(cupy.cuda.get_current_stream(device).ptr)
     if "torch" in lenders:
