@@ -11,8 +11,9 @@ from convertor.memory import host_bytes
 from datatypes.folding import strided_bytes
 from datatypes.layout import Repeat
 
-# On face-y, with runs of 4 KiB, Open MPI then takes a third of the time and MPICH the same.
+# On face-y, with runs of 4 KiB, Open MPI then takes a third of the time. MPICH takes longer.
 SHORTEST_RUN = 2048
+WINS = MPI.get_vendor()[0] == "Open MPI"
 
 
 class _Owned(MPI.Datatype):
@@ -22,7 +23,7 @@ class _Owned(MPI.Datatype):
 
 def as_derived(message: Any, order: str) -> list[Any] | None:
     """mpi4py's list for a NumPy view of long runs, or None for any other message."""
-    if type(message) is not np.ndarray or message.nbytes < 2 * SHORTEST_RUN:
+    if type(message) is not np.ndarray or message.nbytes < 2 * SHORTEST_RUN or not WINS:
         return None
     view = message.T if order == "F" else message
     datatype, span = _described(view.shape, view.strides, view.dtype)
