@@ -60,7 +60,7 @@ def _strands(region: Region, operation: Operation, position: int) -> Iterator[St
         dtype = dtype_for(operation, element)
         first, layout, where = region._first, region._layout, Placed(0, Run(region.size))
         if len(elements) > 1 and region.size:
-            laid_out, packed = strand(item, element)
+            laid_out, packed = strand(item, {element})
             (first, layout), where = (
                 region._arrange(laid_out),
                 place(packed, region.size // item.size),

@@ -17,21 +17,28 @@ from .grids import darray, subarray
 from .mpi_types import from_mpi, to_mpi
 from .numpy_types import from_numpy
 from .primitives import *  # noqa: F403
+from .serial import from_bytes, to_bytes
+from .signature import get_count, get_elements, signatures_match
 
 __all__ = [
     "Datatype",
     "contiguous",
     "darray",
+    "from_bytes",
     "from_mpi",
     "from_numpy",
+    "get_count",
+    "get_elements",
     "hindexed",
     "hindexed_block",
     "hvector",
     "indexed",
     "indexed_block",
     "resized",
+    "signatures_match",
     "struct",
     "subarray",
+    "to_bytes",
     "to_mpi",
     "vector",
 ]

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from .value import Value
 
 Indices = NDArray[np.int64]
-Compiled = TypeVar("Compiled")
 
 SHORT_TABLE = 256
 
@@ -37,6 +36,7 @@ class Layout(Value):
     """The order in which `size` bytes of memory are packed."""
 
     size: int
+    compiled = Value._derived
 
     @abstractmethod
     def locate(self, positions: Indices) -> Indices:
@@ -53,19 +53,6 @@ class Layout(Value):
     def reach(self) -> Reach:
         reach = self._reach()
         return reach._replace(doubles_up=True) if self.size > reach.high - reach.low else reach
-
-    def compiled(self, compiler: Callable[..., Compiled], *options: object) -> Compiled:
-        """`compiler(self, *options)`, computed once and dropped with this layout."""
-        key = (compiler, options)
-        found: Compiled | None = self._compiled.get(key)
-        if found is None:
-            # Two threads may both compile. They must go on to use the one result that is kept.
-            found = self._compiled.setdefault(key, compiler(self, *options))
-        return found
-
-    @cached_property
-    def _compiled(self) -> dict[object, Any]:
-        return {}
 
 
 @dataclass(frozen=True, eq=False)

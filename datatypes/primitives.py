@@ -11,6 +11,7 @@ from .layout import Run
 
 PREDEFINED: dict[str, Datatype] = {}
 DTYPES: dict[str, np.dtype[Any]] = {}  # of all but the pairs
+PAIRS: dict[str, tuple[list[int], list[int], list[Datatype]]] = {}  # as arguments of `struct`
 
 
 def _define(name: str, bounds: Bounds, placed: Placed) -> Datatype:
@@ -28,6 +29,7 @@ def _basic(name: str, typecode: str) -> Datatype:
 def _pair(name: str, value: Datatype) -> Datatype:
     """C's `struct { value; int index; }`."""
     at = value.size + -value.size % INT._bounds.alignment
+    PAIRS[name] = [1, 1], [0, at], [value, INT]
     bounds = enclosing([Member(value._bounds), Member(INT._bounds).shifted(at)])
     return _define(name, bounds, sequence([value._placed, INT._placed.shifted(at)]))
 

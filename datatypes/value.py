@@ -1,10 +1,14 @@
-"""Equality for immutable trees."""
+"""Immutable trees: their equality, and what is worked out from them."""
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
+
+Compiled = TypeVar("Compiled")
 
 
 class Value(ABC):
@@ -34,6 +38,19 @@ class Value(ABC):
                 case scalar:
                     digest.update(f"{scalar!r},".encode())
         return digest.digest()
+
+    def _derived(self, compiler: Callable[..., Compiled], *options: object) -> Compiled:
+        """`compiler(self, *options)`, computed once and dropped with this node."""
+        key = (compiler, options)
+        found: Compiled | None = self._compiled.get(key)
+        if found is None:
+            # Two threads may both compile. They must go on to use the one result that is kept.
+            found = self._compiled.setdefault(key, compiler(self, *options))
+        return found
+
+    @cached_property
+    def _compiled(self) -> dict[object, Any]:
+        return {}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Value):

@@ -140,6 +140,19 @@ def _grid(name, arguments, order, base):
     return Typemap(offsets, 0, math.prod(shape) * base.extent, base.alignment, True)
 
 
+def signature(description):
+    """The name of every basic element, in pack order."""
+    if description in list(PAIRS):
+        return [PAIRS[description], "INT"]
+    if isinstance(description, str):
+        return [description]
+    if description[0] == "struct":
+        blocks = zip(description[1], description[3], strict=True)
+        return [name for count, member in blocks for name in count * signature(member)]
+    size = len(expand(description[-1]).offsets)
+    return signature(description[-1]) * (size and len(expand(description).offsets) // size)
+
+
 def merged(offsets):
     runs = []
     for offset in offsets:

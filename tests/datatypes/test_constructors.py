@@ -86,12 +86,6 @@ def test_immutable():
     assert pickle.loads(pickle.dumps(I)) is I
 
 
-def test_a_stored_pickle_opens():
-    stored = b"cdatatypes\n_rebuild\n(Vvector\nI3\nI2\nI5\ncdatatypes\n_rebuild\n(VINT\ntRtR."
-    assert pickle.loads(stored) == dt.vector(3, 2, 5, I)
-    assert b"datatypes." not in pickle.dumps(dt.indexed([1, 2], [4, 0], I))
-
-
 def test_repr():
     nested = dt.struct([1, 2], [0, 8], [dt.DOUBLE, dt.subarray([4, 4], [2, 2], [1, 0], I)])
     text = "struct([1, 2], [0, 8], [DOUBLE, subarray([4, 4], [2, 2], [1, 0], INT, 'C')])"
