@@ -17,6 +17,7 @@ from .calls import calls
 from .chart import draw
 from .compiling import compiling
 from .exchanges import exchanges
+from .external import external
 from .halo import halo
 from .layouts import LAYOUTS
 from .other_mpi import OtherMPI
@@ -31,7 +32,7 @@ from .windows import windows
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 OTHERS = {
     each.__name__: each
-    for each in (calls, windows, staging, scale, compiling, halo, exchanges, steady)
+    for each in (calls, windows, staging, scale, compiling, external, halo, exchanges, steady)
 }
 SECTIONS = [*TABLES, *OTHERS]
 GPU_ONLY = {"staging", "halo"}

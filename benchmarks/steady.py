@@ -62,7 +62,7 @@ def _counters(xp: Any, stack: ExitStack) -> dict[str, mock.Mock]:
     def counted(owner: Any, name: str) -> mock.Mock:
         return stack.enter_context(mock.patch.object(owner, name, wraps=getattr(owner, name)))
 
-    counters = {"host blocks": counted(scratch, "_allocated")}
+    counters = {"host blocks": counted(scratch.PAGEABLE, "allocate")}
     if xp is not np:
         pinned = counters["pinned blocks"] = mock.Mock(wraps=xp.cuda.PinnedMemoryPool().malloc)
         xp.cuda.set_pinned_memory_allocator(xp.cuda.PinnedMemoryPool(pinned).malloc)

@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 import datatypes as dt
-from transports.awareness import is_cuda_aware
+from convertor.awareness import is_cuda_aware
 
 from .case import OPERATIONS, Case
 from .layouts import Layout

@@ -16,6 +16,7 @@ from datatypes.strands import strand
 from . import moving
 from .memcpy import combining
 from .memcpy.module import DONE, Completion, Move, Strand
+from .memcpy.selection import allowed_modules, select
 from .memory import Pointer
 from .operations import Operation, dtype_for
 from .region import Region, check_writable
@@ -35,6 +36,8 @@ class Accumulator:
         first, layout = self._region._first, self._region._layout
         device, completion = first.device, DONE
         move = Move(layout, first, packed, 0, nbytes, False, stream)
+        if allowed := allowed_modules(None):
+            select(move, allowed)  # the arithmetic is no module's, but the choice must hold
         if nbytes and (packed.device is not device or moving.aliased(move)):
             near = scratch(device, nbytes)
             moving.run(Move.dense(packed, near, nbytes, stream), None)
@@ -50,8 +53,9 @@ def _strands(region: Region, operation: Operation, position: int) -> Iterator[St
     """The region's elements by type, where its packed bytes begin at `position`."""
     item = as_datatype(region._item)
     elements = region._elements()
-    # A host strand must lie in one array, and a device strand is one launch.
-    if region._parts and (len(elements) > 1 or region._first.device is None):
+    # A strand is one launch on a device with flat addresses. Any other must lie in one array.
+    device = region._first.device
+    if region._parts and (len(elements) > 1 or not (device and device.flat)):
         for part in region._parts:
             yield from _strands(part, operation, position)
             position += part.size

@@ -14,7 +14,7 @@ from datatypes.layout import Layout, Run
 from datatypes.numpy_types import from_numpy
 
 from . import dlpack
-from .memcpy import cuda
+from .memcpy import cuda, opencl
 from .memcpy.host import engine
 from .memory import Lender, Pointer
 
@@ -70,6 +70,9 @@ def _from_protocol(source: Any, name: str) -> Array:
         return _from_dlpack(source, "torch")
     if library in ("jax", "jaxlib") and hasattr(source, "__dlpack__"):
         return _from_dlpack(source, "dlpack", readonly=True)  # its capsules do not say so
+
+    if array := opencl.as_array(source, name):
+        return array
 
     try:
         view = memoryview(source)

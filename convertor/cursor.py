@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from typing import Any, SupportsIndex
 
 from datatypes.arguments import integer
 
 from . import moving
+from .external import External
 from .memcpy import module
 from .memcpy.selection import allowed_modules
 from .region import as_region, check_writable, shortcut_to
+from .segments import Segments, segments_at
 
 
 class Completion:
@@ -39,19 +42,28 @@ class Convertor:
 
     Each call moves as many bytes as its buffer holds, or as remain, and advances the position.
     Fragments may split elements and come in any order. `memcpy` names the only modules that may
-    move them, separated by commas.
+    move them, separated by commas. The `representation` is "native" or "external32".
     """
 
-    def __init__(self, message: Any, memcpy: str | None = None) -> None:
-        self._region = as_region(message)
+    def __init__(
+        self, message: Any, memcpy: str | None = None, representation: str = "native"
+    ) -> None:
+        if representation not in ("native", "external32"):
+            raise ValueError(
+                f'representation must be "native" or "external32", got {representation!r}'
+            )
+        self._region = region = as_region(message)
         self._allowed = allowed_modules(memcpy)
-        self._shortcut = None if self._allowed else shortcut_to(self._region)
-        self._position = 0
+        self._external = external = External(region) if representation == "external32" else None
+        self._size, self._position = (external or region).size, 0
+        self._starter = external.start if external else moving.start
+        self._shortcut = None if self._allowed or external else shortcut_to(region)
+        self._conversion = external.shortcut if external and not self._allowed else None
 
     @property
     def size(self) -> int:
         """The number of packed bytes in the whole message."""
-        return self._region.size
+        return self._size
 
     @property
     def position(self) -> int:
@@ -60,8 +72,9 @@ class Convertor:
 
     @position.setter
     def position(self, position: SupportsIndex) -> None:
-        position = integer("position", position)
-        if not 0 <= position <= self.size:
+        if type(position) is not int or position >> 63:  # else the check would only cost time
+            position = integer("position", position)
+        if not 0 <= position <= self._size:
             raise ValueError(f"position must be from 0 to {self.size}, got {position}")
         self._position = position
 
@@ -85,6 +98,25 @@ class Convertor:
         """Start to unpack `fragment` at the position."""
         return self._start(self._next(fragment, stream, packing=False))
 
+    def segments(self, limit: SupportsIndex = 1024) -> Iterator[Segments]:
+        """The runs of memory from the position on, in batches of at most `limit`.
+
+        The position moves past each batch as it is yielded, and the next begins wherever the
+        position is by then. The default is Linux's limit for `os.pwritev`.
+        """
+        if self._external:
+            raise ValueError("segments are bytes as they lie in memory, which is not external32")
+        if (limit := integer("limit", limit)) < 1:
+            raise ValueError(f"limit must be positive, got {limit}")
+
+        def batches() -> Iterator[Segments]:
+            while self._position < self.size:
+                batch = segments_at(self._region, self._position, limit)
+                self._position += batch.nbytes
+                yield batch
+
+        return batches()
+
     def __repr__(self) -> str:
         return f"<Convertor at byte {self._position} of {self._region!r}>"
 
@@ -94,12 +126,17 @@ class Convertor:
             check_writable(region)
         name = "out" if packing else "fragment"
         packed, room = moving.packed_buffer(buffer, name, writable=packing)
-        nbytes = min(room, region.size - self._position)
+        nbytes = min(room, self._size - self._position)
         return module.Move(
             region._layout, region._first, packed, self._position, nbytes, packing, stream
         )
 
     def _run(self, buffer: Any, stream: Any, *, packing: bool) -> int:
+        if self._conversion and (
+            moved := self._conversion.try_window(buffer, self._position, packing)
+        ):
+            self._position += moved
+            return moved
         for shortcuts in module.SHORTCUTS:
             if moved := shortcuts.try_window(
                 self._shortcut, buffer, self._position, packing, stream
@@ -107,11 +144,11 @@ class Convertor:
                 self._position += moved
                 return moved
         move = self._next(buffer, stream, packing=packing)
-        moving.run(move, self._allowed)
+        moving.run(move, self._allowed, self._starter)
         self._position += move.nbytes
         return move.nbytes
 
     def _start(self, move: module.Move) -> Completion:
-        started = moving.start(move, self._allowed)
+        started = self._starter(move, self._allowed)
         self._position += move.nbytes
         return Completion(started, move.nbytes)

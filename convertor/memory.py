@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .memcpy.module import Completion, Strand
 
 # Who lent a piece of device memory, which decides how to order work against the lender's own.
-Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack", "several"]
+# "pinned" is host memory from `Device.pinned`.
+Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack", "opencl", "several", "pinned"]
 
 
 @dataclass(slots=True)
@@ -37,12 +38,17 @@ class Pointer:
     def place(self) -> str:
         return f"{self.device or 'host'} memory"
 
+    def separate_parts(self) -> list[tuple[Pointer, Layout]]:
+        """The parts of a message in several buffers, if its device must move each by itself."""
+        apart = self.device and not self.device.flat and isinstance(self.owner, Parts)
+        return self.owner.parts if apart else []
+
 
 class Parts:
     """The owner of a message that lies in several buffers, with other memory between them."""
 
     def __init__(self, parts: list[tuple[Pointer, Layout]]) -> None:
-        self.pointers = [pointer for pointer, _ in parts]
+        self.parts, self.pointers = parts, [pointer for pointer, _ in parts]
         self._spans = [(p.address + at.reach.low, p.address + at.reach.high) for p, at in parts]
 
     def pointer(self) -> Pointer:
@@ -66,9 +72,12 @@ def lies_among(first: Pointer, layout: Layout, address: int, nbytes: int) -> boo
 class Device(ABC):
     """What the convertor needs from a device, besides the moves that its memcpy module does."""
 
+    api: str  # the name of that module
+    flat: bool  # whether its addresses are real, so that one leads to any other
+
     @abstractmethod
-    def empty(self, nbytes: int) -> Any:
-        """A new flat uint8 array for the user."""
+    def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
+        """A new flat uint8 array for the user, to pack the message `beside` it into."""
 
     @abstractmethod
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
@@ -91,8 +100,13 @@ class Device(ABC):
         """The stream that was given, or for None the current one. TypeError if it is no stream."""
 
     @abstractmethod
-    def indices(self, given: Array, length: int) -> tuple[DeviceIndices, tuple[int, int] | None]:
-        """A copy of the indices, from 0 up; and their extremes, if any is out of range."""
+    def indices(
+        self, given: Array, length: int
+    ) -> tuple[DeviceIndices, tuple[int, int] | None] | None:
+        """A copy of the indices, from 0 up; and their extremes, if any is out of range.
+
+        None leaves them to the host.
+        """
 
     def combine(
         self, strand: Strand, packed: Pointer, operation: str, stream: Any

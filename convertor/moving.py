@@ -1,6 +1,6 @@
 """The step that every call ends in: a window of a region, to or from a packed buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,8 @@ from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import select
 from .memory import Pointer, lies_among
 from .scratch import scratch
+
+Start = Callable[[Move, Sequence[Module] | None], Completion]
 
 
 def packed_buffer(source: Any, name: str, *, writable: bool) -> tuple[Pointer, int]:
@@ -31,7 +33,7 @@ def start(move: Move, allowed: Sequence[Module] | None) -> Completion:
     return _start_through_scratch(move, module) if aliased(move) else module.start(move)
 
 
-def run(move: Move, allowed: Sequence[Module] | None) -> None:
+def run(move: Move, allowed: Sequence[Module] | None, start: Start = start) -> None:
     """Start `move`, and return once the caller is free to use its host memory, if it has any."""
     move.watched = move.user.device is None or move.packed.device is None
     completion = start(move, allowed)
@@ -49,7 +51,7 @@ def _start_through_scratch(move: Move, module: Module) -> Completion:
     spare = scratch(move.user.device, move.nbytes)
     laid_out = replace(move, packed=spare)
     if move.packing:
-        module.start(laid_out)
+        module.start(replace(laid_out, watched=False))
         return module.start(Move.dense(spare, move.packed, move.nbytes, move.stream))
-    module.start(Move.dense(move.packed, spare, move.nbytes, move.stream))
+    module.start(replace(Move.dense(move.packed, spare, move.nbytes, move.stream), watched=False))
     return module.start(laid_out)

@@ -27,7 +27,7 @@ def pack(message: Any, out: Any = None, stream: Any = None) -> Any:
     region = as_region(message)
     first, size = region._first, region._layout.size
     if out is None:
-        out = first.device.empty(size) if first.device else np.empty(size, np.uint8)
+        out = first.device.empty(size, first, stream) if first.device else np.empty(size, np.uint8)
     target, room = moving.packed_buffer(out, "out", writable=True)
     if room < size:
         raise ValueError(
@@ -35,8 +35,8 @@ def pack(message: Any, out: Any = None, stream: Any = None) -> Any:
         )
     moving.run(Move(region._layout, first, target, 0, size, True, stream), allowed_modules(None))
 
-    is_ours = target.lender == "cupy" or isinstance(out, np.ndarray)
-    if is_ours and out.shape == (size,) and out.dtype.char == "B":
+    is_ours = target.lender in ("cupy", "opencl") or isinstance(out, np.ndarray)
+    if is_ours and getattr(out, "shape", None) == (size,) and out.dtype.char == "B":
         return out
     return target.device.bytes(target, size) if target.device else host_bytes(target, size)
 

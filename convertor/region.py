@@ -33,12 +33,22 @@ class Region:
     `offset`. A region keeps its buffer alive.
     """
 
-    __slots__ = ("__weakref__", "_arrange", "_first", "_item", "_layout", "_parts", "_shortcut")
+    __slots__ = (
+        "__weakref__",
+        "_arrange",
+        "_first",
+        "_item",
+        "_layout",
+        "_origin",
+        "_parts",
+        "_shortcut",
+    )
 
     _first: Pointer
     _layout: Layout
     _item: Datatype | np.dtype[Any]
     _arrange: Arrange
+    _origin: int  # the address of its buffer, or of an array's element 0
     _parts: tuple[Region, ...]  # of a concat
     _shortcut: object
 
@@ -51,11 +61,12 @@ class Region:
     ) -> None:
         count, offset = natural("count", count), integer("offset", offset)
         array = as_array(buffer, "buffer")
+        origin = array.pointer.address
         if datatype is not None:
             datatype = as_datatype(datatype, "datatype")
-            self._set(partial(_items, array, datatype, count, offset), datatype)
+            self._set(partial(_items, array, datatype, count, offset), datatype, origin)
         elif (count, offset) == (1, 0):
-            self._set(array.elements, array.dtype)
+            self._set(array.elements, array.dtype, origin)
         else:
             raise ValueError(
                 f"count={count} and offset={offset} need a datatype; or slice the array"
@@ -63,13 +74,13 @@ class Region:
         prepared(self)
 
     @classmethod
-    def _of(cls, arrange: Arrange, item: Datatype | np.dtype[Any]) -> Region:
+    def _of(cls, arrange: Arrange, item: Datatype | np.dtype[Any], origin: int) -> Region:
         region = cls.__new__(cls)
-        region._set(arrange, item)
+        region._set(arrange, item, origin)
         return region
 
-    def _set(self, arrange: Arrange, item: Datatype | np.dtype[Any]) -> None:
-        self._first, self._layout = arrange(None)
+    def _set(self, arrange: Arrange, item: Datatype | np.dtype[Any], origin: int) -> None:
+        (self._first, self._layout), self._origin = arrange(None), origin
         self._arrange, self._item, self._parts, self._shortcut = arrange, item, (), None
 
     @property
@@ -108,7 +119,7 @@ def as_region(message: Any, order: str = "C") -> Region:
 def _elements_of(array: Array, order: str) -> Region:
     if order == "F":
         array = Array(array.pointer, array.shape[::-1], array.strides[::-1], array.dtype)
-    return Region._of(array.elements, array.dtype)
+    return Region._of(array.elements, array.dtype, array.pointer.address)
 
 
 def prepared(region: Region) -> Region:
@@ -209,7 +220,7 @@ def _named(region: Region, datatype: Datatype) -> Region:
     """The same bytes as items of a dense type, none of which may lie in two parts of a concat."""
     if region.size % datatype.size:
         raise BufferError(f"{region!r} is no whole number of {datatype}")
-    named = Region._of(lambda _: (region._first, region._layout), datatype)
+    named = Region._of(lambda _: (region._first, region._layout), datatype, region._origin)
     named._parts = tuple(_named(part, datatype) for part in region._parts)
     return named
 
@@ -223,7 +234,8 @@ def region_of(array: Array, datatype: Datatype, count: int | None, offset: int =
     """`count` items of a contiguous array, or as many as fill it."""
     if count is None:
         count = _count_that_fills(_contiguous_bytes(array) - offset, datatype)
-    return Region._of(partial(_items, array, datatype, count, offset), datatype)
+    arrange = partial(_items, array, datatype, count, offset)
+    return Region._of(arrange, datatype, array.pointer.address)
 
 
 def _from_list(message: list[Any] | tuple[Any, ...], order: str) -> Region:

@@ -1,6 +1,7 @@
 """Memory for the library's own use, pooled because fresh pages cost more than filling them."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,25 @@ IDLE_BYTES_PER_SIZE = 64 << 20  # or two blocks, one to send and one to receive
 
 Block = tuple[NDArray[np.uint8], int]  # with its address
 
-_idle: dict[int, deque[Block]] = {
-    power: deque(maxlen=min(256, max(2, IDLE_BYTES_PER_SIZE >> power)))
-    for power in range(SMALLEST, LARGEST + 1)
-}
+
+class Pool:
+    """Idle blocks of host memory, by size."""
+
+    def __init__(self, allocate: Callable[[int], Block]) -> None:
+        self.allocate = allocate
+        self.idle: dict[int, deque[Block]] = {
+            power: deque(maxlen=min(256, max(2, IDLE_BYTES_PER_SIZE >> power)))
+            for power in range(SMALLEST, LARGEST + 1)
+        }
+
+
+def _allocated(nbytes: int) -> Block:
+    array = np.empty(nbytes + 64, np.uint8)
+    skip = -array.ctypes.data % 64
+    return array[skip:], array.ctypes.data + skip
+
+
+PAGEABLE = Pool(_allocated)
 
 
 class Lease:
@@ -23,15 +39,15 @@ class Lease:
 
     __slots__ = ("_pool", "address", "bytes")
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, pool: Pool = PAGEABLE) -> None:
         power = max(SMALLEST, (nbytes - 1).bit_length())
         self._pool: deque[Block] | None = None  # until there is a block to give back
-        pool = _idle.get(power)
+        idle = pool.idle.get(power)
         try:
-            self.bytes, self.address = pool.pop() if pool is not None else _allocated(nbytes)
+            self.bytes, self.address = idle.pop() if idle is not None else pool.allocate(nbytes)
         except IndexError:
-            self.bytes, self.address = _allocated(1 << power)
-        self._pool = pool
+            self.bytes, self.address = pool.allocate(1 << power)
+        self._pool = idle
 
     def __del__(self) -> None:
         if self._pool is not None:
@@ -43,9 +59,3 @@ def scratch(device: Device | None, nbytes: int) -> Pointer:
         return device.scratch(nbytes)
     lease = Lease(nbytes)
     return Pointer(lease, lease.address)
-
-
-def _allocated(nbytes: int) -> Block:
-    array = np.empty(nbytes + 64, np.uint8)
-    skip = -array.ctypes.data % 64
-    return array[skip:], array.ctypes.data + skip

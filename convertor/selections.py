@@ -31,7 +31,7 @@ def take(array: Any, indices: Any, axis: SupportsIndex = 0) -> Region:
         raise IndexError(f"axis {axis} is out of range for an array of shape {source.shape}")
     axis %= len(source.shape)
     arrange = partial(_arranged, source, _chosen(indices, source, axis), axis)
-    return prepared(Region._of(arrange, source.dtype))
+    return prepared(Region._of(arrange, source.dtype, source.pointer.address))
 
 
 def concat(*messages: Any) -> Region:
@@ -49,7 +49,7 @@ def concat(*messages: Any) -> Region:
     members = tuple((part._first.address - first.address, part._layout) for part in parts)
     join = _joined if all(is_regular(part._layout) for part in parts) else _joined.__wrapped__
     item = element_of(frozenset().union(*(part._elements() for part in parts)))
-    region = Region._of(lambda _: (first, join(members)), item)
+    region = Region._of(lambda _: (first, join(members)), item, first.address)
     region._parts = tuple(parts)
     return prepared(region)
 
@@ -93,13 +93,14 @@ def _chosen(indices: Any, array: Array, axis: int) -> Chosen:
     if given.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers or booleans, got dtype {given.dtype}")
     device = given.pointer.device
-    if device is None or device is not array.pointer.device:
+    if given.dtype.kind == "b":
+        _check_mask(given.shape, length)
+    checked = device.indices(given, length) if device and device is array.pointer.device else None
+    if checked is None:
         values = pack(indices, np.empty(math.prod(given.shape), given.dtype))
         return _on_host(values.view(given.dtype).reshape(given.shape), length)
 
-    if given.dtype.kind == "b":
-        _check_mask(given.shape, length)
-    chosen, extremes = device.indices(given, length)
+    chosen, extremes = checked
     if extremes:
         _check_range(*extremes, length)
     return chosen if len(chosen) else range(0)

@@ -17,6 +17,7 @@ from .cursor import Convertor
 from .memcpy.host import engine
 from .memcpy.module import DONE, SHORTCUTS, Completion, Move, Staging
 from .memcpy.selection import allowed_modules, select
+from .memcpy.selection import host_is_default as host_is_default
 from .operations import as_operation
 from .packing import pack
 from .region import Region, as_region, check_writable
@@ -48,7 +49,7 @@ def stand_in(
 ) -> StandIn:
     """The message's own bytes if it is contiguous and in reach, and otherwise a staging buffer.
 
-    Device memory is in reach only of a transport that is `gpu_aware`. Whatever can be wrong with
+    CUDA memory is in reach only of a transport that is `gpu_aware`. Whatever can be wrong with
     the message is raised here, before anything is posted.
     """
     if type(message) is np.ndarray and op is None and engine:
@@ -69,6 +70,7 @@ def stand_in(
         check_writable(region)
     if device := region._first.device:
         device.stream(stream)
+        gpu_aware = gpu_aware and device.api == "cuda"
     own = isinstance(region._layout, Run) and (device is None or gpu_aware) and not accumulator
     if (own and not use & APART) or region.size == 0:
         return _Itself(region, stream)
@@ -148,7 +150,16 @@ class _OfDeviceView(StandIn):
 
 
 class _Staged(StandIn):
-    __slots__ = ("accumulator", "module", "packing", "route", "unpacking", "unpacks", "use")
+    __slots__ = (
+        "accumulator",
+        "packer",
+        "packing",
+        "route",
+        "unpacker",
+        "unpacking",
+        "unpacks",
+        "use",
+    )
 
     def __init__(
         self, region: Region, use: int, aware: bool, accumulator: Accumulator | None, stream: Any
@@ -161,9 +172,11 @@ class _Staged(StandIn):
         # The module holds the staging buffer while a device reads it, so nobody need wait.
         self.unpacking = Move(region._layout, first, staging, 0, size, False, stream, False)
         self.unpacks: Completion = DONE  # the last one
-        self.module = select(self.packing, allowed_modules(None))
+        allowed = allowed_modules(None)
+        self.packer = select(self.packing, allowed) if use & SEND else None
+        self.unpacker = select(self.unpacking, allowed) if use & RECEIVE else None
         # Those with the same route can share a launch.
-        self.route = id(self.module), id(device), id(staging.device), id(stream)
+        self.route = id(self.packer or self.unpacker), id(device), id(staging.device), id(stream)
 
     def ready(self) -> None:
         self.unpacks.wait()
@@ -171,17 +184,17 @@ class _Staged(StandIn):
             self.unpacking.stream = device.stream(self.packing.stream)
             if self.use != SEND:
                 self.route = *self.route[:3], id(self.unpacking.stream)
-        if self.use & SEND:
-            self.module.start(self.packing).wait()
+        if self.packer:
+            self.packer.start(self.packing).wait()
 
     def arrived(self, start: int, stop: int) -> None:
         move, stop = self.unpacking, min(stop, self.nbytes)
         if self.accumulator:
             self.unpacks = self.accumulator.start(move.packed, stop, move.stream)
-        elif stop > start:
+        elif self.unpacker and stop > start:
             if stop - start < self.nbytes:
                 move = replace(move, packed=move.packed + start, start=start, nbytes=stop - start)
-            self.unpacks = self.module.start(move)
+            self.unpacks = self.unpacker.start(move)
 
 
 def all_ready(standins: Iterable[StandIn], *, recurring: bool) -> None:
@@ -193,11 +206,13 @@ def all_ready(standins: Iterable[StandIn], *, recurring: bool) -> None:
         else:
             standin.ready()
     started = [
-        group[0].module.start_together([each.packing for each in group], recurring)
+        packer.start_together([each.packing for each in group], recurring)
         for group in groups.values()
+        if (packer := group[0].packer)
     ]
     for completions in started:
-        completions[-1].wait()  # they share a stream
+        for completion in set(completions):
+            completion.wait()
 
 
 def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> None:
@@ -209,7 +224,8 @@ def all_arrived(arrivals: Sequence[tuple[StandIn, int]], *, recurring: bool) -> 
         else:
             standin.arrived(0, nbytes)
     for group in groups.values():
-        started = group[0].module.start_together([each.unpacking for each in group], recurring)
+        assert group[0].unpacker
+        started = group[0].unpacker.start_together([each.unpacking for each in group], recurring)
         for standin, completion in zip(group, started, strict=True):
             standin.unpacks = completion
 

@@ -40,7 +40,7 @@ def get_elements(datatype: DatatypeLike, nbytes: SupportsIndex) -> int | None:
 def signatures_match(first: DatatypeLike, second: DatatypeLike) -> bool:
     """Whether an item of each has the same basic types in the same order."""
     first, second = as_datatype(first, "first"), as_datatype(second, "second")
-    return first._derived(_fingerprint) == second.compiled(_fingerprint)
+    return first._derived(_fingerprint) == second._derived(_fingerprint)
 
 
 def members(datatype: Datatype) -> list[tuple[int, Datatype]]:

@@ -1,5 +1,6 @@
 """The memories that a buffer can live in, and the pairs of them that each module serves."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +20,44 @@ def _gpu_absence():
 
 NO_GPU = _gpu_absence()
 needs_gpu = pytest.mark.skipif(NO_GPU is not None, reason=f"needs a GPU: {NO_GPU}")
-HOST_AND_DEVICE = ["host", pytest.param("device", marks=needs_gpu)]
+
+
+def _opencl_queue():
+    try:
+        import pyopencl
+        import pyopencl.array
+    except ImportError:
+        return None, "pyopencl is not installed"
+    try:
+        context = pyopencl.create_some_context(interactive=False)  # which PYOPENCL_CTX chooses
+    except pyopencl.Error as error:
+        return None, f"there is no OpenCL device ({error})"
+    return pyopencl.CommandQueue(context), None
+
+
+QUEUE, NO_OPENCL = _opencl_queue()
+if NO_OPENCL and os.environ.get("TESTS_NEED_OPENCL"):
+    raise RuntimeError(f"TESTS_NEED_OPENCL is set, but {NO_OPENCL}")
+needs_opencl = pytest.mark.skipif(NO_OPENCL is not None, reason=f"needs OpenCL: {NO_OPENCL}")
+
+
+def needs(*places):
+    marks = [needs_opencl] if "opencl" in places else []
+    return [*marks, needs_gpu] if {"device", "pinned"} & set(places) else marks
+
+
+# "device" is CUDA's.
+HOST_AND_DEVICE = [pytest.param(each, marks=needs(each)) for each in ("host", "device", "opencl")]
 
 
 def put(array, place):
     """A copy of a NumPy array in `place`."""
     if place == "host":
         return array.copy()
+    if place == "opencl":
+        import pyopencl.array
+
+        return pyopencl.array.to_device(QUEUE, array.copy())
     import cupy
     import cupyx
 
@@ -40,7 +72,22 @@ def put(array, place):
     return copy
 
 
+def reinterpreted(array, shape, dtype, strides=None):
+    """Another array over the memory of a contiguous one, wherever that is."""
+    if isinstance(array, np.ndarray):
+        return np.ndarray(shape, dtype, array, 0, strides)
+    if hasattr(array, "base_data"):
+        return type(array)(array.queue, shape, dtype, data=array.data, strides=strides)
+    return type(array)(shape, dtype, array.data, strides=strides)
+
+
 def get(array):
+    if hasattr(array, "base_data") and array.size:  # pyopencl fetches contiguous arrays only
+        import pyopencl
+
+        whole = np.empty(array.base_data.size, np.uint8)
+        pyopencl.enqueue_copy(array.queue, whole, array.base_data, wait_for=array.events)
+        return np.ndarray(array.shape, array.dtype, whole, array.offset, array.strides).copy()
     return array if isinstance(array, np.ndarray) else array.get()
 
 
@@ -59,9 +106,7 @@ class Route(NamedTuple):
 
 
 ROUTES = [
-    pytest.param(
-        route, id="-".join(route[:3]), marks=[] if route[1:3] == ("host",) * 2 else needs_gpu
-    )
+    pytest.param(route, id="-".join(route[:3]), marks=needs(*route[1:3]))
     for route in [
         Route("numpy", "host", "host"),
         Route("host", "host", "host"),
@@ -70,6 +115,9 @@ ROUTES = [
         Route("cuda", "pinned", "device"),
         Route("staged", "device", "host"),
         Route("staged", "host", "device"),
+        Route("opencl", "opencl", "opencl"),
+        Route("staged", "opencl", "host"),
+        Route("staged", "host", "opencl"),
     ]
 ]
 HOST_PATHS = [

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mpi4py import MPI
 
+from convertor.awareness import is_cuda_aware
 from datatypes.arguments import choice
 from datatypes.grids import ORDERS
 
-from .awareness import is_cuda_aware
 from .collectives import Collectives, Neighbours
 from .options import Options, settled
 from .plain import is_on_device

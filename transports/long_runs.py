@@ -8,6 +8,7 @@ from mpi4py import MPI
 
 from convertor.arrays import as_array
 from convertor.memory import host_bytes
+from convertor.standin import host_is_default
 from datatypes.folding import strided_bytes
 from datatypes.layout import Repeat
 
@@ -23,7 +24,9 @@ class _Owned(MPI.Datatype):
 
 def as_derived(message: Any, order: str) -> list[Any] | None:
     """mpi4py's list for a NumPy view of long runs, or None for any other message."""
-    if type(message) is not np.ndarray or message.nbytes < 2 * SHORTEST_RUN or not WINS:
+    if type(message) is not np.ndarray or message.nbytes < 2 * SHORTEST_RUN:
+        return None
+    if not (WINS and host_is_default()):
         return None
     view = message.T if order == "F" else message
     datatype, span = _described(view.shape, view.strides, view.dtype)

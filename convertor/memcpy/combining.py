@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from datatypes import folding
-from datatypes.layout import Layout, Repeat, Run
+from datatypes.layout import Repeat, Run
 
 from ..memory import Pointer, host_bytes
 from ..operations import Operation
-from .module import DONE, Completion, Move, Strand
-from .selection import select
+from .module import DONE, Completion, Strand
+from .selection import move_now
 
 ELEMENTS_AT_ONCE = 1 << 16  # bounds the memory that the offsets take
 
@@ -29,7 +29,7 @@ def start(strand: Strand, packed: Pointer, operation: Operation, stream: Any) ->
     if device is None and isinstance(where, Run):
         values = host_bytes(packed + offset, values.nbytes).view(strand.dtype)
     else:
-        _move(where, packed + offset, values, True, stream)
+        move_now(where, packed + offset, values, True, stream)
     with np.errstate(all="ignore"):  # as in MPI, and on a device
         if device:
             _by_way_of_the_host(strand, values, operation.ufunc, stream)
@@ -72,9 +72,9 @@ def _by_way_of_the_host(strand: Strand, values: Values, ufunc: np.ufunc, stream:
         distinct, which = np.unique(offsets, return_inverse=True)
         offset, layout = folding.table(distinct, Run(strand.dtype.itemsize))
         cells = np.empty(len(distinct), strand.dtype)
-        _move(layout, strand.first + offset, cells, True, stream)
+        move_now(layout, strand.first + offset, cells, True, stream)
         ufunc.at(cells, which, values[first : first + len(offsets)])
-        _move(layout, strand.first + offset, cells, False, stream)
+        move_now(layout, strand.first + offset, cells, False, stream)
 
 
 def _offsets(strand: Strand) -> Iterator[tuple[int, Values]]:
@@ -86,9 +86,3 @@ def _offsets(strand: Strand) -> Iterator[tuple[int, Values]]:
 def _memory(strand: Strand) -> Values:
     low, high, _, _ = strand.layout.reach
     return host_bytes(strand.first + low, high - low)
-
-
-def _move(layout: Layout, first: Pointer, values: Values, packing: bool, stream: Any) -> None:
-    packed = Pointer(values, values.ctypes.data)
-    move = Move(layout, first, packed, 0, values.nbytes, packing, stream)
-    select(move).start(move).wait()

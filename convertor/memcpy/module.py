@@ -27,11 +27,16 @@ class Move:
     nbytes: int
     packing: bool
     stream: Any = None
-    watched: bool = True  # false if nobody will ask when it is complete
+    watched: bool = True  # false if nobody will wait, so that a stream must order it or it be done
 
     @classmethod
     def dense(cls, source: Pointer, target: Pointer, nbytes: int, stream: Any) -> "Move":
         return cls(Run(nbytes), source, target, 0, nbytes, True, stream)
+
+    @property
+    def packed_stream(self) -> Any:
+        """A stream belongs to one device: the message's, if it has one."""
+        return self.stream if self.user.device in (None, self.packed.device) else None
 
     @property
     def on_host(self) -> bool:
@@ -88,6 +93,10 @@ class Module(ABC):
     def describe(self, move: Move) -> str:
         """The copies that `move` would take, in a few words."""
 
+    def absence(self) -> str | None:
+        """Why this module can serve nothing on this machine, or None if it can."""
+        return None
+
 
 class Staging(Protocol):
     address: int
@@ -121,3 +130,5 @@ class Shortcuts(Protocol):
 
 
 SHORTCUTS: list[Shortcuts] = []
+# The modules that may take their shortcuts, since no outside module is known to outrank them.
+UNRIVALLED: set[str] = set()

@@ -1,18 +1,21 @@
 """Chooses the module for a move."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from datatypes.layout import Layout
 
 from .. import settings
-from .cuda import Cuda
-from .host import Host
-from .module import Module, Move
-from .numpy import NumPy
-from .staged import Staged
+from ..memory import Pointer
+from .module import UNRIVALLED, Module, Move
+from .registry import failures, modules
 
 
 def select(move: Move, allowed: Sequence[Module] | None = None) -> Module:
     """The allowed module of highest priority that serves `move`."""
-    candidates = allowed or MODULES
+    candidates = allowed or modules()
     for module in candidates:
         if module.refusal(move) is None:
             return module
@@ -31,13 +34,29 @@ def allowed_modules(memcpy: str | None) -> list[Module] | None:
     if not isinstance(memcpy, str):
         raise TypeError(f"memcpy must be the name of a module, got {memcpy!r}")
     names = [name.strip() for name in memcpy.split(",")]
-    known = [module.name for module in MODULES]
+    known = [module.name for module in modules()]
     for name in names:
+        if name in failures and name not in known:
+            raise ValueError(f"memcpy module {name!r} failed to load: {failures[name]}")
         if name not in known:
             raise ValueError(f"unknown memcpy module {name!r}; choose from {', '.join(known)}")
-    return [module for module in MODULES if module.name in names]
+    return [module for module in modules() if module.name in names]
 
 
-MODULES: list[Module] = sorted(
-    [Host(), Cuda(), Staged(select), NumPy()], key=lambda module: -module.priority
-)
+def host_is_default() -> bool:
+    """Whether nobody has asked for another module between two places in host memory."""
+    return bool(modules()) and "host" in UNRIVALLED and not settings.memcpy()
+
+
+def move_now(
+    layout: Layout,
+    first: Pointer,
+    values: np.ndarray[Any, Any],
+    packing: bool,
+    stream: Any = None,
+    start: int = 0,
+) -> None:
+    """Fetch a window into a contiguous array of our own, or store it from there."""
+    packed = Pointer(values, values.ctypes.data)
+    move = Move(layout, first, packed, start, values.nbytes, packing, stream)
+    select(move).start(move).wait()

@@ -5,7 +5,6 @@ modules carry out the legs, and the legs of neighbouring fragments overlap.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
 from dataclasses import replace
 
 from datatypes.layout import Run
@@ -23,8 +22,7 @@ class Staged(Module):
     name = "staged"
     priority = 10
 
-    def __init__(self, select: Callable[[Move], Module]) -> None:
-        self._select = select
+    def __init__(self) -> None:
         # A move takes a ring for itself, so there are as many as have ever run at once.
         self._idle_rings: dict[Device, deque[Pointer]] = defaultdict(deque)
 
@@ -33,8 +31,8 @@ class Staged(Module):
 
     def start(self, move: Move) -> Completion:
         """Returns when the move is complete, since the host takes part in every step."""
-        device = move.user.device or move.packed.device
-        assert device is not None
+        # OpenCL copies to and from any host memory, but CUDA's kernels need their own.
+        device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
         try:
             ring = self._idle_rings[device].pop()
         except IndexError:
@@ -67,8 +65,10 @@ class Staged(Module):
             leg.wait()
 
     def _follow(self, slots: list[Completion], fragment: int, leg: Move) -> None:
+        from .selection import select  # which lists this module
+
         slots[fragment % SLOTS].wait()
-        module = self._select(leg)
+        module = select(leg)
         if module is self:
             raise BufferError(f"{leg.user.place} and {leg.packed.place} cannot share pinned memory")
         slots[fragment % SLOTS] = module.start(leg)
@@ -83,8 +83,8 @@ def _legs(move: Move, done: int, length: int, slot: Pointer) -> tuple[Move, Move
     """The move of one fragment into `slot`, and the move out of it."""
     length = min(length, move.nbytes - done)
     laid_out = replace(move, packed=slot, start=move.start + done, nbytes=length, watched=True)
-    # A stream belongs to one device: the message's, if it has one.
-    stream = move.stream if move.user.device in (None, move.packed.device) else None
     # As a window of the whole buffer, so that the host knows whether it outgrows the cache.
-    dense = Move(Run(move.nbytes), move.packed, slot, done, length, not move.packing, stream)
+    dense = Move(
+        Run(move.nbytes), move.packed, slot, done, length, not move.packing, move.packed_stream
+    )
     return (laid_out, dense) if move.packing else (dense, laid_out)

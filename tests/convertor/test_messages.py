@@ -13,7 +13,7 @@ from mpi4py import MPI
 
 import convertor
 import datatypes as dt
-from tests.places import HOST_AND_DEVICE, get, needs_gpu, noise, put
+from tests.places import HOST_AND_DEVICE, get, needs_gpu, noise, put, reinterpreted
 
 VIEWS = {
     "whole": lambda a: a,
@@ -56,10 +56,7 @@ def test_views(place, prepare, view):
 @pytest.mark.parametrize("place", HOST_AND_DEVICE)
 def test_zero_strides_pack_but_do_not_unpack(place):
     row = put(np.arange(3.0), place)
-    if place == "host":
-        wide = np.lib.stride_tricks.as_strided(row, (4, 3), (0, 8))
-    else:
-        wide = type(row)((4, 3), row.dtype, row.data, strides=(0, 8))
+    wide = reinterpreted(row, (4, 3), row.dtype, (0, 8))
     assert get(convertor.pack(wide)).view("f8").tolist() == [0, 1, 2] * 4
     with pytest.raises(ValueError, match="overlaps itself"):
         convertor.unpack(put(np.ones(12), place), wide)
@@ -93,7 +90,7 @@ def test_records_travel_without_their_padding(place):
     padded, tight = np.dtype("i1,u8,u2", align=True), np.dtype("i1,u8,u2")
     original = noise(10 * padded.itemsize)
     raw = put(original, place)
-    records = raw.view(padded) if place == "host" else type(raw)(10, padded, raw.data)
+    records = reinterpreted(raw, 10, padded)
     packed = convertor.pack(records[::-2])
     assert get(packed).tobytes() == original.view(padded)[::-2].astype(tight).tobytes()
 

@@ -9,7 +9,7 @@ import pytest
 
 import convertor
 import datatypes as dt
-from tests.places import HOST_AND_DEVICE, get, noise, put
+from tests.places import HOST_AND_DEVICE, QUEUE, get, noise, put
 
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
@@ -70,6 +70,10 @@ def test_offsets_past_32_bits(place):
     size = 2**32 + 4096
     if place == "host":
         buffer = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)  # never touched
+    elif place == "opencl":
+        if QUEUE.device.max_mem_alloc_size < size:
+            pytest.skip("this OpenCL device has no buffers of 4 GiB")
+        buffer = pytest.importorskip("pyopencl.array").empty(QUEUE, size, np.uint8)
     else:
         buffer = pytest.importorskip("cupy").zeros(size, np.uint8)
     for datatype in (
@@ -78,7 +82,7 @@ def test_offsets_past_32_bits(place):
         dt.hindexed([4, 8, 12], [2**32 + 128, 48, 2**31 - 6], dt.BYTE),
     ):
         convertor.unpack(put(noise(24), place), [buffer, 1, datatype])
-        runs = [get(buffer[at : at + n]) for at, n in datatype.segments()]
+        runs = [get(buffer[at : at + n].copy()) for at, n in datatype.segments()]
         assert np.array_equal(np.concatenate(runs), noise(24))
         assert np.array_equal(get(convertor.pack([buffer, 1, datatype])), noise(24))
 

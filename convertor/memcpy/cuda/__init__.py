@@ -1,35 +1,13 @@
-"""Asynchronous moves on a CUDA device. CuPy is loaded when device memory first turns up."""
+"""CUDA devices. CuPy is loaded when device memory first turns up."""
 
-from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
-from ..module import SHORTCUTS, Completion, Module, Move
+from ..module import SHORTCUTS
 
 if TYPE_CHECKING:
     from .gpu import Gpu
-
-
-class Cuda(Module):
-    name = "cuda"
-    priority = 40
-
-    def refusal(self, move: Move) -> str | None:
-        if move.on_host:
-            return "it needs device memory on one side"
-        return None if _gpu(move).reaches(move) else "the device cannot reach the other memory"
-
-    def start(self, move: Move) -> Completion:
-        return _gpu(move).start(move)
-
-    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
-        if len(moves) == 1:
-            return [self.start(moves[0])]
-        return [_gpu(moves[0]).start_together(moves, recurring)] * len(moves)
-
-    def describe(self, move: Move) -> str:
-        return _gpu(move).describe(move)
 
 
 @cache
@@ -41,8 +19,8 @@ def device_at(address: int) -> "Gpu":
     return device(_backend().index_at(address))
 
 
-def _gpu(move: Move) -> "Gpu":
-    return move.user.device or move.packed.device  # type: ignore[return-value]
+def devices() -> list[str]:
+    return cast("list[str]", _backend().described())
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import gcd
 from typing import Any, TypeVar
 
 import cupy
@@ -12,10 +13,16 @@ from cupy.cuda import runtime
 from datatypes.layout import DeviceIndices, Layout, Run
 
 from ...arrays import Array
-from ...memory import Device, Pointer
+from ...memory import Pointer
+from ..accelerator import Accelerator
+from ..in_flight import InFlight
+from ..kernels import paired
+from ..kernels.plan import Job, Plan
+from ..kernels.source import text
 from ..module import DONE, Completion, Move, Strand
-from . import indices, paired, streams
-from .plan import Plan
+from . import indices, streams
+from .accumulate import ELEMENTS, combined
+from .launch import Launch, window
 from .shortcut import Shortcut
 
 Result = TypeVar("Result")
@@ -36,9 +43,13 @@ HOST_RANGE = [
 ]
 
 
-class Gpu(Device):
+class Gpu(Accelerator):
+    api, flat = "cuda", True
+    dialect = text("dialect.cuh", __package__)
+
     def __init__(self, index: int) -> None:
         self.index = index
+        self._kernels: list[Any] = []  # kept loaded, for jobs and captured graphs
         # CuPy's own pool hands out memory that queued kernels still use. Ours gets a block back
         # only when its last move is complete, so MPI or another stream may write to it at once.
         self._pool = cupy.cuda.MemoryPool()
@@ -48,7 +59,7 @@ class Gpu(Device):
     def __str__(self) -> str:
         return f"cuda:{self.index}"
 
-    def empty(self, nbytes: int) -> Any:
+    def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
         with cupy.cuda.Device(self.index):
             return cupy.ndarray(nbytes, np.uint8)
 
@@ -59,7 +70,7 @@ class Gpu(Device):
         return cupy.ndarray(nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
     def scratch(self, nbytes: int) -> Pointer:
-        streams.InFlight.release_finished()
+        InFlight.release_finished()
         memory = self._as_current(self._malloc, nbytes)
         return Pointer(memory, memory.ptr, self)
 
@@ -68,12 +79,17 @@ class Gpu(Device):
             return self._pool.malloc(nbytes)
 
     def pinned(self, nbytes: int) -> Pointer:
-        streams.InFlight.release_finished()
+        InFlight.release_finished()
         memory = self._as_current(cupy.cuda.alloc_pinned_memory, nbytes)
-        return Pointer(memory, memory.ptr)
+        return Pointer(memory, memory.ptr, lender="pinned")
+
+    def compile(self, source: str) -> Any:
+        # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
+        kernel = self._as_current(lambda: cupy.RawKernel(source, "move").kernel)
+        self._kernels.append(kernel)
+        return kernel.ptr
 
     def upload(self, data: bytearray) -> Pointer:
-        """`data` on the device, ready for any stream, without waiting for any of the user's."""
         tables, source = self.scratch(len(data)), np.frombuffer(data, np.uint8).ctypes.data
         with cupy.cuda.Device(self.index):
             runtime.memcpyAsync(
@@ -108,39 +124,41 @@ class Gpu(Device):
         low, high, _, _ = move.layout.reach
         return user.device is None and self._is_mapped(user.address + low, user.address + high)
 
-    def describe(self, move: Move) -> str:
-        if isinstance(move.layout, Run):
-            return "one asynchronous memcpy"
-        plan, stop = move.layout.compiled(Plan, self), move.start + move.nbytes
-        kernel = plan.grid(move.user.address, move.packed.address, move.start, stop).kernel
-        tiles = ", through tiles" if kernel.tiled else ""
-        return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
-
     def start(self, move: Move) -> Completion:
         ends, enqueue = (move.user, move.packed), partial(self._enqueue, move)
         return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
 
-    def start_together(self, moves: Sequence[Move], recurring: bool) -> Completion:
+    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         ends = [move.user for move in moves] + [move.packed for move in moves]
-        ready = self._as_current(paired.together, moves, self, recurring)
-        return self._launch(ready, ends, moves[0].stream)
+        return [self._launch(paired.together(moves, self, recurring), moves[0], ends)] * len(moves)
+
+    def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
+        return self._launch(job, move, [move.user, move.packed, *filter(None, [flag])])
 
     def combine(
         self, strand: Strand, packed: Pointer, operation: str, stream: Any
     ) -> Completion | None:
-        ready = self._as_current(paired.combining, strand, packed, operation, self)
-        return ready and self._launch(ready, (strand.first, packed), stream)
+        """No atomic instruction serves long doubles, complex products or unaligned elements."""
+        dtype, count, (offset, where) = strand.dtype, strand.count, strand.where
+        first, layout, name, size = strand.first, strand.layout, dtype.name, dtype.itemsize
+        if dtype.kind == "c" and operation == "sum":
+            name, size, count = f"float{4 * size}", size // 2, 2 * count
+        if name not in ELEMENTS or gcd(first.address, layout.reach.grain) % size:
+            return None
+        job = paired.job(layout, where, range(count), combined(operation, name, size), self)
+        return self.launch(
+            job, Move(layout, first, packed + offset, 0, count * size, False, stream, False)
+        )
 
     def indices(self, given: Array, length: int) -> tuple[DeviceIndices, tuple[int, int] | None]:
         return self._as_current(indices.checked, given, length, self)
 
-    def _launch(self, ready: paired.Ready, ends: Sequence[Pointer], stream: Any) -> Completion:
-        def enqueue(handle: int) -> list[object]:
-            launch, memory = ready
-            launch.on(handle)
-            return memory
+    def _launch(self, job: Job, move: Move, ends: Sequence[Pointer]) -> Completion:
+        def enqueue(stream: int) -> list[object]:
+            Launch(job, move.user.address, move.packed.address, move.packing).on(stream)
+            return [each for chain in job.chains for each in chain.memory]
 
-        return self._as_current(self._ordered, ends, stream, False, enqueue)
+        return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
 
     def _as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()
@@ -166,7 +184,7 @@ class Gpu(Device):
         event = streams.record(stream)
         for lender in lenders:
             runtime.streamWaitEvent(lender, event.ptr)
-        completion = streams.InFlight(event, memory)
+        completion = InFlight(event, memory)
         # DLPack does not name the lender's stream, so only the host can hold it back.
         if any(pointer.lender == "dlpack" and not pointer.readonly for pointer in held):
             completion.wait()
@@ -182,7 +200,7 @@ class Gpu(Device):
         crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
         if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
             return [self._relay(move, plan, stream), *plan.memory]
-        plan.launch(user, packed, start, move.nbytes, move.packing).on(stream)
+        window(plan, user, packed, start, move.nbytes, move.packing).on(stream)
         return plan.memory
 
     def _relay(self, move: Move, plan: Plan, stream: int) -> Pointer:
@@ -193,7 +211,7 @@ class Gpu(Device):
             pinned, kind = move.packed.address + done, runtime.memcpyDefault
             if not move.packing:
                 runtime.memcpyAsync(spare.address, pinned, length, kind, stream)
-            plan.launch(move.user.address, spare.address, start, length, move.packing).on(stream)
+            window(plan, move.user.address, spare.address, start, length, move.packing).on(stream)
             if move.packing:
                 runtime.memcpyAsync(pinned, spare.address, length, kind, stream)
         return spare
@@ -218,3 +236,8 @@ def index_at(address: int) -> int:
     if attributes.type == runtime.memoryTypeUnregistered:
         raise BufferError(f"the device array's address {address:#x} is unknown to CUDA")
     return int(attributes.device)
+
+
+def described() -> list[str]:
+    found = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
+    return [f"{each['name'].decode()}, {each['totalGlobalMem'] / 2**30:.0f} GiB" for each in found]

@@ -12,9 +12,11 @@ from datatypes.layout import Layout, Run
 
 from ... import settings
 from ...memory import Pointer, lies_among
-from ..module import Staging
+from ..in_flight import InFlight
+from ..kernels.plan import KEPT_WINDOWS, Plan
+from ..module import UNRIVALLED, Staging
 from . import device, streams
-from .plan import KEPT_WINDOWS, Launch, Plan
+from .launch import Launch, window
 
 BYTE = cupy.dtype("u1")
 LARGEST_STAGED = 32 << 20  # beyond it the general way costs nothing that shows
@@ -44,7 +46,7 @@ class Shortcut:
         except cupy.cuda.driver.CUDADriverError:  # as in a new thread, which has no context yet
             return 0
         if self.memory and not streams.is_capturing(stream):
-            streams.InFlight(streams.record(stream), self.memory)
+            InFlight(streams.record(stream), self.memory)
         return nbytes
 
     def launch(self, *key: Any) -> Launch | None:
@@ -58,7 +60,7 @@ class Shortcut:
         plan = self.layout.compiled(Plan, device(self.device_id))
         self.memory, launch = (
             plan.memory,
-            plan.launch(self._first.address, packed, start, nbytes, packing),
+            window(plan, self._first.address, packed, start, nbytes, packing),
         )
         if len(self._launches) >= KEPT_WINDOWS:
             self._launches.clear()
@@ -110,7 +112,7 @@ class _Staging:
 
     def unpack(self, nbytes: int) -> None:
         event = streams.record(self._start(nbytes, False).ptr)
-        streams.InFlight(event, [self._buffer, *self._known.memory])
+        InFlight(event, [self._buffer, *self._known.memory])
 
     def _start(self, nbytes: int, packing: bool) -> Any:
         stream = get_current_stream(self._known.device_id)
@@ -126,7 +128,7 @@ def _known(message: Any, buffer: Any, stream: Any) -> Shortcut | None:
 
 
 def _of_message(message: Any) -> Shortcut | None:
-    if settings.memcpy():
+    if settings.memcpy() or "cuda" not in UNRIVALLED:
         return None
     if type(message) is Shortcut:
         return message

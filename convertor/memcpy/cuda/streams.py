@@ -1,8 +1,6 @@
 """Ordering a move against the streams of whoever lent its memory."""
 
 import sys
-import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +8,6 @@ import cupy
 from cupy.cuda import runtime
 
 from ...memory import Pointer
-from ..module import Completion
 
 LEGACY = 1  # the default stream's handle where 0 is forbidden
 
@@ -45,7 +42,7 @@ def borrow(pointers: Sequence[Pointer], stream: int, device: int) -> set[int]:
         theirs.add(cupy.cuda.get_current_stream(device).ptr)
     if "torch" in lenders:
         theirs.add(sys.modules["torch"].cuda.current_stream(device).cuda_stream)
-    for pointer in pointers if lenders - {"cupy", "torch", None} else ():
+    for pointer in pointers if lenders - {"cupy", "torch", "pinned", None} else ():
         if pointer.lender == "cuda_array_interface":
             named = pointer.owner.__cuda_array_interface__.get("stream")
             theirs.add(stream if named is None else handle(named, device))
@@ -69,34 +66,3 @@ def record(stream: int) -> Any:
     event = cupy.cuda.Event(disable_timing=True)
     runtime.eventRecord(event.ptr, stream)
     return event
-
-
-class InFlight(Completion):
-    """A move on a stream. It holds on to `memory` until it is complete, even if it is dropped."""
-
-    _all: deque["InFlight"] = deque()  # noqa: RUF012
-    _lock = threading.Lock()
-
-    def __init__(self, event: Any, memory: list[Any]) -> None:
-        self._event, self._memory = event, memory
-        if memory:
-            self.release_finished()
-            self._all.append(self)
-
-    def test(self) -> bool:
-        done: bool = self._event.done
-        if done:
-            self._memory = []
-        return done
-
-    def wait(self) -> None:
-        self._event.synchronize()
-        self._memory = []
-
-    @classmethod
-    def release_finished(cls) -> None:
-        """Drop finished moves up to the first that is not, which goes to the back of the queue."""
-        with cls._lock:
-            while cls._all and (not cls._all[0]._memory or cls._all[0].test()):
-                cls._all.popleft()
-            cls._all.rotate(-1)

@@ -15,9 +15,12 @@ class Host(Module):
     priority = 50
 
     def refusal(self, move: Move) -> str | None:
+        return self.absence() if move.on_host else "it serves host memory only"
+
+    def absence(self) -> str | None:
         if engine is None:
             return "its extension is not built (install mpi-convertor with a C compiler at hand)"
-        return None if move.on_host else "it serves host memory only"
+        return None
 
     def start(self, move: Move) -> Completion:
         program = move.layout.compiled(engine.Program)

@@ -11,10 +11,13 @@ from itertools import islice
 import numpy as np
 
 from convertor import settings
+from convertor.memcpy.module import UNRIVALLED
 from datatypes.folding import BYTE, strided_bytes
 from datatypes.layout import Ragged, Repeat, Run, Table
 
 cnp.import_array()
+
+cdef set unrivalled = UNRIVALLED
 
 
 cdef extern from "engine.h" nogil:
@@ -36,18 +39,29 @@ cdef extern from "engine.h" nogil:
         int64_t start, stop
         bint packing
 
+    ctypedef struct Span:
+        int64_t native, external, is_signed, count
+
+    ctypedef struct Pattern:
+        const Span *spans
+        int64_t count, native, external
+
     ctypedef struct Path:
         const char *name
 
     void study_node(Node *node)
     int64_t useful_threads(const Window *window)
     void move_window(const Window *window, int threads)
+    bint convert_window(const Window *window, const Pattern *pattern, int threads)
     const Path *usable_paths()
     void use_path(const Path *path, int64_t scale)
 
 
 cdef extern from "tuning.h":
-    enum: FEW_RUNS
+    enum: FEW_RUNS, CONVERTED_BYTES
+
+
+LARGEST_PERIOD = CONVERTED_BYTES
 
 
 cdef enum:
@@ -125,8 +139,7 @@ cdef class Program:
 
     cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing):
         cdef Window window = Window(&self.node, user, packed, start, stop, packing)
-        cdef int64_t useful = useful_threads(&window)
-        cdef int threads = min(useful, settings.threads()) if useful > 1 else 1
+        cdef int threads = threads_for(&window)
         if stop - start < RELEASE_GIL_BYTES:
             move_window(&window, threads)
         else:
@@ -135,6 +148,11 @@ cdef class Program:
 
     cdef bint apart(self, char *user, char *packed, int64_t nbytes) noexcept:
         return packed + nbytes <= user + self.node.low or user + self.node.high <= packed
+
+
+cdef int threads_for(const Window *window) except 0:
+    cdef int64_t useful = useful_threads(window)
+    return min(useful, settings.threads()) if useful > 1 else 1
 
 
 cdef as_few_runs(layout):
@@ -157,6 +175,54 @@ cdef class Shortcut:
 
     def __cinit__(self, layout, uintptr_t user, bint writable):
         self.program, self.user, self.writable = layout.compiled(Program), <char *>user, writable
+
+
+cdef class Conversion:
+    """A checked region of host memory, and the pattern of its numbers in external32."""
+
+    cdef Shortcut region
+    cdef Pattern pattern
+    cdef const int64_t[:, ::1] spans
+
+    def __cinit__(self, layout, user, writable, const int64_t[:, ::1] spans):
+        self.region, self.spans = Shortcut(layout, user, writable), spans
+        self.pattern = Pattern(<const Span *>&spans[0, 0], spans.shape[0], 0, 0)
+        cdef Span span
+        for span in self.pattern.spans[:self.pattern.count]:
+            self.pattern.native += span.count * span.native
+            self.pattern.external += span.count * span.external
+
+    @property
+    def period(self):
+        """In external bytes."""
+        return self.pattern.external
+
+    cpdef bint move(self, uintptr_t packed, int64_t start, int64_t nbytes, bint packing) except -1:
+        """Move whole periods that the caller has checked. False if a value does not fit."""
+        cdef int64_t native = self.pattern.native, external = self.pattern.external
+        cdef Window window = Window(
+            &self.region.program.node, self.region.user, <char *>packed,
+            start // external * native, (start + nbytes) // external * native, packing,
+        )
+        cdef int threads = threads_for(&window)
+        cdef bint fits
+        if nbytes < RELEASE_GIL_BYTES:
+            return convert_window(&window, &self.pattern, threads)
+        with nogil:
+            fits = convert_window(&window, &self.pattern, threads)
+        return fits
+
+    def try_window(self, buffer, int64_t start, bint packing):
+        """As the function of that name."""
+        cdef int64_t period = self.pattern.external
+        cdef int64_t size = self.region.program.node.size // self.pattern.native * period
+        cdef char *user
+        cdef bint writable
+        cdef Program program = whole(self.region, &user, &writable)
+        cdef int64_t nbytes = fitting(program, user, writable, buffer, size - start, packing)
+        if nbytes == 0 or start % period or nbytes % period:
+            return 0
+        return nbytes if self.move(<uintptr_t>cnp.PyArray_BYTES(buffer), start, nbytes, packing) else 0
 
 
 # The next four calls are `module.Shortcuts`. They serve the common case without a Python frame.
@@ -203,15 +269,22 @@ def try_window(message, buffer, int64_t start, bint packing, stream):
     cdef char *user
     cdef bint writable
     cdef Program program = whole(message, &user, &writable)
+    if program is None:
+        return 0
+    cdef int64_t nbytes = fitting(program, user, writable, buffer, program.node.size - start, packing)
+    if nbytes:
+        program.run(user, cnp.PyArray_BYTES(buffer), start, start + nbytes, packing)
+    return nbytes
+
+
+cdef int64_t fitting(Program program, char *user, bint writable, buffer, int64_t most, bint packing):
+    """The length of the fragment in `buffer`, or 0 to decline."""
     if program is None or not is_packed(buffer):
         return 0
     if not (cnp.PyArray_ISWRITEABLE(buffer) if packing else writable and not program.doubles_up):
         return 0
-    cdef int64_t nbytes = min(cnp.PyArray_NBYTES(buffer), program.node.size - start)
-    if not program.apart(user, cnp.PyArray_BYTES(buffer), nbytes):
-        return 0
-    program.run(user, cnp.PyArray_BYTES(buffer), start, start + nbytes, packing)
-    return nbytes
+    cdef int64_t nbytes = min(cnp.PyArray_NBYTES(buffer), most)
+    return nbytes if program.apart(user, cnp.PyArray_BYTES(buffer), nbytes) else 0
 
 
 def try_stage(message, packing, pinned):
@@ -272,7 +345,7 @@ def address_of(cnp.ndarray array not None):
 
 cdef Program whole(message, char **user, bint *writable):
     cdef const char *forced = getenv("CONVERTOR_MEMCPY")
-    if forced and forced[0]:
+    if (forced and forced[0]) or "host" not in unrivalled:
         return None
     if type(message) is Shortcut:
         user[0], writable[0] = (<Shortcut>message).user, (<Shortcut>message).writable

@@ -11,6 +11,8 @@
 
 #define AVX2
 #define MOVE move_avx2
+#define CONVERT convert_avx2
+#include "convert.h"
 #include "walk.h"
 
 #ifdef __clang__

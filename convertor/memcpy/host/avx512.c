@@ -12,6 +12,8 @@
 
 #define AVX512
 #define MOVE move_avx512
+#define CONVERT convert_avx512
+#include "convert.h"
 #include "walk.h"
 
 #ifdef __clang__

@@ -1,7 +1,8 @@
 /* Decides how a layout is moved: in what batches, on which path, and by how many threads. */
 #include "engine.h"
 
-#include <stddef.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 
 #include "pool.h"
 #include "tuning.h"
@@ -50,14 +51,15 @@ void study_node(Node *node)
 }
 
 Walker move_portable, move_avx2, move_avx512;
+Converter convert_portable, convert_avx2, convert_avx512;
 
 static const Path paths[] = {
 #ifdef __x86_64__
-    {"avx512", move_avx512},
-    {"avx2", move_avx2},
+    {"avx512", move_avx512, convert_avx512},
+    {"avx2", move_avx2, convert_avx2},
 #endif
-    {"portable", move_portable},
-    {NULL, NULL},
+    {"portable", move_portable, convert_portable},
+    {NULL, NULL, NULL},
 };
 
 static const Path *path;
@@ -137,4 +139,53 @@ void move_window(const Window *w, int threads)
     length += unit - 1 - (length - 1) % unit;
     Pieces pieces = {*w, method_for(w), w->start - w->start % unit, length};
     run_tasks(move_piece, &pieces, (w->stop - pieces.origin - 1) / length + 1, threads);
+}
+
+typedef struct {
+    const Window *window;
+    const Pattern *pattern;
+    int64_t periods, each; /* in all, and in a piece */
+    atomic_bool *fits;
+} Conversion;
+
+/* Packs a few periods at a time into a buffer that stays in the cache, and converts them from
+ * there; or the other way round. */
+static void convert_piece(const void *job, int64_t i)
+{
+    const Conversion *c = job;
+    const Pattern *pattern = c->pattern;
+    const Window *w = c->window;
+    int64_t first = i * c->each, end = lesser(first + c->each, c->periods);
+
+    _Alignas(LINE) char stack[CONVERTED_BYTES];
+    int64_t wanted = lesser(CONVERTED_TILES, (end - first) * pattern->native);
+    char *heap = w->layout->has_tiles && wanted > CONVERTED_BYTES ? malloc((size_t)wanted) : NULL;
+    int64_t most = (heap ? wanted : CONVERTED_BYTES) / pattern->native;
+
+    for (int64_t periods; first < end; first += periods) {
+        periods = lesser(most, end - first);
+        int64_t start = w->start + first * pattern->native;
+        Window part = {w->layout, w->user, heap ? heap : stack, start, start + periods * pattern->native, w->packing};
+        bool dense = w->layout->kind == RUN;
+        if (w->packing && !dense)
+            move_window(&part, 1);
+        if (!path->convert(pattern, dense ? w->user + start : part.packed,
+                           w->packed + first * pattern->external, periods, w->packing))
+            atomic_store(c->fits, false);
+        if (!w->packing && !dense)
+            move_window(&part, 1);
+    }
+    free(heap);
+}
+
+bool convert_window(const Window *w, const Pattern *pattern, int threads)
+{
+    atomic_bool fits = true;
+    int64_t periods = (w->stop - w->start) / pattern->native, each = (periods - 1) / threads + 1;
+    Conversion conversion = {w, pattern, periods, each, &fits};
+    if (threads == 1)
+        convert_piece(&conversion, 0);
+    else
+        run_tasks(convert_piece, &conversion, (periods - 1) / each + 1, threads);
+    return fits;
 }

@@ -42,6 +42,21 @@ int64_t useful_threads(const Window *window);
 
 void move_window(const Window *window, int threads);
 
+/* So many numbers in a row, with their widths. Only 8 to 4 and 4 to 2 change one. */
+typedef struct {
+    int64_t native, external, is_signed, count;
+} Span;
+
+/* The numbers that repeat throughout a message, and the bytes of one such period. */
+typedef struct {
+    const Span *spans;
+    int64_t count, native, external;
+} Pattern;
+
+/* Moves a window of whole periods, whose packed buffer is in external32. False if a value does
+ * not fit. A period has at most CONVERTED_BYTES. */
+bool convert_window(const Window *window, const Pattern *pattern, int threads);
+
 typedef struct {
     bool cold;      /* the user's memory is out of the cache, so prefetch it */
     bool streaming; /* the output would not stay there, so write past it */
@@ -49,11 +64,13 @@ typedef struct {
 } Method;
 
 typedef void Walker(const Window *window, Method method);
+typedef bool Converter(const Pattern *, char *native, char *external, int64_t periods, bool packing);
 
 /* The walker is compiled once for each set of vector instructions. The best comes first. */
 typedef struct {
     const char *name;
     Walker *move;
+    Converter *convert;
 } Path;
 
 /* The paths that this processor runs, up to one without a name. */

@@ -42,6 +42,10 @@ enum {
     TILE_AHEAD = 8,
     /* So many rows of tiles at a time. Without that, a transpose of gigabytes halves its rate. */
     BAND_ROWS = 1024,
+
+    /* How much to convert to external32 at a time; and if it has tiles, which need many rows. */
+    CONVERTED_BYTES = 32 << 10,
+    CONVERTED_TILES = 1 << 20,
 };
 
 #define INLINE static inline __attribute__((always_inline))

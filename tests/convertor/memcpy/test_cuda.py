@@ -237,7 +237,7 @@ def test_gigabytes(cupy, shape, dtype, view):
 
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_a_thousand_views_share_ten_kernels(cupy, dtype):
-    from convertor.memcpy.cuda import plan
+    from convertor.memcpy.kernels import plan
 
     plan._function.cache_clear()
     rng, array = np.random.default_rng(0), cupy.zeros((80, 80, 80), dtype)

@@ -6,12 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datatypes as dt
-from convertor.memcpy.cuda.grids import IN_ORDER, IN_TILES
-from convertor.memcpy.cuda.source import ELEMENTS, PAIRED, Shape, paired_source, source
-from convertor.memcpy.cuda.steps import Steps, repeat_step
+from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
+from convertor.memcpy.kernels.grids import IN_ORDER, IN_TILES
+from convertor.memcpy.kernels.source import (
+    PAIRED,
+    Element,
+    Shape,
+    integer,
+    paired_source,
+    source,
+    text,
+)
+from convertor.memcpy.kernels.steps import Steps, repeat_step
 from convertor.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
 from tests.typemap import CASES, build
+
+DIALECT = text("dialect.cuh", "convertor.memcpy.cuda")
 
 
 def shapes():
@@ -32,8 +43,8 @@ def nvrtc():
     return nvrtc
 
 
-def compiles(nvrtc, text):
-    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"move.cu", 0, [], [])
+def compiles(nvrtc, code):
+    _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"move.cu", 0, [], [])
     (result,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_90"])
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -46,13 +57,15 @@ def compiles(nvrtc, text):
 def test_kernels_compile(nvrtc, kernel):
     for shape in set(shapes()):
         if not (kernel.tiled and shape.irregular and kernel.word_bytes < 16):  # those take longest
-            assert compiles(nvrtc, source(shape, kernel)), shape
+            assert compiles(nvrtc, source(DIALECT, shape, kernel)), shape
 
 
 @pytest.mark.parametrize("wide", [False, True])
 def test_paired_kernels_compile(nvrtc, wide):
     for word in PAIRED:
-        assert compiles(nvrtc, paired_source(word, wide, None))
+        assert compiles(nvrtc, paired_source(DIALECT, wide, Element(word, word)))
+    for element in integer(8, 4, signed=True), integer(2, 2, signed=False):
+        assert compiles(nvrtc, paired_source(DIALECT, wide, element))
 
 
 @pytest.mark.parametrize("element", ELEMENTS)
@@ -60,7 +73,9 @@ def test_accumulating_kernels_compile(nvrtc, element):
     dtype = np.dtype("f2" if element == "bfloat16" else element)
     operations = [name for name, each in OPERATIONS.items() if dtype.kind in each.kinds]
     for name in operations if element in ("int8", "float32") else operations[:1]:
-        assert compiles(nvrtc, paired_source(dtype.itemsize, False, (name, element)))
+        assert compiles(
+            nvrtc, paired_source(DIALECT, False, combined(name, element, dtype.itemsize))
+        )
 
 
 @given(st.sampled_from([32, 64]), st.data())

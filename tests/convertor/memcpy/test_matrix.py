@@ -65,9 +65,9 @@ def test_random_view(route, view, dtype, shift, seed):
         ((19, 1201), lambda a: a.T),
         ((2100, 40), lambda a: a.T),
         ((40, 2100), lambda a: a.T),
-        ((70, 90, 3), lambda a: a.transpose(1, 0, 2)),
-        ((40, 7, 66), lambda a: a.transpose(2, 1, 0)),
-        ((6, 45, 70), lambda a: a.transpose(0, 2, 1)),
+        ((70, 90, 3), lambda a: a.transpose((1, 0, 2))),
+        ((40, 7, 66), lambda a: a.transpose((2, 1, 0))),
+        ((6, 45, 70), lambda a: a.transpose((0, 2, 1))),
     ],
 )
 def test_permuted_axes(route, shape, view, dtype):

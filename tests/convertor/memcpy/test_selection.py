@@ -40,7 +40,7 @@ def test_a_forced_module_never_falls_back(monkeypatch):
 
 
 def test_unknown_module():
-    with pytest.raises(ValueError, match=r"'dma'.*host, cuda, staged, numpy"):
+    with pytest.raises(ValueError, match=r"'dma'.*host, cuda, opencl, staged, numpy"):
         convertor.Convertor(COLUMN, memcpy="dma")
     with pytest.raises(TypeError, match="memcpy"):
         convertor.Convertor(COLUMN, memcpy=3)
@@ -64,4 +64,4 @@ convertor.explain([bytearray(64), 2, dt.vector(2, 1, 2, "f8")]), convertor.pack(
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"mpi4py", "cupy", "cuda"} & set(loaded)
+    assert not {"mpi4py", "cupy", "cuda", "pyopencl"} & set(loaded)

@@ -9,7 +9,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.places import NO_GPU, get, put
+from tests.places import NO_GPU, NO_OPENCL, get, put
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
 ROOT = SIZE - 1
@@ -50,7 +50,11 @@ CALLS = {
     "allreduce": lambda c, a, b: c.Allreduce(a, b),
     "allreduce-in-place": lambda c, a, b: c.Allreduce(MPI.IN_PLACE, b, op=MPI.MIN),
 }
-KINDS = [("host", 2), ("host", 1)] + ([] if NO_GPU else [("device", 2), ("device", 1)])
+KINDS = [
+    (place, step)
+    for place, absence in [("host", None), ("device", NO_GPU), ("opencl", NO_OPENCL)]
+    for step in (() if absence else (2, 1))
+]
 
 
 def numbers(*shape, seed=0):

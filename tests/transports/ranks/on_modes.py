@@ -82,7 +82,8 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
     ]
     assert type(requests[6]) is MPI.Prequest
     for step in range(1, 4):
-        a[:, 0] = b[:, 0] = row[0] = dense[0] = step
+        for view in a[:, 0], b[:, 0], row[0], dense[0]:
+            fill(view, step)
         Prequest.Startall(requests)
         with pytest.raises(MPI.Exception):
             requests[4].Start()
@@ -90,7 +91,7 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
         assert (get(a)[:, 1] == step).all()
         assert get(b)[:, 1].tolist() == [step, 0, step, 0, 0, 0, step]
         assert (row[1, 0], get(dense)[1, 0]) == (step, step * (step + 1) / 2)
-    a[:, 1] = -1
+    fill(a[:, 1], -1)
     Request.Waitall(requests)  # none is active, so nothing is unpacked again
     assert Request.Waitany(requests) == MPI.UNDEFINED
     assert all(requests)
@@ -118,10 +119,10 @@ def test_a_persistent_receive_may_be_cancelled_or_dropped(comm, place):
 
 @needs_gpu
 def test_startall_and_waitall_launch_once_each(comm, monkeypatch):
-    from convertor.memcpy.cuda import plan
+    from convertor.memcpy.cuda import launch
 
-    launches, launch = [], plan.launch_kernel
-    monkeypatch.setattr(plan, "launch_kernel", lambda *given: launches.append(launch(*given)))
+    launches, real = [], launch.launch_kernel
+    monkeypatch.setattr(launch, "launch_kernel", lambda *given: launches.append(real(*given)))
     arrays = [pair("device", 100 + tag) for tag in range(9)]
     requests = [comm.Recv_init(each[:, 1], PREVIOUS, tag) for tag, each in enumerate(arrays)]
     requests += [comm.Send_init(each[:, 0], NEXT, tag) for tag, each in enumerate(arrays)]
@@ -130,6 +131,10 @@ def test_startall_and_waitall_launch_once_each(comm, monkeypatch):
     Request.Waitall(requests)
     assert len(launches) == 2
     assert all((get(each)[:, 1] == PREVIOUS + 1).all() for each in arrays)
+
+
+def fill(view, value):
+    convertor.unpack(np.full(view.shape, value, view.dtype), view)  # pyopencl cannot, with strides
 
 
 def until_done(test, requests):

@@ -5,40 +5,44 @@ from __future__ import annotations
 import struct
 from typing import TYPE_CHECKING
 
-from datatypes.layout import Layout, Repeat
+from datatypes.layout import DeviceIndices, Layout, Repeat
 
+from ...memory import Pointer
 from .source import Shape
 from .steps import LONGEST_CHAIN, Step, Steps, repeat_step
 
 if TYPE_CHECKING:
-    from .gpu import Gpu
+    from ..accelerator import Accelerator
 
 OUTER_REPEATS = LONGEST_CHAIN // 2
 
 
 class Chain:
-    def __init__(self, layout: Layout, gpu: Gpu, wide: bool) -> None:
+    def __init__(self, layout: Layout, device: Accelerator, wide: bool) -> None:
         self._bits = 64 if wide else 32
         # Outer repeats change with a message's count. The tables below them are uploaded once.
         self._steps: list[Step] = []
         while isinstance(layout, Repeat) and len(self._steps) < OUTER_REPEATS:
             self._steps.append(repeat_step(layout.stride, layout.child.size, self._bits))
             layout = layout.child
-        inner, self._tree, self._tables, memory = layout.compiled(_uploaded, gpu, wide)
+        inner, self._tree, self.tables, self.indices = layout.compiled(_uploaded, device, wide)
         self._steps += inner
         self.shape = Shape.of(self._steps, wide, self._tree)
-        self.memory = memory  # that a kernel reads, so it must outlast the kernel
+        # What a kernel reads, so it must outlast the kernel.
+        self.memory: list[object] = [*self.indices, *filter(None, [self.tables])]
 
     def encoded(self, shape: Shape) -> bytes:
-        """`Chain` in locate.cuh, for a kernel of this `shape`."""
-        header = struct.pack("QIi", self._tables, self._tree, len(self._steps))
+        """`Chain` in locate.h, for a kernel of this `shape`."""
+        header = struct.pack(
+            "QIi", self.tables.address if self.tables else 0, self._tree, len(self._steps)
+        )
         steps = self._steps + [Step()] * (shape.chain - len(self._steps))
         return header + b"".join(step.encoded(self._bits, shape.irregular) for step in steps)
 
 
-def _uploaded(layout: Layout, gpu: Gpu, wide: bool) -> tuple[list[Step], int, int, list[object]]:
+def _uploaded(
+    layout: Layout, device: Accelerator, wide: bool
+) -> tuple[list[Step], int, Pointer | None, list[DeviceIndices]]:
     steps = Steps(layout, wide, LONGEST_CHAIN - OUTER_REPEATS)
-    if not steps.has_tables:
-        return steps.chain, 0, 0, list(steps.indices)
-    tables = gpu.upload(steps.tables)
-    return steps.chain, steps.tree, tables.address, [tables, *steps.indices]
+    tables = device.upload(steps.tables) if steps.has_tables else None
+    return steps.chain, steps.tree, tables, steps.indices

@@ -1,4 +1,4 @@
-"""A layout as the steps and tables that the kernel follows. Nothing here needs a device."""
+"""A layout as the steps and tables that the kernel follows."""
 
 import math
 import struct
@@ -28,7 +28,7 @@ FLATTENED_WORDS = 1024
 
 
 class Step(NamedTuple):
-    """Mirrors `Step` in locate.cuh."""
+    """Mirrors `Step` in locate.h."""
 
     size: int = 0
     magic: int = 0

@@ -3,11 +3,11 @@
 import ctypes
 from functools import cache
 
-from mpi4py import MPI
-
 
 @cache
 def is_cuda_aware() -> bool:
+    from mpi4py import MPI
+
     # Symbols are looked up in a library's dependencies too, so this finds the MPI that is in use.
     try:
         query = ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support

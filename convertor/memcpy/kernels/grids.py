@@ -1,4 +1,4 @@
-"""How a window of a layout is shared out among threads. Nothing here needs a device."""
+"""How a window of a layout is shared out among threads."""
 
 import struct
 from typing import NamedTuple
@@ -32,7 +32,7 @@ IN_TILES = {w: Kernel(w, n, 256, True) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16
 
 
 class Window(NamedTuple):
-    """Mirrors `Window` in locate.cuh."""
+    """Mirrors `Window` in locate.h."""
 
     slab_stride: int
     slab_size: int

@@ -1,0 +1,104 @@
+"""`python -m convertor info`: what this installation can do on this machine."""
+
+import argparse
+import logging
+import os
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import numpy as np
+
+from .awareness import is_cuda_aware
+from .memcpy import registry
+from .memcpy.accelerator import OnDevice
+from .memcpy.host import engine
+from .memcpy.selection import allowed_modules
+from .settings import SETTINGS
+
+Rows = Iterator[tuple[str, str]]
+
+
+def versions() -> Rows:
+    try:
+        yield "mpi-convertor", metadata.version("mpi-convertor")
+    except metadata.PackageNotFoundError:
+        yield "mpi-convertor", "not installed, but run from its source"
+    yield "Python", platform.python_version()
+    yield "NumPy", np.__version__
+
+
+def modules() -> Rows:
+    try:
+        allowed = allowed_modules(None) or registry.modules()
+    except ValueError:  # which the settings show
+        allowed = []
+    for module in registry.modules():
+        absence = module.absence()
+        state = "ready" if module in allowed else "left out by CONVERTOR_MEMCPY"
+        state = f"unavailable: {absence}" if absence else state
+        yield module.name, f"priority {module.priority:<4} {state}"
+    for name, reason in registry.failures.items():
+        yield name, f"failed to load: {reason}"
+
+
+def vector_paths() -> Rows:
+    for number, name in enumerate(engine.paths() if engine else []):
+        yield name, "available" if number else "in use"
+
+
+def devices() -> Rows:
+    for module in registry.modules():
+        if isinstance(module, OnDevice) and not module.absence():
+            yield from ((module.name, device) for device in module.devices())
+
+
+def settings() -> Rows:
+    for name, read, meaning in SETTINGS:
+        try:
+            value = read() or "all"
+            if name == "CONVERTOR_MEMCPY":
+                allowed_modules(None)
+        except ValueError as error:
+            yield name, f"invalid: {error}"
+        else:
+            yield name, f"{value} ({'set' if os.environ.get(name) else 'default'}): {meaning}"
+
+
+def mpi() -> Rows:
+    try:
+        import mpi4py
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        yield "library", f"unavailable: {' '.join(str(error).split())}"
+        return
+    vendor, version = MPI.get_vendor()
+    yield "library", f"{vendor} {'.'.join(map(str, version))}"
+    yield "standard", "{}.{}".format(*MPI.Get_version())
+    yield "mpi4py", mpi4py.__version__
+    yield "CUDA-aware", "yes" if is_cuda_aware() else "no"
+
+
+# MPI comes last, since it may end the process when it cannot start.
+SECTIONS = {
+    "Versions": versions,
+    "Memcpy modules": modules,
+    "Vector paths": vector_paths,
+    "Devices": devices,
+    "Settings": settings,
+    "MPI": mpi,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m convertor")
+    parser.add_argument("command", choices=["info"], help="show modules, devices, MPI and settings")
+    parser.parse_args()
+    logging.getLogger(registry.GROUP).disabled = True  # the table has its reports
+    for title, section in SECTIONS.items():
+        rows = [f"  {name:<18} {value}" for name, value in section()]
+        print(title, *rows or ["  none"], sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Work that a device has queued, and the memory that must outlast it."""
+
+import threading
+from collections import deque
+from typing import Any, Protocol
+
+from .module import Completion
+
+
+class Event(Protocol):
+    @property
+    def done(self) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+
+class InFlight(Completion):
+    """A move on a stream. It holds on to `memory` until it is complete, even if it is dropped."""
+
+    _all: deque["InFlight"] = deque()  # noqa: RUF012
+    _lock = threading.Lock()
+
+    def __init__(self, event: Event, memory: list[Any]) -> None:
+        self._event, self._memory = event, memory
+        if memory:
+            self.release_finished()
+            self._all.append(self)
+
+    def test(self) -> bool:
+        done = self._event.done
+        if done:
+            self._memory = []
+        return done
+
+    def wait(self) -> None:
+        self._event.synchronize()
+        self._memory = []
+
+    @classmethod
+    def release_finished(cls) -> None:
+        """Drop finished moves up to the first that is not, which goes to the back of the queue."""
+        with cls._lock:
+            while cls._all and (not cls._all[0]._memory or cls._all[0].test()):
+                cls._all.popleft()
+            cls._all.rotate(-1)

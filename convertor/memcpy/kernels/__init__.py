@@ -1,0 +1,1 @@
+"""Kernels generated from layouts, for any device API. Nothing here calls one."""

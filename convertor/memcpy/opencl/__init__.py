@@ -1,0 +1,27 @@
+"""OpenCL devices. pyopencl is loaded by whoever made their memory."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ...arrays import Array
+
+
+def as_array(source: Any, name: str) -> "Array | None":
+    """A view of a pyopencl array or buffer, or None for anything else."""
+    cl, arrays = sys.modules.get("pyopencl"), sys.modules.get("pyopencl.array")
+    is_buffer = cl and isinstance(source, cl.MemoryObjectHolder)
+    if not (is_buffer or (arrays and isinstance(source, arrays.Array))):
+        return None
+    from .context import viewed
+
+    return viewed(source, name)
+
+
+def devices() -> list[str]:
+    try:
+        import pyopencl as cl
+    except ModuleNotFoundError as error:
+        raise BufferError(f'it needs pyopencl ({error}): install the extra "opencl"') from error
+    found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    return [f"{d.name}, {d.global_mem_size / 2**30:.0f} GiB, {d.platform.name}" for d in found]

@@ -1,0 +1,241 @@
+"""One OpenCL context: its memory, and the moves that its devices carry out."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import count
+from math import gcd
+from struct import pack
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+import pyopencl.tools
+
+from datatypes.folding import strided_bytes
+from datatypes.layout import DeviceIndices, Run
+
+from ...arrays import Array
+from ...memory import Pointer, host_bytes
+from ...scratch import Block, Lease, Pool
+from ..accelerator import Accelerator
+from ..in_flight import InFlight
+from ..kernels.plan import Job, Plan
+from ..kernels.source import text
+from ..module import Completion, Move
+from . import indices
+from .commands import Commands
+from .loans import Loan
+
+# A kernel cannot reach host memory, so bytes stop in device memory on the way, this much at a time.
+RELAY_BYTES = 16 << 20
+
+flags = cl.mem_flags
+
+
+class Context(Accelerator):
+    api, flat = "opencl", False
+    dialect = text("dialect.h", __package__)
+
+    _numbers = count()
+
+    def __init__(self, context: Any) -> None:
+        self._context, self._number = context, next(self._numbers)
+        self._queue = cl.CommandQueue(context, context.devices[0])  # for memory that brings none
+        self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self._queue))
+        self._pinned = Pool(self._mapped)
+        self._constant = lru_cache(maxsize=256)(self._filled)  # a program repeats its jobs
+        self._setting_arguments = threading.Lock()
+
+    def __str__(self) -> str:
+        return f"opencl:{self._number}"
+
+    def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
+        queue = self._queue_for(_loans([beside]), None, self.stream(stream))
+        return cl.array.Array(queue, nbytes, np.uint8)
+
+    def bytes(self, pointer: Pointer, nbytes: int) -> Any:
+        loan = pointer.owner
+        if not nbytes:
+            return self.empty(0, pointer, None)
+        queue, offset = self._queue_for([loan], None), pointer.address - loan.origin
+        return cl.array.Array(
+            queue, nbytes, np.uint8, data=loan.lent, offset=offset, events=loan.events
+        )
+
+    def scratch(self, nbytes: int) -> Pointer:
+        InFlight.release_finished()
+        return self.pointer(Loan(self._pool.allocate(max(nbytes, 1))))
+
+    def pinned(self, nbytes: int) -> Pointer:
+        InFlight.release_finished()
+        lease = Lease(nbytes, self._pinned)
+        return Pointer(lease, lease.address, lender="pinned")
+
+    def pointer(self, loan: Loan) -> Pointer:
+        return Pointer(loan, loan.origin, self, bool(loan.buffer.flags & flags.READ_ONLY), "opencl")
+
+    def upload(self, data: bytearray) -> Pointer:
+        return self.pointer(Loan(self._filled(data)))
+
+    def compile(self, source: str) -> Any:
+        return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "move")
+
+    def settle(self, pointer: Pointer, stream: Any) -> None:
+        self._ordered([pointer], stream, True, lambda it: it.add(cl.enqueue_marker)).wait()
+
+    def stream(self, given: Any) -> Any:
+        if given is not None and not isinstance(given, cl.CommandQueue):
+            raise TypeError(f"stream must be a CommandQueue for OpenCL memory, got {given!r}")
+        if given is not None and given.context != self._context:
+            raise ValueError(f"stream is a queue of another context than the memory's: {given!r}")
+        return given
+
+    def indices(
+        self, given: Array, length: int
+    ) -> tuple[DeviceIndices, tuple[int, int] | None] | None:
+        return indices.checked(given, length, self)
+
+    def reaches(self, move: Move) -> bool:
+        user, packed = move.user, move.packed
+        if user.lender == "pinned":
+            return isinstance(move.layout, Run)
+        return user.device is packed.device or packed.lender == "pinned"
+
+    def start(self, move: Move) -> Completion:
+        ends = move.user, move.packed
+        return self._ordered(ends, move.stream, move.watched, partial(self._enqueue, move))
+
+    def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
+        ends = [move.user, move.packed, *filter(None, [flag])]
+        return self._ordered(ends, move.stream, move.watched, partial(self._run, job, move, flag))
+
+    def _ordered(
+        self, ends: Sequence[Pointer], given: Any, watched: bool, add: Callable[[Commands], None]
+    ) -> Completion:
+        loans = _loans(ends)
+        queue = self._queue_for(loans, self.stream(given))
+        commands = Commands(queue, loans)
+        commands.memory += [end for end in ends if end.device is None]
+        add(commands)
+        completion = commands.submit()
+        if queue is self._queue and not watched:  # nobody else can order work after it
+            completion.wait()
+        return completion
+
+    def _queue_for(self, loans: list[Loan], stream: Any, otherwise: Any = None) -> Any:
+        queues = (stream, *(loan.queue for loan in loans), otherwise, self._queue)
+        return next(queue for queue in queues if queue is not None)
+
+    def _enqueue(self, move: Move, commands: Commands) -> None:
+        for part in _each_part(move):
+            if isinstance(part.layout, Run):
+                _copy(commands, part.user + part.start, part.packed, part.nbytes, part.packing)
+            elif part.packed.device:
+                self._run(self._job(part), part, None, commands)
+            else:
+                self._relay(part, commands)
+
+    def _relay(self, move: Move, commands: Commands) -> None:
+        spare = self.scratch(min(move.nbytes, RELAY_BYTES))
+        commands.memory.append(spare)
+        for done in range(0, move.nbytes, RELAY_BYTES):
+            length = min(RELAY_BYTES, move.nbytes - done)
+            near = replace(move, packed=spare, start=move.start + done, nbytes=length)
+            if not move.packing:
+                _copy(commands, spare, move.packed + done, length, False)
+            self._run(self._job(near), near, None, commands)
+            if move.packing:
+                _copy(commands, spare, move.packed + done, length, True)
+
+    def _job(self, move: Move) -> Job:
+        plan, user, packed = move.layout.compiled(Plan, self), move.user, move.packed
+        word = plan.word(user.address, packed.address, move.start)
+        word = gcd(word, user.owner.alignment, packed.owner.alignment)
+        return plan.job(move.start, move.nbytes, word)
+
+    def _run(self, job: Job, move: Move, flag: Pointer | None, commands: Commands) -> None:
+        ends = _offset(move.user) + job.user, _offset(move.packed) + job.packed
+        chosen = [each.pointer for each in job.chains[0].indices]  # type: ignore[attr-defined]
+        tables = [chain.tables for chain in job.chains]
+        # As MOVE in dialect.h lists them.
+        pointers = [move.user, move.packed, flag, *(chosen or [None]), *[*tables, None][:2]]
+        buffers = [pointer and pointer.owner.buffer for pointer in pointers]
+        arguments = pack("3q", *ends, move.packing), self._constant(job.parameter.tobytes())
+        commands.memory += chosen
+        with self._setting_arguments:
+            for number, argument in enumerate([*arguments, *buffers]):
+                job.function.set_arg(number, argument)
+            grid = job.blocks * job.threads, job.slabs
+            commands.add(cl.enqueue_nd_range_kernel, job.function, grid, (job.threads, 1))
+
+    def _filled(self, data: Any) -> Any:
+        return cl.Buffer(self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
+
+    def _mapped(self, nbytes: int) -> Block:
+        """Drivers pin the memory of such a buffer, and copy to and from its mapping by DMA."""
+        buffer = cl.Buffer(self._context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, nbytes)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        array, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
+        return array, array.ctypes.data
+
+
+_contexts: dict[Any, Context] = {}
+
+
+def viewed(source: Any, name: str) -> Array:
+    if isinstance(source, cl.array.Array):
+        lent, queue, events = source.base_data, source.queue, source.events
+        offset, shape, strides, dtype = source.offset, source.shape, source.strides, source.dtype
+        context = source.context
+    else:
+        lent, queue, events, context = source, None, None, source.context
+        offset, shape, strides, dtype = 0, (source.size,), (1,), np.dtype(np.uint8)
+    if lent is None:  # an empty array has no buffer
+        lent = cl.Buffer(context, flags.READ_WRITE, 1)
+    if not isinstance(lent, cl.MemoryObjectHolder) or lent.type != cl.mem_object_type.BUFFER:
+        raise BufferError(f"{name} must be in an OpenCL buffer, got a {type(lent).__name__}")
+
+    shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
+    low, high, _, _ = strided_bytes(shape, strides, dtype.itemsize).reach
+    if high > low and not 0 <= offset + low < offset + high <= lent.size:
+        raise IndexError(
+            f"{name} reaches from byte {offset + low} to {offset + high}, outside its buffer of "
+            f"{lent.size} bytes"
+        )
+    device = _contexts.get(context) or _contexts.setdefault(context, Context(context))
+    return Array(device.pointer(Loan(lent, queue, events)) + int(offset), shape, strides, dtype)
+
+
+def _loans(ends: Sequence[Pointer]) -> list[Loan]:
+    pointers = [[part for part, _ in end.separate_parts()] or [end] for end in ends if end.device]
+    return [pointer.owner for each in pointers for pointer in each]
+
+
+def _each_part(move: Move) -> Iterator[Move]:
+    """The move of each buffer that the window touches."""
+    begin = 0
+    for user, layout in move.user.separate_parts() or [(move.user, move.layout)]:
+        start, stop = max(move.start, begin), min(move.start + move.nbytes, begin + layout.size)
+        if start < stop:
+            packed = move.packed + (start - move.start)
+            yield Move(layout, user, packed, start - begin, stop - start, move.packing)
+        begin += layout.size
+
+
+def _offset(pointer: Pointer) -> int:
+    return int(pointer.address - pointer.owner.origin)
+
+
+def _copy(commands: Commands, user: Pointer, packed: Pointer, nbytes: int, packing: bool) -> None:
+    ends, options = [], dict[str, Any]()
+    for pointer, offset in zip(
+        (packed, user) if packing else (user, packed), ("dst_offset", "src_offset"), strict=True
+    ):
+        ends.append(pointer.owner.buffer if pointer.device else host_bytes(pointer, nbytes))
+        options |= {offset: _offset(pointer)} if pointer.device else {"is_blocking": False}
+    if user.device and packed.device:
+        options["byte_count"] = nbytes
+    commands.add(cl.enqueue_copy, *ends, **options)

@@ -1,0 +1,57 @@
+"""OpenCL buffers as addresses.
+
+A buffer has none, so each is given a range of made-up ones for as long as we hold it. Offsets,
+alignment and overlap then work as in any other memory.
+"""
+
+import threading
+from collections import deque
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+import pyopencl as cl
+
+from ..kernels.steps import WIDEST_WORD
+
+RANGE_BYTES = 1 << 40
+
+
+class _Range:
+    __slots__ = ("__weakref__", "base")
+
+    _fresh = count(RANGE_BYTES, RANGE_BYTES)
+    _idle: deque[int] = deque()  # noqa: RUF012
+
+    def __init__(self) -> None:
+        self.base = self._idle.pop() if self._idle else next(self._fresh)
+
+    def __del__(self) -> None:
+        self._idle.append(self.base)
+
+
+_ranges: WeakValueDictionary[int, _Range] = WeakValueDictionary()  # by a whole buffer's handle
+_lock = threading.Lock()
+
+
+class Loan:
+    """The owner of a pointer into a buffer, with what orders the work on it."""
+
+    __slots__ = ("_range", "alignment", "buffer", "events", "lent", "origin", "queue", "recycled")
+
+    def __init__(self, lent: Any, queue: Any = None, events: list[Any] | None = None) -> None:
+        self.lent, self.queue, self.events = lent, queue, [] if events is None else events
+        # A handle of our own stays valid if the lender releases theirs.
+        self.buffer = cl.Buffer.from_int_ptr(lent.int_ptr, retain=True)
+        parent = self.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        with _lock:
+            handle = (self.buffer if parent is None else parent).int_ptr
+            self._range = _ranges.get(handle) or _ranges.setdefault(handle, _Range())
+        self.origin: int = self._range.base + self.buffer.get_info(cl.mem_info.OFFSET)
+
+        # OpenCL keeps a buffer for queued work, but not a pool's block or the host's memory.
+        on_host = bool(self.buffer.flags & cl.mem_flags.USE_HOST_PTR)
+        self.recycled = on_host or not isinstance(lent, cl.Buffer)
+        self.alignment = WIDEST_WORD
+        if on_host:
+            self.alignment |= self.buffer.get_host_array((1,), "u1").ctypes.data
