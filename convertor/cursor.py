@@ -72,10 +72,10 @@ class Convertor:
 
     @position.setter
     def position(self, position: SupportsIndex) -> None:
-        if type(position) is not int or position >> 63:  # else the check would only cost time
+        if type(position) is not int or not 0 <= position <= self._size:
             position = integer("position", position)
-        if not 0 <= position <= self._size:
-            raise ValueError(f"position must be from 0 to {self.size}, got {position}")
+            if not 0 <= position <= self._size:
+                raise ValueError(f"position must be from 0 to {self._size}, got {position}")
         self._position = position
 
     def clone(self) -> Convertor:
@@ -84,11 +84,11 @@ class Convertor:
 
     def pack(self, out: Any, stream: Any = None) -> int:
         """Pack the next fragment into `out`, and return its length."""
-        return self._run(out, stream, packing=True)
+        return self._run(out, stream, True)
 
     def unpack(self, fragment: Any, stream: Any = None) -> int:
         """Unpack `fragment` at the position, and return how much of it was used."""
-        return self._run(fragment, stream, packing=False)
+        return self._run(fragment, stream, False)
 
     def ipack(self, out: Any, stream: Any = None) -> Completion:
         """Start to pack the next fragment into `out`."""
@@ -131,7 +131,7 @@ class Convertor:
             region._layout, region._first, packed, self._position, nbytes, packing, stream
         )
 
-    def _run(self, buffer: Any, stream: Any, *, packing: bool) -> int:
+    def _run(self, buffer: Any, stream: Any, packing: bool) -> int:
         if self._conversion and (
             moved := self._conversion.try_window(buffer, self._position, packing)
         ):

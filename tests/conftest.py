@@ -12,3 +12,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.convertor.checks")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--memcpy",
+        metavar="MODULE",
+        help="run test_matrix.py on an outside memcpy module: its name, or package.module:Class",
+    )

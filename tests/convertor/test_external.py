@@ -167,6 +167,21 @@ def test_views_of_megabytes(route, dtype, big, shape, view):
         assert view(get(target).view(dtype)).astype(big).tobytes() == wanted
 
 
+def test_long_runs_of_every_kind_of_node():
+    row = dt.contiguous(300, dt.INT)
+    ragged = dt.indexed([400, 900, 300], [2000, 0, 1000], dt.INT)
+    spaced = dt.indexed([1, 3, 2], [7, 0, 4], dt.resized(0, 1300, row))
+    table = dt.hindexed_block(1, [5000, 0, 2000], row)
+    for datatype in ragged, spaced, table, dt.struct([2, 1], [0, 30_000], [ragged, spaced]):
+        message = [noise(30_000, "i4"), 2, datatype]
+        cursor, wanted = external(message), convertor.pack(message).view("i4")
+        packed = np.zeros(cursor.size, "u1")
+        move_all(cursor, cursor.pack, packed, cuts(cursor.size, 1))
+        assert np.array_equal(packed.view(">i4"), wanted)
+        move_all(cursor, cursor.unpack, ~packed, cuts(cursor.size, 2))
+        assert np.array_equal(convertor.pack(message).view("i4"), ~wanted)
+
+
 @pytest.mark.parametrize("path", engine.paths())
 def test_every_vector_path_on_threads(path, monkeypatch):
     monkeypatch.setenv("CONVERTOR_THREADS", "3")

@@ -46,6 +46,10 @@ def test_other_examples(example, ranks):
     assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")
 
 
+def test_custom_memcpy_example():
+    assert "arrived, after 16 transfers" in mpirun(2, "examples/custom_memcpy.py")
+
+
 def test_a_program_may_end_with_a_freed_send():
     program = """
 import numpy, transports

@@ -1,8 +1,6 @@
 /* Numbers between their native form and external32. */
-#include <string.h>
-
 #include "engine.h"
-#include "tuning.h"
+#include "lines.h"
 
 INLINE uint64_t load(const char *from, int bytes, bool big_endian, bool is_signed)
 {
@@ -83,7 +81,32 @@ INLINE uint64_t convert_as(Numbers n, int wide, int narrow, bool is_signed)
     return n.count == 1 ? WITH(1) : n.count == 2 ? WITH(2) : n.count == 3 ? WITH(3) : WITH(n.count);
 }
 
-bool CONVERT(const Pattern *pattern, char *native, char *external, int64_t periods, bool packing)
+/* One row, written past the cache. */
+INLINE void reverse_streaming(Numbers n, int width)
+{
+    char *from = n.packing ? n.native : n.external, *to = n.packing ? n.external : n.native;
+    int64_t length = n.count * width, done = lesser(to_next_line(to), length);
+    done = done % width ? length : done;
+    convert_row(from, to, done / width, true, width, width, false);
+    for (; done + LINE <= length; done += LINE) {
+        _Alignas(LINE) char line[LINE];
+        prefetch(from + done + AHEAD_BYTES);
+        convert_row(from + done, line, LINE / width, true, width, width, false);
+        stream_line(to + done, line);
+    }
+    convert_row(from + done, to + done, (length - done) / width, true, width, width, false);
+}
+
+INLINE uint64_t reverse(Numbers n, bool streaming, int width)
+{
+    if (!streaming || n.rows > 1)
+        return convert_as(n, width, width, false);
+    reverse_streaming(n, width);
+    return 0;
+}
+
+bool CONVERT(const Pattern *pattern, char *native, char *external, int64_t periods, bool packing,
+             bool streaming)
 {
     uint64_t lost = 0;
     for (const Span *span = pattern->spans; span < pattern->spans + pattern->count; span++) {
@@ -95,10 +118,10 @@ bool CONVERT(const Pattern *pattern, char *native, char *external, int64_t perio
                     : span->is_signed ? convert_as(n, 8, 4, true)
                                       : convert_as(n, 8, 4, false);
         else
-            lost |= span->native == 8   ? convert_as(n, 8, 8, false)
-                    : span->native == 4 ? convert_as(n, 4, 4, false)
-                    : span->native == 2 ? convert_as(n, 2, 2, false)
-                                        : convert_as(n, 1, 1, false);
+            lost |= span->native == 8   ? reverse(n, streaming, 8)
+                    : span->native == 4 ? reverse(n, streaming, 4)
+                    : span->native == 2 ? reverse(n, streaming, 2)
+                                        : reverse(n, streaming, 1);
         native += span->count * span->native, external += span->count * span->external;
     }
     return !lost;

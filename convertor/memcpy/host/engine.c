@@ -1,8 +1,7 @@
 /* Decides how a layout is moved: in what batches, on which path, and by how many threads. */
 #include "engine.h"
 
-#include <stdatomic.h>
-#include <stdlib.h>
+#include <stddef.h>
 
 #include "pool.h"
 #include "tuning.h"
@@ -24,11 +23,13 @@ void study_node(Node *node)
 {
     double traffic = 0; /* a type may describe more than 2^63 bytes of lines */
     if (node->kind == RUN) {
-        traffic = node->size + LINE - 1;
+        traffic = node->size + LINE - 1, node->run = node->size;
         node->count = 1, node->one_run[1] = node->size;
         node->displacements = node->starts = node->one_run;
     } else if (node->kind == SEQUENCE) {
+        node->run = node->size;
         for (int64_t i = 0; i < node->count; i++) {
+            node->run = lesser(node->run, node->children[i]->run);
             traffic += node->children[i]->traffic;
             node->has_tiles |= node->children[i]->has_tiles;
         }
@@ -38,6 +39,8 @@ void study_node(Node *node)
             each = lesser(each, greater(magnitude(node->stride), node->child->size));
         traffic = (double)each * (node->size / node->child->size);
         traffic += node->kind == RAGGED ? (double)node->count * LINE : 0;
+        bool contiguous = node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
+        node->run = contiguous ? node->size / node->count : node->child->run;
         node->batch = greater(1, BATCH_BYTES / each);
         node->ahead = (AHEAD_BYTES - 1) / each + 1;
         node->tiled = interleaves(node);
@@ -92,7 +95,7 @@ int64_t useful_threads(const Window *w)
     return threads < 1 ? 1 : threads < INT16_MAX ? (int64_t)threads : INT16_MAX;
 }
 
-static Method method_for(const Window *w)
+Method method_for(const Window *w)
 {
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
@@ -141,51 +144,4 @@ void move_window(const Window *w, int threads)
     run_tasks(move_piece, &pieces, (w->stop - pieces.origin - 1) / length + 1, threads);
 }
 
-typedef struct {
-    const Window *window;
-    const Pattern *pattern;
-    int64_t periods, each; /* in all, and in a piece */
-    atomic_bool *fits;
-} Conversion;
-
-/* Packs a few periods at a time into a buffer that stays in the cache, and converts them from
- * there; or the other way round. */
-static void convert_piece(const void *job, int64_t i)
-{
-    const Conversion *c = job;
-    const Pattern *pattern = c->pattern;
-    const Window *w = c->window;
-    int64_t first = i * c->each, end = lesser(first + c->each, c->periods);
-
-    _Alignas(LINE) char stack[CONVERTED_BYTES];
-    int64_t wanted = lesser(CONVERTED_TILES, (end - first) * pattern->native);
-    char *heap = w->layout->has_tiles && wanted > CONVERTED_BYTES ? malloc((size_t)wanted) : NULL;
-    int64_t most = (heap ? wanted : CONVERTED_BYTES) / pattern->native;
-
-    for (int64_t periods; first < end; first += periods) {
-        periods = lesser(most, end - first);
-        int64_t start = w->start + first * pattern->native;
-        Window part = {w->layout, w->user, heap ? heap : stack, start, start + periods * pattern->native, w->packing};
-        bool dense = w->layout->kind == RUN;
-        if (w->packing && !dense)
-            move_window(&part, 1);
-        if (!path->convert(pattern, dense ? w->user + start : part.packed,
-                           w->packed + first * pattern->external, periods, w->packing))
-            atomic_store(c->fits, false);
-        if (!w->packing && !dense)
-            move_window(&part, 1);
-    }
-    free(heap);
-}
-
-bool convert_window(const Window *w, const Pattern *pattern, int threads)
-{
-    atomic_bool fits = true;
-    int64_t periods = (w->stop - w->start) / pattern->native, each = (periods - 1) / threads + 1;
-    Conversion conversion = {w, pattern, periods, each, &fits};
-    if (threads == 1)
-        convert_piece(&conversion, 0);
-    else
-        run_tasks(convert_piece, &conversion, (periods - 1) / each + 1, threads);
-    return fits;
-}
+Converter *converter(void) { return path->convert; }

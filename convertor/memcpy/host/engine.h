@@ -18,12 +18,26 @@ typedef struct Node {
 
     /* What `study_node` works out. */
     int64_t traffic; /* about how many bytes of cache lines a move touches */
+    int64_t run;     /* about how long its runs are */
     int64_t batch;   /* how many copies of the child to move at a time */
     int64_t ahead;   /* and how many to prefetch ahead */
     bool tiled;      /* its items interleave in memory, as a transpose's do */
     bool has_tiles;  /* it, or a node below it, is tiled */
     bool scattered;  /* it is made of short runs that are far apart */
 } Node;
+
+static inline int64_t block_at(const Node *node, int64_t position)
+{
+    int64_t low = 0, high = node->count - 1;
+    while (position && low < high) {
+        int64_t middle = (low + high + 1) / 2;
+        if (node->starts[middle] <= position)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
 
 /* Packed bytes `start` to `stop` of a layout. `user` is the layout's first byte, and `packed`
  * the window's. */
@@ -64,7 +78,8 @@ typedef struct {
 } Method;
 
 typedef void Walker(const Window *window, Method method);
-typedef bool Converter(const Pattern *, char *native, char *external, int64_t periods, bool packing);
+typedef bool Converter(const Pattern *, char *native, char *external, int64_t periods,
+                       bool packing, bool streaming);
 
 /* The walker is compiled once for each set of vector instructions. The best comes first. */
 typedef struct {
@@ -75,6 +90,11 @@ typedef struct {
 
 /* The paths that this processor runs, up to one without a name. */
 const Path *usable_paths(void);
+
+Method method_for(const Window *window);
+
+/* That of the path in use. */
+Converter *converter(void);
 
 /* Moves count as `scale` times their size, so that tests reach with small messages what large
  * ones do. */

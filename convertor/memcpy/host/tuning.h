@@ -46,6 +46,8 @@ enum {
     /* How much to convert to external32 at a time; and if it has tiles, which need many rows. */
     CONVERTED_BYTES = 32 << 10,
     CONVERTED_TILES = 1 << 20,
+    /* Runs of this length are converted where they lie (interior, triangle). */
+    CONVERTED_RUN = 1024,
 };
 
 #define INLINE static inline __attribute__((always_inline))

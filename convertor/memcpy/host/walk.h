@@ -47,19 +47,6 @@ static void move_items(Walk *w, const Node *node, Items items, int64_t start, in
         move_item(w, item, items, end, 0, rest);
 }
 
-static int64_t block_at(const Node *node, int64_t position)
-{
-    int64_t low = 0, high = node->count - 1;
-    while (position && low < high) {
-        int64_t middle = (low + high + 1) / 2;
-        if (node->starts[middle] <= position)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
-}
-
 static void move_blocks(Walk *w, const Node *node, char *user, int64_t start, int64_t stop,
                         char *then)
 {

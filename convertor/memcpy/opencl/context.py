@@ -60,7 +60,7 @@ class Context(Accelerator):
         loan = pointer.owner
         if not nbytes:
             return self.empty(0, pointer, None)
-        queue, offset = self._queue_for([loan], None), pointer.address - loan.origin
+        queue, offset = self._queue_for([loan], None), pointer.address - loan.address
         return cl.array.Array(
             queue, nbytes, np.uint8, data=loan.lent, offset=offset, events=loan.events
         )
@@ -75,7 +75,7 @@ class Context(Accelerator):
         return Pointer(lease, lease.address, lender="pinned")
 
     def pointer(self, loan: Loan) -> Pointer:
-        return Pointer(loan, loan.origin, self, bool(loan.buffer.flags & flags.READ_ONLY), "opencl")
+        return Pointer(loan, loan.address, self, bool(loan.lent.flags & flags.READ_ONLY), "opencl")
 
     def upload(self, data: bytearray) -> Pointer:
         return self.pointer(Loan(self._filled(data)))
@@ -226,7 +226,7 @@ def _each_part(move: Move) -> Iterator[Move]:
 
 
 def _offset(pointer: Pointer) -> int:
-    return int(pointer.address - pointer.owner.origin)
+    return int(pointer.owner.offset(pointer.address))
 
 
 def _copy(commands: Commands, user: Pointer, packed: Pointer, nbytes: int, packing: bool) -> None:

@@ -37,17 +37,16 @@ _lock = threading.Lock()
 class Loan:
     """The owner of a pointer into a buffer, with what orders the work on it."""
 
-    __slots__ = ("_range", "alignment", "buffer", "events", "lent", "origin", "queue", "recycled")
-
     def __init__(self, lent: Any, queue: Any = None, events: list[Any] | None = None) -> None:
         self.lent, self.queue, self.events = lent, queue, [] if events is None else events
-        # A handle of our own stays valid if the lender releases theirs.
-        self.buffer = cl.Buffer.from_int_ptr(lent.int_ptr, retain=True)
-        parent = self.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        # A handle of our own stays valid if the lender releases theirs. It is the whole buffer's,
+        # since OpenCL does not promise that a sub-buffer and its parent can be used together.
+        parent = lent.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+        handle = (lent if parent is None else parent).int_ptr
+        self.buffer = cl.Buffer.from_int_ptr(handle, retain=True)
         with _lock:
-            handle = (self.buffer if parent is None else parent).int_ptr
             self._range = _ranges.get(handle) or _ranges.setdefault(handle, _Range())
-        self.origin: int = self._range.base + self.buffer.get_info(cl.mem_info.OFFSET)
+        self.address: int = self._range.base + lent.get_info(cl.mem_info.OFFSET)  # of what is lent
 
         # OpenCL keeps a buffer for queued work, but not a pool's block or the host's memory.
         on_host = bool(self.buffer.flags & cl.mem_flags.USE_HOST_PTR)
@@ -55,3 +54,7 @@ class Loan:
         self.alignment = WIDEST_WORD
         if on_host:
             self.alignment |= self.buffer.get_host_array((1,), "u1").ctypes.data
+
+    def offset(self, address: int) -> int:
+        """Within `buffer`."""
+        return address - self._range.base

@@ -1,4 +1,7 @@
-"""Every module, between every pair of memories that it serves, moves the same bytes."""
+"""Every module, between every pair of memories that it serves, moves the same bytes.
+
+These are also the conformance tests of an outside module, with `--memcpy`.
+"""
 
 import numpy as np
 import pytest
@@ -8,11 +11,12 @@ from hypothesis import strategies as st
 import convertor
 import datatypes as dt
 from tests.convertor.checks import check_datatype, check_view, cuts
-from tests.places import HOST_PATHS, ROUTES, get, noise, put
+from tests.places import get, noise, put
 from tests.strategies import small_descriptions
 from tests.typemap import CASES, build, expand, offsets_of
 
-pytestmark = pytest.mark.parametrize("route", ROUTES + HOST_PATHS, indirect=True)
+# Millions of segments, for the built-in modules' special loops. To any other they are all alike.
+tuned = pytest.mark.tuned
 shifts = st.sampled_from([0, 0, 0, 8, 4]) | st.integers(0, 15)
 
 
@@ -52,6 +56,7 @@ def test_random_view(route, view, dtype, shift, seed):
     check_view(route, shape, dtype, view, shift=shift, windows=lambda size: cuts(size, seed, 2))
 
 
+@tuned
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8", "c16"])
 @pytest.mark.parametrize(
     ("shape", "view"),
@@ -81,6 +86,7 @@ def test_permuted_axes(route, shape, view, dtype):
     check_view(route, shape, dtype, view, shift=3, windows=lambda nbytes: cuts(nbytes, 7, 2))
 
 
+@tuned
 def test_small_items_close_together(route):
     items = [dt.contiguous(length, dt.BYTE) for length in (1, 2, 3, 4, 7, 8, 12)]
     items += [dt.hindexed([1, 2], [3, 0], dt.BYTE), dt.hindexed([4, 1, 8], [0, 6, 9], dt.BYTE)]
@@ -179,8 +185,8 @@ def test_large_irregular_type(route, name):
     ("shape", "dtype", "view"),
     [
         ((130, 130, 330), "u8", lambda a: a[1:-1, 1:-1, 1:-1]),
-        ((1500, 1700), "u8", lambda a: a.T),
-        ((6000, 3001, 3), "u1", lambda a: a[:, :, 1]),
+        pytest.param((1500, 1700), "u8", lambda a: a.T, marks=tuned),
+        pytest.param((6000, 3001, 3), "u1", lambda a: a[:, :, 1], marks=tuned),
         ((20_000_003,), "u1", lambda a: a[1:]),
     ],
     ids=["interior", "transpose", "plane", "dense"],
