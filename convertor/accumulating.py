@@ -36,16 +36,17 @@ class Accumulator:
         first, layout = self._region._first, self._region._layout
         device, completion = first.device, DONE
         move = Move(layout, first, packed, 0, nbytes, False, stream)
+        move.fix_stream()
         if allowed := allowed_modules(None):
             select(move, allowed)  # the arithmetic is no module's, but the choice must hold
         if nbytes and (packed.device is not device or moving.aliased(move)):
             near = scratch(device, nbytes)
-            moving.run(Move.dense(packed, near, nbytes, stream), None)
+            moving.run(Move(Run(nbytes), near, packed, 0, nbytes, False, move.stream), None)
             packed = near
         for whole in self._strands:
             part = replace(whole, count=_count_within(whole, nbytes))
             if part.count:
-                completion = combining.start(part, packed, self._operation, stream)
+                completion = combining.start(part, packed, self._operation, move.stream)
         return completion
 
 

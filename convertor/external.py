@@ -46,6 +46,7 @@ class External:
         if move.nbytes == 0:
             return DONE
         module = select(move, allowed)
+        move.fix_stream()
         return self._start(move, module if move.on_host else None, moving.aliased(move))
 
     def _start(self, move: Move, module: Module | None, aliased: bool) -> Completion:

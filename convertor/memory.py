@@ -96,8 +96,11 @@ class Device(ABC):
         """Block until the work queued by the memory's lender, and on `stream`, is complete."""
 
     @abstractmethod
-    def stream(self, given: Any) -> Any:
-        """The stream that was given, or for None the current one. TypeError if it is no stream."""
+    def stream(self, given: Any, *ends: Pointer) -> Any:
+        """The stream that was given, or for None the one that a move between `ends` takes now.
+
+        TypeError if it is no stream.
+        """
 
     @abstractmethod
     def indices(

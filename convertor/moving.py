@@ -48,10 +48,11 @@ def aliased(move: Move) -> bool:
 
 def _start_through_scratch(move: Move, module: Module) -> Completion:
     """The packed buffer lies among the message's bytes, so read all before writing any."""
+    move.fix_stream()
     spare = scratch(move.user.device, move.nbytes)
     laid_out = replace(move, packed=spare)
-    if move.packing:
-        module.start(replace(laid_out, watched=False))
-        return module.start(Move.dense(spare, move.packed, move.nbytes, move.stream))
-    module.start(replace(Move.dense(move.packed, spare, move.nbytes, move.stream), watched=False))
-    return module.start(laid_out)
+    ends = (spare, move.packed) if move.packing else (move.packed, spare)
+    dense = Move.dense(*ends, move.nbytes, move.stream)
+    first, second = (laid_out, dense) if move.packing else (dense, laid_out)
+    module.start(replace(first, watched=False))
+    return module.start(replace(second, watched=move.watched))

@@ -181,7 +181,7 @@ class _Staged(StandIn):
     def ready(self) -> None:
         self.unpacks.wait()
         if device := self.packing.user.device:  # the stream that is current now, not at the wait
-            self.unpacking.stream = device.stream(self.packing.stream)
+            self.unpacking.stream = device.stream(self.packing.stream, self.packing.user)
             if self.use != SEND:
                 self.route = *self.route[:3], id(self.unpacking.stream)
         if self.packer:

@@ -33,6 +33,11 @@ class Move:
     def dense(cls, source: Pointer, target: Pointer, nbytes: int, stream: Any) -> "Move":
         return cls(Run(nbytes), source, target, 0, nbytes, True, stream)
 
+    def fix_stream(self) -> None:
+        """Decide on the stream now, so that all the steps of the move share it."""
+        if device := self.user.device:
+            self.stream = device.stream(self.stream, self.user, self.packed)
+
     @property
     def packed_stream(self) -> Any:
         """A stream belongs to one device: the message's, if it has one."""

@@ -104,7 +104,7 @@ class Gpu(Accelerator):
             streams.borrow([pointer], handle, self.index)
             runtime.streamSynchronize(handle)
 
-    def stream(self, given: Any) -> Any:
+    def stream(self, given: Any, *ends: Pointer) -> Any:
         if given is None:
             return cupy.cuda.get_current_stream(self.index)
         streams.handle(given, self.index)

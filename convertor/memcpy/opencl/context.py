@@ -53,14 +53,16 @@ class Context(Accelerator):
         return f"opencl:{self._number}"
 
     def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
-        queue = self._queue_for(_loans([beside]), None, self.stream(stream))
-        return cl.array.Array(queue, nbytes, np.uint8)
+        queue = self.stream(None, beside)
+        return cl.array.Array(
+            self.stream(stream) if queue == self._queue else queue, nbytes, np.uint8
+        )
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
         loan = pointer.owner
         if not nbytes:
             return self.empty(0, pointer, None)
-        queue, offset = self._queue_for([loan], None), pointer.address - loan.address
+        queue, offset = self.stream(None, pointer), pointer.address - loan.address
         return cl.array.Array(
             queue, nbytes, np.uint8, data=loan.lent, offset=offset, events=loan.events
         )
@@ -86,10 +88,13 @@ class Context(Accelerator):
     def settle(self, pointer: Pointer, stream: Any) -> None:
         self._ordered([pointer], stream, True, lambda it: it.add(cl.enqueue_marker)).wait()
 
-    def stream(self, given: Any) -> Any:
-        if given is not None and not isinstance(given, cl.CommandQueue):
+    def stream(self, given: Any, *ends: Pointer) -> Any:
+        if given is None:
+            loans = _loans([end for end in ends if end.device is self])
+            return next((loan.queue for loan in loans if loan.queue is not None), self._queue)
+        if not isinstance(given, cl.CommandQueue):
             raise TypeError(f"stream must be a CommandQueue for OpenCL memory, got {given!r}")
-        if given is not None and given.context != self._context:
+        if given.context != self._context:
             raise ValueError(f"stream is a queue of another context than the memory's: {given!r}")
         return given
 
@@ -115,19 +120,14 @@ class Context(Accelerator):
     def _ordered(
         self, ends: Sequence[Pointer], given: Any, watched: bool, add: Callable[[Commands], None]
     ) -> Completion:
-        loans = _loans(ends)
-        queue = self._queue_for(loans, self.stream(given))
-        commands = Commands(queue, loans)
+        queue = self.stream(given, *ends)
+        commands = Commands(queue, _loans(ends))
         commands.memory += [end for end in ends if end.device is None]
         add(commands)
         completion = commands.submit()
-        if queue is self._queue and not watched:  # nobody else can order work after it
+        if queue == self._queue and not watched:  # nobody else can order work after it
             completion.wait()
         return completion
-
-    def _queue_for(self, loans: list[Loan], stream: Any, otherwise: Any = None) -> Any:
-        queues = (stream, *(loan.queue for loan in loans), otherwise, self._queue)
-        return next(queue for queue in queues if queue is not None)
 
     def _enqueue(self, move: Move, commands: Commands) -> None:
         for part in _each_part(move):

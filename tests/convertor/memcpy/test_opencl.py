@@ -102,6 +102,18 @@ def test_a_move_is_asynchronous_and_in_order_with_the_arrays_queue(cl, kind):
     assert (out.get() == 1).all() and completion.test()
 
 
+@pytest.mark.parametrize("representation", ["native", "external32"])
+def test_every_step_of_a_move_in_place_is_on_the_arrays_queue(cl, representation):
+    queue = cl.CommandQueue(QUEUE.context)
+    array = cl.array.zeros(queue, 4, "u1")
+    cursor = convertor.Convertor(array[::-1], representation=representation)
+    cursor.clone().unpack(array.data)
+    with held_up(cl, queue):
+        cl.enqueue_fill_buffer(queue, array.data, np.uint32(0x04030201), 0, 4)
+        cursor.unpack(array.data)
+    assert array.get().tolist() == [4, 3, 2, 1]
+
+
 def test_a_move_waits_for_the_arrays_events(cl):
     array, queue = put(np.zeros((9, 2)), "opencl"), cl.CommandQueue(QUEUE.context)
     convertor.pack(array[:, 0]).finish()
