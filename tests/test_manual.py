@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.places import needs_opencl
 from tests.transports.test_under_mpirun import run_on_two
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +16,9 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=[needs_opencl] * (page == "opencl.md")) for page in EXAMPLES],
+)
 def test_examples(page):
     assert run_on_two(EXAMPLES[page] + "print('done')").count("done") == 2

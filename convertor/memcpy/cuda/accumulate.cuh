@@ -105,15 +105,8 @@ INLINE void accumulate(Word* cell, Word value)
 }
 #endif
 
-#define BY_ELEMENT
-
 INLINE bool move_element(char* user, const char* packed, bool, u64)
 {
-    Word value;
-    if ((u64)packed % WORD_BYTES == 0)  // an element in a packed record may be unaligned
-        value = *(const Word*)packed;
-    else
-        memcpy(&value, packed, WORD_BYTES);
-    accumulate((Word*)user, value);
+    accumulate((Word*)user, (Word)load(packed, WORD_BYTES));
     return true;
 }

@@ -72,13 +72,15 @@ MOVE(Job)
         EACH(k) slots[dense.slot + k * dense.hop] = word[k];
     }
     // PoCL 3.1 garbles booleans that live across a barrier, so all are worked out anew after it.
-    OPAQUE Line stored = ends.packing ? dense : laid_out;
+    OPAQUE Line to_packed = dense, to_user = laid_out;
     BARRIER;
-    const Line line = stored;
-    EACH(k) word[k] = slots[line.slot + k * line.hop];
     if (ends.packing) {
+        const Line line = to_packed;
+        EACH(k) word[k] = slots[line.slot + k * line.hop];
         EACH(k) if (has(line, k, slab)) WORD_AT(slab.packed + at(line, k)) = word[k];
     } else {
+        const Line line = to_user;
+        EACH(k) word[k] = slots[line.slot + k * line.hop];
         EACH(k) if (has(line, k, slab)) WORD_AT(words.address[k]) = word[k];
     }
 }

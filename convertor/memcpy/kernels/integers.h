@@ -4,32 +4,6 @@
 //   SIGNED            whether the integers are
 //   AS_INDEX          whether to pack them as indices from 0 up to `limit`, and not as external32
 
-#define BY_ELEMENT
-
-// An element in a record may be unaligned.
-INLINE u64 load(GLOBAL const char* at, const int bytes)
-{
-    if (bytes == 8 && (u64)at % 8 == 0)
-        return *(GLOBAL const u64*)at;
-    if (bytes == 4 && (u64)at % 4 == 0)
-        return *(GLOBAL const unsigned*)at;
-    u64 value = 0;
-    for (int i = 0; i < bytes; i++)
-        value |= (u64)(unsigned char)at[i] << 8 * i;
-    return value;
-}
-
-INLINE void store(GLOBAL char* at, const int bytes, u64 value)
-{
-    if (bytes == 8 && (u64)at % 8 == 0)
-        *(GLOBAL u64*)at = value;
-    else if (bytes == 4 && (u64)at % 4 == 0)
-        *(GLOBAL unsigned*)at = (unsigned)value;
-    else
-        for (int i = 0; i < bytes; i++)
-            at[i] = (char)(value >> 8 * i);
-}
-
 INLINE u64 reversed(u64 value, const int bytes)
 {
     u64 result = 0;

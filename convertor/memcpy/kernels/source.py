@@ -56,7 +56,8 @@ def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
 
 
 def paired_source(dialect: str, wide: bool, element: Element) -> str:
-    body = defines(packed_bytes=element.packed_bytes) + element.source + text("paired.h")
+    by_element = element.source and text("elements.h") + element.source
+    body = defines(packed_bytes=element.packed_bytes) + by_element + text("paired.h")
     return _assembled(dialect, any_shape(wide), PAIRED[element.user_bytes], body)
 
 

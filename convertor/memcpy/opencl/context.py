@@ -1,6 +1,7 @@
 """One OpenCL context: its memory, and the moves that its devices carry out."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -47,7 +48,7 @@ class Context(Accelerator):
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self._queue))
         self._pinned = Pool(self._mapped)
         self._constant = lru_cache(maxsize=256)(self._filled)  # a program repeats its jobs
-        self._setting_arguments = threading.Lock()
+        self._lock = threading.Lock()  # neither warning filters nor kernel arguments are per thread
 
     def __str__(self) -> str:
         return f"opencl:{self._number}"
@@ -83,7 +84,9 @@ class Context(Accelerator):
         return self.pointer(Loan(self._filled(data)))
 
     def compile(self, source: str) -> Any:
-        return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "move")
+        # NVIDIA's compiler has something to say about every kernel, whatever it is told.
+        with self._lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Kernel(cl.Program(self._context, source).build(), "move")
 
     def settle(self, pointer: Pointer, stream: Any) -> None:
         self._ordered([pointer], stream, True, lambda it: it.add(cl.enqueue_marker)).wait()
@@ -165,7 +168,7 @@ class Context(Accelerator):
         buffers = [pointer and pointer.owner.buffer for pointer in pointers]
         arguments = pack("3q", *ends, move.packing), self._constant(job.parameter.tobytes())
         commands.memory += chosen
-        with self._setting_arguments:
+        with self._lock:
             for number, argument in enumerate([*arguments, *buffers]):
                 job.function.set_arg(number, argument)
             grid = job.blocks * job.threads, job.slabs
