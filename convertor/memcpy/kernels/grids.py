@@ -32,7 +32,7 @@ IN_TILES = {w: Kernel(w, n, 256, True) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16
 
 
 class Window(NamedTuple):
-    """Mirrors `Window` in locate.h."""
+    """Mirrors `Window` in window.h."""
 
     slab_stride: int
     slab_size: int

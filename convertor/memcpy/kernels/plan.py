@@ -27,7 +27,7 @@ class Job(NamedTuple):
     blocks: int
     slabs: int
     threads: int
-    parameter: array[int]  # `Job` in locate.h, or `Pair` in paired.h
+    parameter: array[int]  # `Job` in window.h, or `Pair` in paired.h
     user: int  # where the first slab begins, from the layout's first byte
     packed: int  # and from the window's
     chains: tuple[Chain, ...]  # of the layout; and in a paired job, of the packed side

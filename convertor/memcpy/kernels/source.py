@@ -49,10 +49,9 @@ def any_shape(wide: bool) -> Shape:
 
 
 def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
-    if not kernel.tiled:
-        return _assembled(dialect, shape, kernel, text("in_order.h"))
     tile = defines(tile_bits=(kernel.threads * kernel.words).bit_length() - 1)
-    return _assembled(dialect, shape, kernel, tile + text("in_tiles.h"))
+    body = tile + text("in_tiles.h") if kernel.tiled else text("in_order.h")
+    return _assembled(dialect, shape, kernel, text("window.h") + body)
 
 
 def paired_source(dialect: str, wide: bool, element: Element) -> str:
