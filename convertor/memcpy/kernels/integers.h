@@ -4,6 +4,19 @@
 //   SIGNED            whether the integers are
 //   AS_INDEX          whether to pack them as indices from 0 up to `limit`, and not as external32
 
+INLINE void store(GLOBAL char* at, const int bytes, u64 value)
+{
+    if (bytes == 8 && (u64)at % 8 == 0)
+        *(GLOBAL u64*)at = value;
+    else if (bytes == 4 && (u64)at % 4 == 0)
+        *(GLOBAL unsigned*)at = (unsigned)value;
+    else if (bytes == 2 && (u64)at % 2 == 0)
+        *(GLOBAL unsigned short*)at = (unsigned short)value;
+    else
+        for (int i = 0; i < bytes; i++)
+            ((GLOBAL volatile char*)at)[i] = (char)(value >> 8 * i);
+}
+
 INLINE u64 reversed(u64 value, const int bytes)
 {
     u64 result = 0;
