@@ -14,7 +14,7 @@ from .memcpy import registry
 from .memcpy.accelerator import OnDevice
 from .memcpy.host import engine
 from .memcpy.selection import allowed_modules
-from .settings import SETTINGS
+from .settings import SETTINGS, memcpy
 
 Rows = Iterator[tuple[str, str]]
 
@@ -29,13 +29,10 @@ def versions() -> Rows:
 
 
 def modules() -> Rows:
-    try:
-        allowed = allowed_modules(None) or registry.modules()
-    except ValueError:  # which the settings show
-        allowed = []
+    forced = (memcpy() or "").replace(",", " ").split()
     for module in registry.modules():
         absence = module.absence()
-        state = "ready" if module in allowed else "left out by CONVERTOR_MEMCPY"
+        state = "ready" if module.name in forced or not forced else "left out by CONVERTOR_MEMCPY"
         state = f"unavailable: {absence}" if absence else state
         yield module.name, f"priority {module.priority:<4} {state}"
     for name, reason in registry.failures.items():

@@ -19,7 +19,7 @@ from .memcpy.module import DONE, Completion, Move, Strand
 from .memcpy.selection import allowed_modules, select
 from .memory import Pointer
 from .operations import Operation, dtype_for
-from .region import Region, check_writable
+from .region import Region, check_numbers, check_writable
 from .scratch import scratch
 
 
@@ -64,7 +64,9 @@ def _strands(region: Region, operation: Operation, position: int) -> Iterator[St
     for element in sorted(elements):
         dtype = dtype_for(operation, element)
         first, layout, where = region._first, region._layout, Placed(0, Run(region.size))
-        if len(elements) > 1 and region.size:
+        if len(elements) == 1:
+            check_numbers(region, dtype.itemsize)
+        elif region.size:
             laid_out, packed = strand(item, {element})
             (first, layout), where = (
                 region._arrange(laid_out),

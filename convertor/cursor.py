@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, SupportsIndex
 
 from datatypes.arguments import integer
@@ -13,7 +15,7 @@ from .external import External
 from .memcpy import module
 from .memcpy.selection import allowed_modules
 from .region import as_region, check_writable, shortcut_to
-from .segments import Segments, segments_at
+from .segments import Segments
 
 
 class Completion:
@@ -110,8 +112,11 @@ class Convertor:
             raise ValueError(f"limit must be positive, got {limit}")
 
         def batches() -> Iterator[Segments]:
-            while self._position < self.size:
-                batch = segments_at(self._region, self._position, limit)
+            parts = self._region._parts or (self._region,)
+            starts = [0, *accumulate(part.size for part in parts)]
+            while (position := self._position) < self.size:
+                number = bisect_right(starts, position) - 1
+                batch = Segments(parts[number], position - starts[number], position, limit)
                 self._position += batch.nbytes
                 yield batch
 

@@ -24,7 +24,7 @@ from .memcpy.converting import Numbers
 from .memcpy.host import Host, engine
 from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import move_now, select
-from .region import Region
+from .region import Region, check_numbers
 from .scratch import scratch
 
 # How much is converted at a time: what stays in the host's cache, and what keeps a device busy.
@@ -76,6 +76,8 @@ class _Part:
     def __init__(self, region: Region) -> None:
         self._region, self._item = region, as_datatype(region._item)
         self.size = region.size // self._item.size * _size(self._item)
+        if len(codecs := {codec_of(name)[0] for name in census(self._item)}) == 1:
+            check_numbers(region, codecs.pop().native)
         first, self.shortcut = region._first, None
         if engine and not first.device and (pattern := self._item._derived(_period)) is not None:
             self.shortcut = engine.Conversion(
@@ -102,7 +104,7 @@ class _Part:
                 codec = head.codec or tail.codec
                 assert codec
                 end = min(stop, start - head.rest + codec.external)
-                self._split(codec, head, _within(window, start, end))
+                self._split(codec, head, _within(window, start, end), module)
             else:
                 end -= tail.rest
                 whole = self._whole(head, tail, _within(window, start, end), module)
@@ -119,11 +121,11 @@ class _Part:
                 completion = _after(completion, numbers.start(which, window, module))
         return completion
 
-    def _split(self, codec: Codec, head: _Cut, window: Move) -> None:
+    def _split(self, codec: Codec, head: _Cut, window: Move, module: Module | None) -> None:
         piece, packed = np.empty(window.nbytes, np.uint8), window.packed
         if not window.packing:
             move_now(Run(len(piece)), packed, piece, True, window.packed_stream)
-        self._strands[codec].split(head.before[codec], head.rest, piece, window)
+        self._strands[codec].split(head.before[codec], head.rest, piece, window, module)
         if window.packing:
             move_now(Run(len(piece)), packed, piece, False, window.packed_stream)
 

@@ -12,7 +12,7 @@ from datatypes import BYTE, Datatype, from_numpy
 from datatypes.arguments import integer, natural
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.datatype import place, sole
-from datatypes.layout import Layout, Run
+from datatypes.layout import Layout, Run, run_divisor
 from datatypes.primitives import PREDEFINED
 
 from .arrays import Array, as_array
@@ -163,6 +163,12 @@ def check_writable(region: Region, *, repeats: bool = False) -> None:
             f"cannot unpack into a message that overlaps itself (a short stride or a repeated "
             f"index?): {region!r}"
         )
+
+
+def check_numbers(region: Region, width: int) -> None:
+    """A list may name a view's bytes as any type, but no gap may lie in a number that is read."""
+    if region._layout.compiled(run_divisor) % width:
+        raise BufferError(f"elements of {width} bytes lie across the gaps of {region!r}")
 
 
 def _items(

@@ -55,13 +55,3 @@ class Segments:
         return [
             memory[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)
         ]
-
-
-def segments_at(region: Region, position: int, limit: int) -> Segments:
-    """The next batch, from a position before the end."""
-    start = position
-    for part in region._parts or [region]:
-        if start < part.size:
-            break
-        start -= part.size
-    return Segments(part, start, position, limit)

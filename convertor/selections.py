@@ -1,6 +1,5 @@
 """Messages that are chosen from an array by index, or joined from several."""
 
-import math
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, SupportsIndex
@@ -13,8 +12,8 @@ from datatypes.folding import Placed
 from datatypes.layout import DeviceIndices, Indexed, Indices, Layout, is_regular
 
 from .arrays import Array, as_array
+from .memcpy.selection import move_now
 from .memory import Parts, Pointer
-from .packing import pack
 from .region import Region, as_region, element_of, prepared
 
 Chosen = range | Indices | DeviceIndices
@@ -97,8 +96,10 @@ def _chosen(indices: Any, array: Array, axis: int) -> Chosen:
         _check_mask(given.shape, length)
     checked = device.indices(given, length) if device and device is array.pointer.device else None
     if checked is None:
-        values = pack(indices, np.empty(math.prod(given.shape), given.dtype))
-        return _on_host(values.view(given.dtype).reshape(given.shape), length)
+        (first, layout), values = given.elements(), np.empty(given.shape, given.dtype)
+        if values.size:
+            move_now(layout, first, values, packing=True)
+        return _on_host(values, length)
 
     chosen, extremes = checked
     if extremes:

@@ -289,6 +289,17 @@ def first_run(layout: Layout) -> int:
     return layout.size
 
 
+def run_divisor(layout: Layout) -> int:
+    """What divides the length of every run."""
+    if isinstance(layout, Ragged) and layout.contiguous_blocks:
+        return int(np.gcd.reduce(layout.starts))
+    if isinstance(layout, Sequence):
+        return math.gcd(*(child.compiled(run_divisor) for child in layout.children))
+    if isinstance(layout, Repeat | Table | Indexed | Ragged):
+        return layout.child.compiled(run_divisor)
+    return layout.size
+
+
 def segments(layout: Layout, origin: int) -> Iterator[tuple[int, int]]:
     """Each (offset, length) in pack order, with touching runs merged."""
     start = end = 0

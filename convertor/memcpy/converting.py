@@ -18,7 +18,7 @@ from .kernels import paired
 from .kernels.source import integer
 from .module import DONE, Completion, Module, Move
 from .registry import BUILT_IN
-from .selection import move_now, select
+from .selection import select
 
 # Two fragments that share a number each read it, change their part and write it back.
 _sharing = threading.Lock()
@@ -51,24 +51,36 @@ class Numbers:
         device.launch(job, replace(move, watched=True), failed).wait()
         return self._on_host(which, window, module) if flag.is_set() else DONE  # to name the value
 
-    def split(self, number: int, skip: int, piece: Bytes, window: Move) -> None:
+    def split(
+        self, number: int, skip: int, piece: Bytes, window: Move, module: Module | None
+    ) -> None:
         """Move the part of one number that begins `skip` bytes into it."""
-        codec, stop = self.codec, skip + len(piece)
-        native, whole = np.empty(codec.native, np.uint8), np.empty(codec.external, np.uint8)
-        at = number * codec.native
+        codec, stop, one = self.codec, skip + len(piece), range(number, number + 1)
+        move = _window(self.layout, self.first, one, codec.native, window)
+        native, whole = host_bytes(move.packed, move.nbytes), np.empty(codec.external, np.uint8)
+
+        def run(packing: bool) -> None:
+            move.packing = packing
+            (module or select(move)).start(move).wait()
+
+        if window.packing:
+            run(packing=True)
+            encode(codec, native, whole)
+            piece[:] = whole[skip:stop]
+            return
+        if self.first.device:  # so that no other thread waits behind this stream's work
+            self.first.device.settle(self.first, window.stream)
         with _sharing:
-            move_now(self.layout, self.first, native, True, window.stream, at)
-            encode(codec, native, whole, checked=window.packing)
-            if window.packing:
-                piece[:] = whole[skip:stop]
-                return
+            run(packing=True)
+            encode(codec, native, whole, checked=False)
             earlier, seen = self._begun.pop(number, (whole, 0))
             if not np.array_equal(_decoded(codec, earlier), _decoded(codec, whole)):
                 earlier, seen = whole, 0  # something else has been written there since
             earlier[skip:stop] = piece
             if codec.is_long_double and seen + len(piece) < codec.external:
                 self._begun[number] = earlier, seen + len(piece)
-            move_now(self.layout, self.first, _decoded(codec, earlier), False, window.stream, at)
+            decode(codec, native, earlier)
+            run(packing=False)
 
     def _on_host(self, which: range, window: Move, module: Module | None) -> Completion:
         codec, packing, (offset, where) = self.codec, window.packing, self.where

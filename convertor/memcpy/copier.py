@@ -110,6 +110,7 @@ class _Copies(Completion):
     def __init__(self, name: str, move: Move | None = None) -> None:
         self._name, self._move = name, move
         self.pending: deque[Pending] = deque()
+        self._error: BaseException | None = None
 
     def add(self, pending: Pending) -> None:
         if not (hasattr(pending, "test") and hasattr(pending, "wait")):
@@ -120,15 +121,19 @@ class _Copies(Completion):
         self.pending.append(pending)
 
     def test(self) -> bool:
+        self.wait(all_but=len(self.pending))
         while self.pending and self.pending[0].test():
             self.wait(all_but=len(self.pending) - 1)  # which raises what the copy has to raise
         return not self.pending
 
     def wait(self, all_but: int = 0) -> None:
+        if self._error:
+            raise self._error
         try:
             while len(self.pending) > all_but:
                 self.pending.popleft().wait()
-        except BaseException:
+        except BaseException as error:
+            self._error = error
             self._drain()
             raise
 

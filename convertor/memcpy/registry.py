@@ -1,6 +1,7 @@
 """The modules that there are: built in, found through entry points, or registered in code."""
 
 import logging
+import sys
 import threading
 
 from . import cuda, opencl
@@ -25,17 +26,19 @@ failures: dict[str, str] = {}  # why an entry point gave no module, by its name
 
 _outside: dict[str, Outside] = {}
 _ranked: list[Module] = []
-_lock = threading.RLock()
-_searched = False
+_lock = threading.Lock()
+_searching = threading.local()
+_complete = False
 
 
 def modules() -> list[Module]:
     """All of them, the highest priority first."""
-    if not _ranked:
-        # Not on import: an entry point's own module may be the one that is importing us.
+    if not _complete:
+        # Not on import, since an entry point's own module may be the one that is importing us.
+        # And not under the lock, since another thread that is importing it may register it.
+        complete = not vars(_searching) and _search()
         with _lock:
-            _search()
-            _rank()
+            _rank(complete)
     return _ranked
 
 
@@ -45,8 +48,7 @@ def register(module: Copier | type[Copier]) -> None:
     with _lock:
         _outside[added.name] = added
         failures.pop(added.name, None)
-        if _ranked:
-            _rank()
+        _rank()
 
 
 def _checked(module: Copier | type[Copier]) -> Outside:
@@ -56,37 +58,44 @@ def _checked(module: Copier | type[Copier]) -> Outside:
     return added
 
 
-def _search() -> None:
-    global _searched
-    if _searched:
-        return
-    _searched = True  # at once, since a module may pack something while it loads
+def _search() -> bool:
+    """Load the entry points. False if a module is being imported, and moves something meanwhile."""
     from importlib.metadata import entry_points
 
-    found: set[str] = set()
     try:
         entries = list(entry_points(group=GROUP))
     except Exception as error:  # some package's metadata is broken
-        return _report("entry points", error)
-    for entry in entries:
-        try:
-            added = _checked(entry.load())
-            if added.name in found:
-                raise ValueError(f"another entry point has the name {added.name!r} too")
-            found.add(added.name)
-            _outside.setdefault(added.name, added)
-        except (Exception, SystemExit) as error:
-            _report(entry.name, error)
+        _report("entry points", error)
+        return True
+    found, complete, _searching.now = set[str](), True, True
+    try:
+        for entry in entries:
+            try:
+                added = _checked(entry.load())
+                if added.name in found:
+                    raise ValueError(f"another entry point has the name {added.name!r} too")
+                found.add(added.name)
+                with _lock:
+                    _outside.setdefault(added.name, added)
+            except (Exception, SystemExit) as error:
+                if isinstance(error, AttributeError) and "partially initialized" in str(error):
+                    complete = complete and entry.module not in sys.modules
+                if complete:
+                    _report(entry.name, error)
+    finally:
+        del _searching.now
+    return complete
 
 
 def _report(name: str, error: BaseException) -> None:
-    failures[name] = f"{type(error).__name__}: {error}"
-    # Not a warning, which a filter could turn into a failure of the move at hand.
-    logging.getLogger(GROUP).warning("memcpy module %r failed to load: %s", name, failures[name])
+    if name not in failures:
+        failures[name] = reason = f"{type(error).__name__}: {error}"
+        # Not a warning, which a filter could turn into a failure of the move at hand.
+        logging.getLogger(GROUP).warning("memcpy module %r failed to load: %s", name, reason)
 
 
-def _rank() -> None:
-    global _ranked
+def _rank(complete: bool = False) -> None:
+    global _ranked, _complete
     host, gpu = BUILT_IN[:2]
     rivalled = {
         built_in.name
@@ -94,6 +103,7 @@ def _rank() -> None:
         for pair in rival.memories
         if rival.priority > (built_in := gpu if "cuda" in pair else host).priority
     }
-    UNRIVALLED.difference_update(rivalled)
-    UNRIVALLED.update({host.name, gpu.name} - rivalled)
     _ranked = sorted([*BUILT_IN, *_outside.values()], key=lambda module: -module.priority)
+    _complete = _complete or complete
+    UNRIVALLED.difference_update(rivalled)
+    UNRIVALLED.update({host.name, gpu.name} - rivalled if _complete else ())

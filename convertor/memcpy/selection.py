@@ -54,9 +54,8 @@ def move_now(
     values: np.ndarray[Any, Any],
     packing: bool,
     stream: Any = None,
-    start: int = 0,
 ) -> None:
     """Fetch a window into a contiguous array of our own, or store it from there."""
     packed = Pointer(values, values.ctypes.data)
-    move = Move(layout, first, packed, start, values.nbytes, packing, stream)
+    move = Move(layout, first, packed, 0, values.nbytes, packing, stream)
     select(move).start(move).wait()

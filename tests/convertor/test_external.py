@@ -299,6 +299,17 @@ def test_positions_past_32_bits(place):
     assert list(out[:15]) == [4, 5, 6] + 2 * [1, 2, 3, 4, 5, 6]
 
 
+@everywhere
+def test_a_named_element_may_not_lie_across_a_gap(place):
+    array = put(np.zeros((4, 260), "f4"), place)
+    for view in array[0, ::2], array[:, :257]:
+        with pytest.raises(BufferError, match="8 bytes lie across"):
+            external([view, dt.DOUBLE])
+        with pytest.raises(BufferError, match="8 bytes lie across"):
+            convertor.unpack(np.ones(view.size // 2), [view, dt.DOUBLE], "sum")
+    assert external([array[:, 1:257], dt.DOUBLE]).size == 4096
+
+
 def test_edges_and_mistakes():
     out = bytearray(8)
     assert external(np.array([1.5], ">f8")).pack(out) == 8

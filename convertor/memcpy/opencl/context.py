@@ -86,7 +86,7 @@ class Context(Accelerator):
     def compile(self, source: str) -> Any:
         # NVIDIA's compiler has something to say about every kernel, whatever it is told.
         with self._lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Kernel(cl.Program(self._context, source).build(), "move")
+            return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "move")
 
     def settle(self, pointer: Pointer, stream: Any) -> None:
         self._ordered([pointer], stream, True, lambda it: it.add(cl.enqueue_marker)).wait()

@@ -42,6 +42,7 @@ def pytest_collection_modifyitems(config, items):
 def routes_of(name):
     if ":" in name:
         copier = pkgutil.resolve_name(name)
+        copier = copier() if isinstance(copier, type) else copier
         convertor.memcpy.register(copier)
         name = copier.name
     (module,) = allowed_modules(name)

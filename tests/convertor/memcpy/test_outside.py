@@ -60,6 +60,8 @@ def test_it_takes_over_every_host_call(register, kind):
     out = np.zeros(70, ">u8")
     convertor.Convertor(array[:, 0], representation="external32").pack(out)
     assert np.array_equal(out, array[:, 0]) and moves(560)
+    convertor.Convertor(array[:, 0], representation="external32").pack(bytearray(5))
+    assert moves(8 + 5)  # the element, and its part
     assert f"module   {copier.name}" in convertor.explain(region)
 
 
@@ -115,6 +117,20 @@ def test_a_failure_leaves_no_copy_in_flight(register, when):
     with pytest.raises(OSError, match="link is down"):
         cursor.pack(bytearray(40))
     assert cursor.position == 0 and all(each.test() for each in started)
+
+
+def test_a_failed_completion_stays_failed(register):
+    register(Plain, copy=lambda *_: Lazy(lambda: 1 / 0))
+    completion = convertor.Convertor(b"abc").ipack(bytearray(3))
+    for ask in completion.wait, completion.test, completion.wait:
+        with pytest.raises(ZeroDivisionError):
+            ask()
+
+
+def test_indices_are_not_the_forced_modules_to_move(register, monkeypatch):
+    register(Plain, memories=[("cuda", "host")])
+    monkeypatch.setenv("CONVERTOR_MEMCPY", "plain")
+    assert convertor.take(np.zeros(3), np.array([2, 0])).size == 16
 
 
 def test_mistakes_in_a_module(register):
@@ -204,6 +220,22 @@ convertor.Convertor(b"ab", memcpy="broken")
     assert "[0 2 4]" in result.stdout and "module   dma" in result.stdout
     assert result.stderr.count("'broken' failed to load: OSError: no card in slot 3") == 2
     assert "'odd' failed to load: TypeError" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "import custom_memcpy",
+        "import threading; threading.Thread(target=__import__, args=['custom_memcpy']).start()",
+    ],
+)
+def test_an_entry_point_that_works_while_it_is_imported(installed, program):
+    module = installed / "custom_memcpy.py"
+    before = "import convertor, time; time.sleep(0.5); convertor.pack(b'abc')\n"
+    module.write_text(before + module.read_text())
+    program = f"import convertor; {program}; print(convertor.explain(b'ab'))"
+    result = python("-c", program, path=installed)
+    assert "module   dma" in result.stdout and "'dma' failed" not in result.stderr
 
 
 def test_info(installed):
