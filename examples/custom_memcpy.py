@@ -36,6 +36,7 @@ class Dma(convertor.memcpy.Copier):
 
 
 def main():
+    import libraries  # noqa: F401 (it takes a GPU, which a CUDA-aware MPI may need to start)
     from mpi4py import MPI
 
     import transports

@@ -63,23 +63,22 @@ MOVE(Job)
     EACH(k) words.position[k] = has(laid_out, k, slab) ? at(laid_out, k) : slab.start;
     locate(&JOB->chain, tables, slab.user, &words);
 
+    // PoCL 3.1 garbles booleans that live across a barrier, so all are worked out anew after it.
     Word word[WORDS];
     if (ends.packing) {
         EACH(k) word[k] = WORD_AT(words.address[k]);
         EACH(k) slots[laid_out.slot + k * laid_out.hop] = word[k];
-    } else {
-        EACH(k) word[k] = WORD_AT(slab.packed + (has(dense, k, slab) ? at(dense, k) : slab.start));
-        EACH(k) slots[dense.slot + k * dense.hop] = word[k];
-    }
-    // PoCL 3.1 garbles booleans that live across a barrier, so all are worked out anew after it.
-    OPAQUE Line to_packed = dense, to_user = laid_out;
-    BARRIER;
-    if (ends.packing) {
-        const Line line = to_packed;
+        OPAQUE Line kept = dense;
+        BARRIER;
+        const Line line = kept;
         EACH(k) word[k] = slots[line.slot + k * line.hop];
         EACH(k) if (has(line, k, slab)) WORD_AT(slab.packed + at(line, k)) = word[k];
     } else {
-        const Line line = to_user;
+        EACH(k) word[k] = WORD_AT(slab.packed + (has(dense, k, slab) ? at(dense, k) : slab.start));
+        EACH(k) slots[dense.slot + k * dense.hop] = word[k];
+        OPAQUE Line kept = laid_out;
+        BARRIER;
+        const Line line = kept;
         EACH(k) word[k] = slots[line.slot + k * line.hop];
         EACH(k) if (has(line, k, slab)) WORD_AT(words.address[k]) = word[k];
     }
