@@ -53,7 +53,7 @@ def devices() -> Rows:
 def settings() -> Rows:
     for name, read, meaning in SETTINGS:
         try:
-            value = read() or "all"
+            value = "all" if read() is None else read()
             if name == "CONVERTOR_MEMCPY":
                 allowed_modules(None)
         except ValueError as error:

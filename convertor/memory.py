@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,6 +69,14 @@ def lies_among(first: Pointer, layout: Layout, address: int, nbytes: int) -> boo
     return not isinstance(first.owner, Parts) or first.owner.meet(address, address + nbytes)
 
 
+class Allocation(NamedTuple):
+    """Device memory that other processes on the node can map."""
+
+    handle: bytes
+    number: int  # which no other allocation of this process has had
+    base: int
+
+
 class Device(ABC):
     """What the convertor needs from a device, besides the moves that its memcpy module does."""
 
@@ -115,6 +123,22 @@ class Device(ABC):
         self, strand: Strand, packed: Pointer, operation: str, stream: Any
     ) -> Completion | None:
         """Start to accumulate into a strand, or return None to leave that to the host."""
+        return None
+
+    def wake(self) -> None:
+        """Work is about to come. A device that processes take turns on should turn to this one."""
+        return None
+
+    def export(self, address: int) -> Allocation | None:
+        """The allocation at an address, if it can be shared."""
+        return None
+
+    def holds(self, allocation: Allocation) -> bool:
+        """Whether an exported allocation is still there."""
+        return False
+
+    def attach(self, allocation: Allocation) -> Pointer | None:
+        """The first byte of another process's allocation, if this device can reach it."""
         return None
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:

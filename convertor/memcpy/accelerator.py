@@ -2,12 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import gcd
 from typing import Any, cast
 
-from datatypes.layout import Run
+from datatypes.layout import Layout, Run
 
 from ..memory import Device, Pointer
+from .kernels import paired
 from .kernels.plan import Job, Plan
+from .kernels.steps import WIDEST_WORD
 from .module import Completion, Module, Move
 
 
@@ -37,6 +41,18 @@ class Accelerator(Device):
 
     def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         return [self.start(move) for move in moves]
+
+    def copy(self, move: Move, source: Layout) -> Completion:
+        """Start an unpack of the first bytes of a message, whose "packed" side has a layout too."""
+        if isinstance(source, Run):
+            return self.start(move)
+        if isinstance(move.layout, Run):
+            return self.start(
+                replace(move, layout=source, user=move.packed, packed=move.user, packing=True)
+            )
+        addresses = move.user.address, move.packed.address
+        word = gcd(WIDEST_WORD, *addresses, move.layout.reach.grain, source.reach.grain)
+        return self.launch(paired.copying(move.layout, source, word, self), move)
 
 
 class OnDevice(Module):

@@ -43,6 +43,12 @@ def allowed_modules(memcpy: str | None) -> list[Module] | None:
     return [module for module in modules() if module.name in names]
 
 
+def is_default(name: str, allowed: Sequence[Module] | None) -> bool:
+    """Whether a built-in module with shortcuts is allowed, and no outside one outranks it."""
+    names = [module.name for module in allowed or modules()]  # which settles `UNRIVALLED`
+    return name in names and name in UNRIVALLED
+
+
 def host_is_default() -> bool:
     """Whether nobody has asked for another module between two places in host memory."""
     return bool(modules()) and "host" in UNRIVALLED and not settings.memcpy()

@@ -1,7 +1,7 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import gcd
 from typing import Any, TypeVar
 
@@ -13,16 +13,16 @@ from cupy.cuda import runtime
 from datatypes.layout import DeviceIndices, Layout, Run
 
 from ...arrays import Array
-from ...memory import Pointer
+from ...memory import Allocation, Pointer
 from ..accelerator import Accelerator
 from ..in_flight import InFlight
 from ..kernels import paired
 from ..kernels.plan import Job, Plan
 from ..kernels.source import text
 from ..module import DONE, Completion, Move, Strand
-from . import indices, streams
+from . import indices, ipc, streams
 from .accumulate import ELEMENTS, combined
-from .launch import Launch, window
+from .launch import Launch, launch_kernel, window
 from .shortcut import Shortcut
 
 Result = TypeVar("Result")
@@ -99,16 +99,35 @@ class Gpu(Accelerator):
         return tables
 
     def settle(self, pointer: Pointer, stream: Any) -> None:
-        with cupy.cuda.Device(self.index):
-            handle = streams.handle(stream, self.index)
+        def wait(handle: int) -> None:
             streams.borrow([pointer], handle, self.index)
             runtime.streamSynchronize(handle)
+
+        self._as_current(wait, streams.handle(stream, self.index))
 
     def stream(self, given: Any, *ends: Pointer) -> Any:
         if given is None:
             return cupy.cuda.get_current_stream(self.index)
         streams.handle(given, self.index)
         return given
+
+    def wake(self) -> None:
+        # The turn takes about 130 us on an H200, which then passes while the sender prepares.
+        self._as_current(launch_kernel, self._idle, 1, 1, 1, 1, 1, 1, 0, self._uploads.ptr, 0, 0)
+
+    @cached_property
+    def _idle(self) -> Any:
+        return self.compile('extern "C" __global__ void move() {}')
+
+    def export(self, address: int) -> Allocation | None:
+        return self._as_current(ipc.allocation_at, address)
+
+    def holds(self, allocation: Allocation) -> bool:
+        return ipc.number_at(allocation.base) == allocation.number
+
+    def attach(self, allocation: Allocation) -> Pointer | None:
+        mapping = self._as_current(ipc.Mapping.of, allocation)
+        return Pointer(mapping, mapping.address, self) if mapping else None
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:
         return Shortcut(layout, first, self.index) if first.lender == "cupy" else None

@@ -24,7 +24,8 @@ class Host(Module):
 
     def start(self, move: Move) -> Completion:
         program = move.layout.compiled(engine.Program)
-        program.move(move.user.address, move.packed.address, move.start, move.nbytes, move.packing)
+        user, packed = move.user.address, move.packed.address
+        program.move(user, packed, move.start, move.nbytes, move.packing, move.leaving)
         return DONE
 
     def describe(self, move: Move) -> str:

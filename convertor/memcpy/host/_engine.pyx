@@ -37,7 +37,7 @@ cdef extern from "engine.h" nogil:
         char *user
         char *packed
         int64_t start, stop
-        bint packing
+        bint packing, leaving
 
     ctypedef struct Span:
         int64_t native, external, is_signed, count
@@ -133,12 +133,14 @@ cdef class Program:
         self.parts.append(values.base)
         return &values[0]
 
-    def move(self, uintptr_t user, uintptr_t packed, int64_t start, int64_t nbytes, bint packing):
+    def move(self, uintptr_t user, uintptr_t packed, int64_t start, int64_t nbytes, bint packing,
+             bint leaving=False):
         """Move a window that the caller has checked."""
-        self.run(<char *>user, <char *>packed, start, start + nbytes, packing)
+        self.run(<char *>user, <char *>packed, start, start + nbytes, packing, leaving)
 
-    cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing):
-        cdef Window window = Window(&self.node, user, packed, start, stop, packing)
+    cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing,
+                  bint leaving=False):
+        cdef Window window = Window(&self.node, user, packed, start, stop, packing, leaving)
         cdef int threads = threads_for(&window)
         if stop - start < RELEASE_GIL_BYTES:
             move_window(&window, threads)
@@ -202,7 +204,7 @@ cdef class Conversion:
         cdef int64_t native = self.pattern.native, external = self.pattern.external
         cdef Window window = Window(
             &self.region.program.node, self.region.user, <char *>packed,
-            start // external * native, (start + nbytes) // external * native, packing,
+            start // external * native, (start + nbytes) // external * native, packing, False,
         )
         cdef int threads = threads_for(&window)
         cdef bint fits

@@ -98,8 +98,10 @@ int64_t useful_threads(const Window *w)
 Method method_for(const Window *w)
 {
     const Node *layout = w->layout;
-    /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
-    bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
+    /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not.
+     * But lines that another core has read are slow to take back (fft-pencil through `connect`). */
+    bool reused = w->packing && !w->leaving;
+    bool streaming = reaches(reused ? w->stop - w->start : layout->size, STREAM_BYTES);
     bool cold = reaches(layout->traffic, COLD_BYTES), amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");

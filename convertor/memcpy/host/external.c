@@ -59,7 +59,7 @@ static bool convert_through_buffer(Window w, const Pattern *pattern, bool stream
     int64_t wanted = lesser(CONVERTED_TILES, w.stop - w.start);
     char *heap = w.layout->has_tiles && wanted > CONVERTED_BYTES ? malloc((size_t)wanted) : NULL;
     int64_t room = heap ? wanted : CONVERTED_BYTES;
-    Window part = {w.layout, w.user, heap ? heap : stack, 0, w.start, w.packing};
+    Window part = {w.layout, w.user, heap ? heap : stack, 0, w.start, w.packing, false};
 
     bool fits = true;
     while (part.stop < w.stop) {

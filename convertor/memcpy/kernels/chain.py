@@ -27,12 +27,16 @@ class Chain:
             layout = layout.child
         inner, self._tree, self.tables, self.indices = layout.compiled(_uploaded, device, wide)
         self._steps += inner
+        self._encoded: dict[Shape, bytes] = {}
         self.shape = Shape.of(self._steps, wide, self._tree)
         # What a kernel reads, so it must outlast the kernel.
         self.memory: list[object] = [*self.indices, *filter(None, [self.tables])]
 
     def encoded(self, shape: Shape) -> bytes:
         """`Chain` in locate.h, for a kernel of this `shape`."""
+        return self._encoded.get(shape) or self._encoded.setdefault(shape, self._encode(shape))
+
+    def _encode(self, shape: Shape) -> bytes:
         header = struct.pack(
             "QIi", self.tables.address if self.tables else 0, self._tree, len(self._steps)
         )

@@ -16,7 +16,7 @@ from ...memory import Pointer
 from ..module import Move
 from .chain import Chain
 from .plan import Job
-from .source import PAIRED, Element, any_shape, paired_source
+from .source import PAIRED, Element, Shape, paired_shape, paired_source
 from .steps import WIDEST_WORD, needs_64_bits
 
 if TYPE_CHECKING:
@@ -57,6 +57,20 @@ def _copying(
     return job(user, packed, range(user.size // word), Element(word, word), device)
 
 
+def copying(target: Layout, source: Layout, word: int, device: Accelerator) -> Job:
+    """All of `source` into the beginning of `target`. A source keeps its last job."""
+    key, last = (_Same([target]), word), source.compiled(_last_job, device)
+    if (found := last.get(key)) is None:
+        found = job(target, source, range(source.size // word), Element(word, word), device)
+        last.clear()
+        last[key] = found
+    return found
+
+
+def _last_job(*_: object) -> dict[object, Job]:
+    return {}
+
+
 def job(
     user: Layout,
     packed: Layout,
@@ -68,14 +82,15 @@ def job(
 ) -> Job:
     wide = needs_64_bits(user) or needs_64_bits(packed)
     chains = tuple(side.compiled(Chain, device, wide) for side in (user, packed))
+    shape = paired_shape(chains[0].shape, chains[1].shape)
     parameter = struct.pack("4Q", words.start, words.stop, limit, flag.address if flag else 0)
-    parameter += b"".join(chain.encoded(any_shape(wide)) for chain in chains)
+    parameter += b"".join(chain.encoded(shape) for chain in chains)
     kernel = PAIRED[element.user_bytes]
     blocks = -(-len(words) // (kernel.threads * kernel.words))
-    function = _function(wide, element, device)
+    function = _function(shape, element, device)
     return Job(function, blocks, 1, kernel.threads, array("q", parameter), 0, 0, chains)
 
 
 @cache  # bounded, since there are few kinds of element
-def _function(wide: bool, element: Element, device: Accelerator) -> Any:
-    return device.compile(paired_source(device.dialect, wide, element))
+def _function(shape: Shape, element: Element, device: Accelerator) -> Any:
+    return device.compile(paired_source(device.dialect, shape, element))

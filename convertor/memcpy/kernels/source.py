@@ -54,10 +54,16 @@ def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
     return _assembled(dialect, shape, kernel, text("window.h") + body)
 
 
-def paired_source(dialect: str, wide: bool, element: Element) -> str:
+def paired_shape(first: Shape, second: Shape) -> Shape:
+    """One kernel serves two short chains of repeats, and a slower one all else."""
+    is_plain = first == second and first.chain == SHORT_CHAIN and not first.irregular
+    return first if is_plain else any_shape(first.wide)
+
+
+def paired_source(dialect: str, shape: Shape, element: Element) -> str:
     by_element = element.source and text("elements.h") + element.source
     body = defines(packed_bytes=element.packed_bytes) + by_element + text("paired.h")
-    return _assembled(dialect, any_shape(wide), PAIRED[element.user_bytes], body)
+    return _assembled(dialect, shape, PAIRED[element.user_bytes], body)
 
 
 def integer(user_bytes: int, packed_bytes: int, signed: bool, as_index: bool = False) -> Element:

@@ -1,0 +1,132 @@
+"""A message as a transport moves it in fragments, or straight from another layout."""
+
+import mmap
+import sys
+from collections import defaultdict, deque
+from typing import Any, cast
+
+import numpy as np
+
+from datatypes.datatype import sole
+from datatypes.layout import Layout, Run
+
+from .arrays import as_array
+from .memcpy.accelerator import Accelerator
+from .memcpy.module import DONE, Completion, Move
+from .memcpy.selection import allowed_modules, is_default, select
+from .memory import Pointer
+from .region import Region, as_region, check_writable
+from .scratch import scratch
+from .standin import StandIn
+
+RELAYED_BYTES = 256 << 10  # between two layouts on the host, through the cache
+NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
+
+class Piecewise:
+    """Whatever can be wrong with the message is raised here, before anything is posted."""
+
+    def __init__(self, message: Any, sending: bool, order: str, gpu_aware: bool, stream: Any):
+        self.region = region = as_region(message, order)
+        self._first, self._layout, self.nbytes = region._first, region._layout, region.size
+        self._sending, self._given, self._allowed = sending, stream, allowed_modules(None)
+        self.device = device = region._first.device
+        self._in_reach = device is None or (gpu_aware and device.api == "cuda")
+        # The message's own bytes, if a transport can use them as they are.
+        self.address = self._first.address if self._in_reach and type(self._layout) is Run else None
+        # Whether its device's kernels may copy it to or from another layout.
+        self.is_direct = bool(device and device.flat and is_default(device.api, self._allowed))
+        if not sending:
+            check_writable(region)
+        self.ready()
+        if self._allowed and self.address is None and self.nbytes:
+            select(self._move(self.staging(1), 0, 1), self._allowed)
+
+    def ready(self) -> None:
+        """Take the stream that is current now, since fragments move during later calls."""
+        self._stream = self.device and self.device.stream(self._given, self._first)
+
+    def settle(self) -> None:
+        """Return when no device work touches the message, so that others may."""
+        if self.device:
+            self.device.settle(self._first, self._stream)
+
+    def staging(self, nbytes: int) -> Pointer:
+        """A buffer for a fragment, which the transport can reach."""
+        if self.device and not self._in_reach:
+            return self.device.pinned(nbytes)
+        return scratch(self.device, nbytes)
+
+    def start(self, fragment: Pointer, position: int, nbytes: int) -> Completion:
+        """Pack into `fragment` if the message is being sent, and else unpack from it."""
+        move = self._move(fragment, position, nbytes)
+        move.leaving = self._sending
+        return select(move, self._allowed).start(move)
+
+    def copy_from(self, first: Pointer, layout: Layout) -> Completion:
+        """Start to fill the beginning of a direct or host message from another in its memory."""
+        size = layout.size
+        if self.device:
+            return cast("Accelerator", self.device).copy(self._move(first, 0, size), layout)
+        if isinstance(layout, Run):
+            return self.start(first, 0, size)
+        in_one_pass = isinstance(self._layout, Run)
+        length = size if in_one_pass else RELAYED_BYTES
+        buffer = self._first if in_one_pass else scratch(None, length)
+        for start in range(0, size, length):
+            move = Move(layout, first, buffer, start, min(length, size - start), packing=True)
+            select(move, self._allowed).start(move).wait()
+            if not in_one_pass:
+                self.start(buffer, start, move.nbytes).wait()
+        return DONE
+
+    def _move(self, packed: Pointer, position: int, nbytes: int) -> Move:
+        return Move(
+            self._layout, self._first, packed, position, nbytes, self._sending, self._stream
+        )
+
+
+def wake_device_of(message: Any) -> None:
+    """See `Device.wake`. Only a region or a CuPy array is looked at, since this must be quick."""
+    if type(message) is Region or type(message).__module__ == "cupy":
+        first = message._first if type(message) is Region else as_array(message, "buf").pointer
+        if first.device:
+            first.device.wake()
+
+
+class Reserve(StandIn):
+    """Room for a large message that will most likely come in fragments, and so not through it.
+
+    Its pages cost nothing until they are written.
+    """
+
+    __slots__ = ("_memory", "_pieces", "_power", "_soiled", "bypassed")
+
+    KEPT_BYTES = 1 << 20  # a reserve that has held more is not kept for the next message
+
+    _idle: defaultdict[int, deque[Pointer]] = defaultdict(lambda: deque(maxlen=32))  # noqa: RUF012
+
+    def __init__(self, pieces: Piecewise) -> None:
+        self._soiled, self._power = True, (pieces.nbytes - 1).bit_length()
+        try:
+            self._memory = self._idle[self._power].pop()
+        except IndexError:
+            memory = mmap.mmap(-1, 1 << self._power, mmap.MAP_PRIVATE | NO_RESERVE)
+            array = np.frombuffer(memory, np.uint8)
+            self._memory = Pointer(array, array.ctypes.data)
+        self._pieces, self._soiled, self.bypassed = pieces, False, False
+        self.address, self.nbytes = self._memory.address, pieces.nbytes
+        self.element = sole(pieces.region._elements())
+
+    def __del__(self) -> None:
+        if not self._soiled:
+            self._idle[self._power].append(self._memory)
+
+    def ready(self) -> None:
+        self._pieces.ready()
+        self.bypassed = False
+
+    def arrived(self, start: int, stop: int) -> None:
+        if stop and not self.bypassed:
+            self._soiled |= stop > self.KEPT_BYTES
+            self._pieces.start(self._memory, 0, min(stop, self.nbytes)).wait()
