@@ -110,13 +110,13 @@ class Collectives(Options):
         if outgoing and outgoing[0] is reduced:  # mpi4py wants one type for its two sides
             packs_out = packs_in = packs_out or packs_in
 
-        if packs_in and outgoing and _in_place(sendbuf):
+        if packs_in and outgoing and in_place(sendbuf):
             sendbuf = MPI.IN_PLACE  # a list's count and type would not match the packed side's
         sent, received = Side(sendbuf), Side(recvbuf)
-        if incoming and packs_in and not _in_place(recvbuf):
-            use = RECEIVE | SEND if outgoing and _in_place(sendbuf) else RECEIVE
+        if incoming and packs_in and not in_place(recvbuf):
+            use = RECEIVE | SEND if outgoing and in_place(sendbuf) else RECEIVE
             received = incoming[0](self, recvbuf, use, stream, incoming[1])
-        if outgoing and packs_out and not _in_place(sendbuf):
+        if outgoing and packs_out and not in_place(sendbuf):
             sent = outgoing[0](self, sendbuf, SEND, stream, outgoing[1])
         sent.ready()
         received.ready()
@@ -143,7 +143,7 @@ class Neighbours(Collectives):
         )
 
 
-def _in_place(message: Any) -> bool:
+def in_place(message: Any) -> bool:
     if isinstance(message, list | tuple):  # as C codes write it, with a count and a type
         return bool(message) and message[0] is MPI.IN_PLACE
     return message is None or message is MPI.IN_PLACE  # mpi4py takes either

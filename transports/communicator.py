@@ -37,7 +37,11 @@ class Communicator(PointToPoint, Collectives, Wrapped):  # type: ignore[misc]
     """What every wrapped communicator is, besides an instance of the class that it wraps."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _wrapped, (_recast(self, _base(self)), self._gpu_aware, self._order)
+        return _wrapped, (recast(self, _base(self)), self._gpu_aware, self._order)
+
+    def _with(self, gpu_aware: bool, order: str) -> Communicator:
+        """The same communicator with other options."""
+        return _wrapped(self, gpu_aware, order)
 
 
 def wrap(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> Communicator:
@@ -53,7 +57,10 @@ def wrap(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> 
     if gpu_aware not in (None, True, False):
         raise TypeError(f"gpu_aware must be True, False or None, got {gpu_aware!r}")
     aware = is_cuda_aware() if gpu_aware is None else bool(gpu_aware)
-    return _wrapped(comm, aware, choice("order", order, ORDERS))
+    order = choice("order", order, ORDERS)
+    return (
+        comm._with(aware, order) if isinstance(comm, Communicator) else _wrapped(comm, aware, order)
+    )
 
 
 def _base(comm: MPI.Comm) -> Any:
@@ -63,17 +70,21 @@ def _base(comm: MPI.Comm) -> Any:
 
 def _wrapped(comm: MPI.Comm, gpu_aware: bool, order: str) -> Communicator:
     """Stored pickles call this by name."""
-    return _recast(comm, _subclass(_base(comm), gpu_aware, order))
+    return recast(comm, wrapped_class(comm, gpu_aware, order))
 
 
-def _recast(comm: MPI.Comm, kind: type[Kind]) -> Kind:
+def wrapped_class(comm: MPI.Comm, gpu_aware: bool, order: str) -> type[Communicator]:
+    return _subclass(_base(comm), gpu_aware, order)
+
+
+def recast(comm: MPI.Comm, kind: type[Kind]) -> Kind:
     """The same communicator as another class, whatever arguments a user's subclass asks for."""
     builtin: Any = kind
     while builtin.__module__ != MPI.__name__:
         builtin = builtin.__base__
-    recast: Kind = builtin.__new__(kind, comm)
-    getattr(recast, "__dict__", {}).update(getattr(comm, "__dict__", {}))
-    return recast
+    copy: Kind = builtin.__new__(kind, comm)
+    getattr(copy, "__dict__", {}).update(getattr(comm, "__dict__", {}))
+    return copy
 
 
 @cache

@@ -12,14 +12,11 @@ from convertor.standin import host_is_default
 from datatypes.folding import strided_bytes
 from datatypes.layout import Repeat
 
+from .wire import Owned
+
 # On face-y, with runs of 4 KiB, Open MPI then takes a third of the time. MPICH takes longer.
 SHORTEST_RUN = 2048
 WINS = MPI.get_vendor()[0] == "Open MPI"
-
-
-class _Owned(MPI.Datatype):
-    def __del__(self) -> None:
-        self.free()  # MPI keeps it for as long as a request needs it
 
 
 def as_derived(message: Any, order: str) -> list[Any] | None:
@@ -55,4 +52,4 @@ def _described(
     for count, stride in reversed(axes):
         inner, datatype = datatype, datatype.Create_hvector(count, 1, stride)
         inner.Free()
-    return _Owned(datatype.Commit()), span
+    return Owned(datatype.Commit()), span

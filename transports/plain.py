@@ -1,6 +1,7 @@
 """Recognises the messages that mpi4py serves by itself, from host memory."""
 
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from datatypes import Datatype
 from datatypes.coercion import as_datatype
 from datatypes.layout import Run
 
-from .wire import MOST_ELEMENTS
+from .wire import MOST_ELEMENTS, Owned
 
 # The buffer formats that mpi4py maps under this MPI.
 FORMATS = frozenset(
@@ -113,3 +114,36 @@ def is_on_device(argument: Any) -> bool:
         return False
     lends = hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__")
     return lends and as_array(argument, "the message").pointer.device is not None
+
+
+def size_at_a_glance(message: Any) -> int:
+    """The packed bytes of the common kinds of message, unchecked; and 0 for all others."""
+    kind = type(message)
+    if kind is np.ndarray or kind.__module__ == "cupy":
+        return int(message.nbytes) if message.dtype.names is None else 0
+    if kind is list and len(message) == 3 and type(message[1]) is int:
+        return message[1] * message[2].size if type(message[2]) is MPI.Datatype else 0
+    return message.size if kind is Region else 0
+
+
+def as_it_stands(message: Any) -> tuple[Any, Any]:
+    """A plain message for MPI and for the convertor, whatever becomes of its list and its type."""
+    if not isinstance(message, list | tuple) or not message:
+        return message, message
+    *rest, last = (tuple(each) if type(each) is list else each for each in message)
+    if isinstance(last, MPI.Datatype) and last and not last.is_predefined:
+        with suppress(TypeError, ValueError):
+            if not isinstance(message[0], int | MPI.buffer):  # whose bounds mean nothing
+                return (*rest, last), (*rest, as_datatype(last))
+        last = Owned(last.Dup())
+    return (*rest, last), (*rest, last)
+
+
+def is_empty(message: Any) -> bool:
+    """Whether a plain message that the convertor cannot read has no bytes."""
+    if not isinstance(message, list | tuple):  # the convertor has refused it, and mpi4py will
+        return False
+    buffer, count, _, datatype = list_items(message)
+    if count is None:
+        return buffer is None or isinstance(buffer, int) or not len(MPI.buffer(buffer))
+    return bool(count == 0 or (isinstance(datatype, MPI.Datatype) and datatype.size == 0))

@@ -23,7 +23,7 @@ from .wire import bytes_received, message_of
 _Recv: Any = Comm.Recv
 
 
-def _like(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Any:
+def like(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Any:
     ours.__name__, ours.__qualname__ = theirs.__name__, theirs.__qualname__
     ours.__doc__ = theirs.__doc__
     return ours
@@ -38,7 +38,7 @@ def _blocking_send(send: Callable[..., None]) -> Any:
         if abandoned:
             drive_abandoned()
 
-    return _like(send, method)
+    return like(send, method)
 
 
 def _immediate_send(send: Callable[..., MPI.Request]) -> Any:
@@ -51,7 +51,7 @@ def _immediate_send(send: Callable[..., MPI.Request]) -> Any:
         request = send(self, message, dest, tag)
         return Request(request, outgoing, None) if outgoing else request
 
-    return _like(send, method)
+    return like(send, method)
 
 
 def _persistent_send(init: Callable[..., Any]) -> Any:
@@ -62,7 +62,7 @@ def _persistent_send(init: Callable[..., Any]) -> Any:
         request = init(self, message, dest, tag)
         return Prequest(request, outgoing, None) if outgoing else request
 
-    return _like(init, method)
+    return like(init, method)
 
 
 class PointToPoint(Options):

@@ -13,6 +13,8 @@ from mpi4py import MPI
 
 from convertor.standin import StandIn, all_arrived, all_ready
 
+from . import polling
+from .progress import Operation
 from .wire import bytes_received
 
 AnyRequest: TypeAlias = "Request | MPI.Request"
@@ -29,7 +31,7 @@ class Request:
     __slots__ = ("_active", "_incoming", "_outgoing", "_request")
 
     def __init__(
-        self, request: MPI.Request, outgoing: StandIn | None, incoming: StandIn | None
+        self, request: MPI.Request | Operation, outgoing: StandIn | None, incoming: StandIn | None
     ) -> None:
         self._request, self._outgoing, self._incoming = request, outgoing, incoming
         self._active = True
@@ -38,21 +40,26 @@ class Request:
         return bool(self._request)
 
     def __eq__(self, other: object) -> bool:
-        return self._request == (other._request if isinstance(other, Request) else other)
+        theirs = other._request if isinstance(other, Request) else other
+        ours, theirs = (
+            r or MPI.REQUEST_NULL if isinstance(r, Operation) else r
+            for r in (self._request, theirs)
+        )
+        return ours == theirs
 
     __hash__ = None  # type: ignore[assignment]
 
     def __del__(self) -> None:
-        if self._active:
+        if self._active or self._request:  # a persistent one is MPI's until it is freed
             self.Free()
 
     def Wait(self, status: MPI.Status | None = None) -> bool:
         """Wait for the send or receive to complete."""
-        return self._complete(self._request.Wait, status)
+        return self._complete(polling.wait, status)
 
     def Test(self, status: MPI.Status | None = None) -> bool:
         """Complete the send or receive if that takes no waiting, and say whether it did."""
-        return self._complete(self._request.Test, status)
+        return self._complete(polling.test, status)
 
     def Cancel(self) -> None:
         """Ask MPI to cancel it. It must still be completed."""
@@ -72,43 +79,43 @@ class Request:
     @classmethod
     def Waitall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Wait for all the requests, ours and mpi4py's, to complete."""
-        return _complete_all(MPI.Request.Waitall, requests, statuses)
+        return _complete_all(polling.waitall, requests, statuses)
 
     @classmethod
     def Testall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Complete all the requests if that takes no waiting, and say whether it did."""
-        return _complete_all(MPI.Request.Testall, requests, statuses)
+        return _complete_all(polling.testall, requests, statuses)
 
     @classmethod
     def Waitany(cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None) -> int:
         """Wait for one to complete, and return its index, or MPI.UNDEFINED if none is active."""
-        return _complete_any(_waitany, requests, status)[0]
+        return _complete_any(polling.waitany, requests, status)[0]
 
     @classmethod
     def Testany(
         cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None
     ) -> tuple[int, bool]:
         """Like `Waitany` without waiting, and with whether it would have returned."""
-        return _complete_any(MPI.Request.Testany, requests, status)
+        return _complete_any(polling.testany, requests, status)
 
     @classmethod
     def Waitsome(
         cls, requests: Sequence[AnyRequest], statuses: Statuses = None
     ) -> list[int] | None:
         """Wait for at least one, and return the indices of all that are complete, or None."""
-        return _complete_some(_waitany, requests, statuses)
+        return _complete_some(polling.waitany, requests, statuses)
 
     @classmethod
     def Testsome(
         cls, requests: Sequence[AnyRequest], statuses: Statuses = None
     ) -> list[int] | None:
         """Like `Waitsome` without waiting, so the list may be empty."""
-        return _complete_some(MPI.Request.Testany, requests, statuses)
+        return _complete_some(polling.testany, requests, statuses)
 
-    def _complete(self, call: Callable[[MPI.Status], bool], status: MPI.Status | None) -> bool:
+    def _complete(self, call: Callable[[Any, MPI.Status], bool], status: MPI.Status | None) -> bool:
         status = MPI.Status() if status is None else status
         try:
-            done = call(status)
+            done = call(self._request, status)
         except MPI.Exception:
             _finish([(self, None)])
             raise
@@ -126,7 +133,7 @@ class Prequest(Request):
     __slots__ = ()
 
     def __init__(
-        self, request: MPI.Prequest, outgoing: StandIn | None, incoming: StandIn | None
+        self, request: MPI.Prequest | Operation, outgoing: StandIn | None, incoming: StandIn | None
     ) -> None:
         super().__init__(request, outgoing, incoming)
         self._active = False
@@ -141,11 +148,15 @@ class Prequest(Request):
         plain, ours = _plain(requests), [each for each in requests if isinstance(each, Request)]
         for each in ours:
             # MPI may be reading the packed bytes, which a second start would overwrite.
-            if each._active or not isinstance(each._request, MPI.Prequest) or not each._request:
+            if each._active or not isinstance(each, Prequest) or not each._request:
                 raise MPI.Exception(MPI.ERR_REQUEST)
         standins = (each._outgoing or each._incoming for each in ours)
         all_ready(filter(None, standins), recurring=True)
-        MPI.Prequest.Startall(plain)
+        if any(isinstance(each._request, Operation) for each in ours):
+            for request in plain:
+                request.Start()
+        else:
+            MPI.Prequest.Startall(plain)
         for each in ours:
             each._active = True
 
@@ -205,10 +216,6 @@ def _complete_all(
 CompleteAny = Callable[[list[Any], MPI.Status], tuple[int, bool]]
 
 
-def _waitany(requests: list[Any], status: MPI.Status) -> tuple[int, bool]:
-    return MPI.Request.Waitany(requests, status), True
-
-
 def _complete_any(
     call: CompleteAny, requests: Sequence[AnyRequest], status: MPI.Status | None
 ) -> tuple[int, bool]:
@@ -236,7 +243,7 @@ def _complete_some(
         if statuses is not None:
             statuses[len(indices) : len(indices) + 1] = [status]
         indices.append(index)
-        call = MPI.Request.Testany
+        call = polling.testany
 
 
 # Requests that were freed or dropped, whose buffers MPI may still be using.
@@ -254,7 +261,7 @@ def drive_abandoned() -> None:
             if not request._request.Test(status):
                 abandoned.append(request)
                 continue
-        except MPI.Exception as error:  # which is no fault of the present call
+        except Exception as error:  # which is no fault of the present call
             warnings.warn(
                 f"a request failed after it was freed: {error}", RuntimeWarning, stacklevel=2
             )

@@ -12,6 +12,11 @@ from datatypes.mpi_types import predefined_mpi_type
 MOST_ELEMENTS = 2**63 if MPI.Get_version() >= (4, 0) else 2**31 - 1
 
 
+class Owned(MPI.Datatype):
+    def __del__(self) -> None:
+        self.free()  # MPI keeps it for as long as a request needs it
+
+
 def buffer_of(standin: StandIn) -> MPI.buffer:
     return MPI.buffer.fromaddress(standin.address, standin.nbytes)
 

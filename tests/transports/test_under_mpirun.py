@@ -9,17 +9,22 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-TIME_LIMIT = 240
+TIME_LIMIT = 280
+PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_files=on_*.py"]
 
 
-def mpirun(ranks, *arguments):
+def launch(ranks, *arguments, **variables):
     command = [sys.executable, str(ROOT / "scripts/mpirun.py"), str(ranks), *arguments]
     # MPI in this process has put variables into the C environment that would confuse a new job.
     # `os.environ` is from before that.
-    environment = os.environ | {"MPIRUN_TIME_LIMIT": str(TIME_LIMIT)}
+    environment = os.environ | {"MPIRUN_TIME_LIMIT": str(TIME_LIMIT)} | variables
     # Some of Open MPI's warnings hold stray bytes.
-    job = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, errors="replace")
-    assert job.returncode == 0, f"{shlex.join(command)}\n{job.stdout}\n{job.stderr}"
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, errors="replace")
+
+
+def mpirun(ranks, *arguments, **variables):
+    job = launch(ranks, *arguments, **variables)
+    assert job.returncode == 0, f"{shlex.join(job.args)}\n{job.stdout}\n{job.stderr}"
     return job.stdout
 
 
@@ -29,9 +34,33 @@ def run_on_two(program):
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks(ranks):
-    options = ["-x", "-q", "--color=no", "-p", "no:cacheprovider", "-o", "python_files=on_*.py"]
-    output = mpirun(ranks, "-m", "pytest", *options, "tests/transports/ranks")
-    assert output.count(" passed") == ranks
+    assert mpirun(ranks, *PYTEST, "tests/transports/ranks").count(" passed") == ranks
+
+
+def test_the_path_between_nodes_over_tcp():
+    tcp = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+    tcp |= {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    tests = ["tests/transports/ranks/on_connected.py", "-k", "apart and not opencl"]
+    assert mpirun(2, *PYTEST, *tests, **tcp).count(" passed") == 2
+
+
+def test_a_rank_that_dies_leaves_no_shared_file():
+    program = """
+import os, signal, numpy, tests.places, transports
+from mpi4py import MPI
+comm = transports.connect(MPI.COMM_WORLD)
+column = numpy.zeros(10**7)[::2]
+if comm.rank == 0:
+    send = comm.Isend(column, 1)
+    print(comm.explain(column, 1), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+comm.Recv(column, 0)
+"""
+    before = set(Path("/dev/shm").glob("*"))
+    job = launch(2, "-c", program)
+    assert job.returncode not in (0, 124)
+    assert "protocol shared" in job.stdout
+    assert set(Path("/dev/shm").glob("*")) <= before
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
@@ -50,19 +79,24 @@ def test_custom_memcpy_example():
     assert "arrived, after 16 transfers" in mpirun(2, "examples/custom_memcpy.py")
 
 
-def test_a_program_may_end_with_a_freed_send():
-    program = """
-import numpy, transports
+@pytest.mark.parametrize(
+    ("make", "end"), [("wrap", "pass"), ("connect", "pass"), ("connect", "MPI.Finalize()")]
+)
+def test_a_program_may_end_with_a_freed_send(make, end):
+    program = f"""
+import time, numpy, transports
 from mpi4py import MPI
-comm = transports.wrap(MPI.COMM_WORLD)
+comm = transports.{make}(MPI.COMM_WORLD)
 column = numpy.arange(2e7)[::2]
 if comm.rank == 0:
     comm.Isend(column, 1).Free()
     comm.Barrier()
 else:
     received = numpy.empty(len(column))
-    comm.Recv(received, 0)
     comm.Barrier()
+    time.sleep(0.2)
+    comm.Recv(received, 0)
     print("intact", numpy.array_equal(received, column))
+{end}
 """
     assert "intact True" in run_on_two(program)

@@ -12,6 +12,7 @@ from convertor.memcpy.kernels.source import (
     PAIRED,
     Element,
     Shape,
+    any_shape,
     integer,
     paired_source,
     source,
@@ -60,12 +61,12 @@ def test_kernels_compile(nvrtc, kernel):
             assert compiles(nvrtc, source(DIALECT, shape, kernel)), shape
 
 
-@pytest.mark.parametrize("wide", [False, True])
-def test_paired_kernels_compile(nvrtc, wide):
+@pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
+def test_paired_kernels_compile(nvrtc, shape):
     for word in PAIRED:
-        assert compiles(nvrtc, paired_source(DIALECT, wide, Element(word, word)))
+        assert compiles(nvrtc, paired_source(DIALECT, shape, Element(word, word)))
     for element in integer(8, 4, signed=True), integer(2, 2, signed=False):
-        assert compiles(nvrtc, paired_source(DIALECT, wide, element))
+        assert compiles(nvrtc, paired_source(DIALECT, shape, element))
 
 
 @pytest.mark.parametrize("element", ELEMENTS)
@@ -74,7 +75,7 @@ def test_accumulating_kernels_compile(nvrtc, element):
     operations = [name for name, each in OPERATIONS.items() if dtype.kind in each.kinds]
     for name in operations if element in ("int8", "float32") else operations[:1]:
         assert compiles(
-            nvrtc, paired_source(DIALECT, False, combined(name, element, dtype.itemsize))
+            nvrtc, paired_source(DIALECT, any_shape(False), combined(name, element, dtype.itemsize))
         )
 
 

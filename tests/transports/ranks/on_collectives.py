@@ -8,7 +8,6 @@ from mpi4py import MPI
 
 import convertor
 import datatypes as dt
-import transports
 from tests.places import NO_GPU, NO_OPENCL, get, put
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
@@ -168,16 +167,16 @@ def test_across_an_intercommunicator(comm, place):
     inter.Free(), half.Free()
 
 
-def test_fortran_arrays_bare_and_in_lists(plain):
-    comm, mine = transports.wrap(plain, order="F"), np.asfortranarray(numbers(2, 3))
+def test_fortran_arrays_bare_and_in_lists(make, plain):
+    comm, mine = make(plain, order="F"), np.asfortranarray(numbers(2, 3))
     ours, theirs = (np.zeros((2, 3 * SIZE), order="F") for _ in range(2))
     comm.Allgatherv(mine, [ours, [6] * SIZE])
     plain.Allgatherv(mine, [theirs, [6] * SIZE])
     assert np.array_equal(ours, theirs)
 
 
-def test_bad_collectives_are_refused(plain):
-    comm, view = transports.wrap(plain), np.zeros(4 * SIZE + 2)[::2]
+def test_bad_collectives_are_refused(make, plain):
+    comm, view = make(plain), np.zeros(4 * SIZE + 2)[::2]
     with pytest.raises(ValueError, match=f"among {SIZE} ranks"):
         comm.Alltoall(MPI.IN_PLACE, view)
     with pytest.raises(IndexError, match="outside"):

@@ -86,7 +86,7 @@ def test_long_runs_on_the_host(comm, exchange, dtype):
 
 
 @everywhere
-def test_the_peer_may_be_plain(comm, plain, place):
+def test_the_peer_may_be_plain(wrapped, plain, place):
     values, status = np.arange(12.0).reshape(3, 4), MPI.Status()
     if RANK % 2:
         column = np.zeros(10)
@@ -95,8 +95,8 @@ def test_the_peer_may_be_plain(comm, plain, place):
         plain.Send(-column[:3], PARTNER)
     else:
         array = put(values, place)
-        comm.Send(array[:, 1], PARTNER)
-        comm.Recv(array[:, 2], PARTNER)
+        wrapped.Send(array[:, 1], PARTNER)
+        wrapped.Recv(array[:, 2], PARTNER)
         assert get(array)[:, 2].tolist() == [-1, -5, -9]
 
 
@@ -115,13 +115,13 @@ def test_pair_types(comm):
 
 
 @everywhere
-def test_order(plain, place):
+def test_order(make, plain, place):
     values = np.arange(6.0).reshape(2, 3)
     fortran, flat = put(values.T.copy(), place).T, np.zeros(6)
-    combined(transports.wrap(plain), fortran, flat)
+    combined(make(plain), fortran, flat)
     assert flat.tolist() == [0, 1, 2, 3, 4, 5]
     for array in fortran, put(values, place):
-        combined(transports.wrap(plain, order="F"), array, flat)
+        combined(make(plain, order="F"), array, flat)
         assert flat.tolist() == [0, 3, 1, 4, 2, 5]
 
 

@@ -76,7 +76,7 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
         plain.Recv_init(row[1], PREVIOUS, 3),
         comm.Send_init(a[:, 0], NEXT, 1),
         comm.Send_init(b[:3, 0], NEXT, 2),
-        comm.Send_init(row[0], NEXT, 3),
+        transports.wrap(plain).Send_init(row[0], NEXT, 3),
         comm.Send_init(dense[0], NEXT, 4),
         comm.Send_init(a[:, 0], MPI.PROC_NULL),
     ]
@@ -118,14 +118,14 @@ def test_a_persistent_receive_may_be_cancelled_or_dropped(comm, place):
 
 
 @needs_gpu
-def test_startall_and_waitall_launch_once_each(comm, monkeypatch):
+def test_startall_and_waitall_launch_once_each(wrapped, monkeypatch):
     from convertor.memcpy.cuda import launch
 
     launches, real = [], launch.launch_kernel
     monkeypatch.setattr(launch, "launch_kernel", lambda *given: launches.append(real(*given)))
     arrays = [pair("device", 100 + tag) for tag in range(9)]
-    requests = [comm.Recv_init(each[:, 1], PREVIOUS, tag) for tag, each in enumerate(arrays)]
-    requests += [comm.Send_init(each[:, 0], NEXT, tag) for tag, each in enumerate(arrays)]
+    requests = [wrapped.Recv_init(each[:, 1], PREVIOUS, tag) for tag, each in enumerate(arrays)]
+    requests += [wrapped.Send_init(each[:, 0], NEXT, tag) for tag, each in enumerate(arrays)]
     Prequest.Startall(requests)
     assert len(launches) == 1
     Request.Waitall(requests)
@@ -176,7 +176,7 @@ def test_any_and_some(comm, plain, place, complete):
     for tags in [2], [3, 0, 1]:
         comm.Barrier()
         for tag in tags:
-            comm.Send(np.full(3, tag + 1.0), NEXT, tag)
+            (plain if tag == 3 else comm).Send(np.full(3, tag + 1.0), NEXT, tag)
         seen = []
         while len(seen) < len(tags):
             seen += complete(requests)
@@ -203,19 +203,19 @@ def test_receives_accumulate_what_arrived(comm, place):
 
 
 @everywhere
-def test_no_blocking_call_holds_up_a_request(comm, plain, place):
+def test_no_blocking_call_holds_up_a_request(comm, place):
     array = pair(place, 10**6)
     requests = [comm.Irecv(array[:, 1], PREVIOUS)]
     comm.Ssend(array[:, 0], NEXT)
     requests.append(comm.Issend(array[:, 0], NEXT, 1))
-    plain.Recv(np.zeros(10**6), PREVIOUS, 1)
-    plain.Barrier()
+    comm.Recv(np.zeros(10**6), PREVIOUS, 1)
+    comm.Barrier()
     Request.Waitall(requests)
     assert (get(array)[:, 1] == PREVIOUS + 1).all()
 
 
 @everywhere
-def test_large_messages_from_several_senders_stay_whole_and_alone(comm, plain, place):
+def test_large_messages_from_several_senders_stay_whole_and_alone(comm, place):
     array, status, senders = pair(place, 10**6), MPI.Status(), []
     if RANK:
         comm.Send(array[:, 0], 0, 5)
@@ -223,14 +223,14 @@ def test_large_messages_from_several_senders_stay_whole_and_alone(comm, plain, p
         comm.Recv(array[:, 1], status=status)
         assert (get(array)[:, 1] == status.source + 1).all()
         senders.append(status.source)
-    plain.Barrier()
+    comm.Barrier()
     assert sorted(senders) == ([] if RANK else list(range(1, SIZE)))
-    assert not plain.Iprobe()
+    assert not comm.Iprobe()
 
 
-def test_receives_match_in_the_order_they_were_posted(comm, plain):
+def test_receives_match_in_the_order_they_were_posted(wrapped, plain):
     array, dense = pair("host"), np.zeros(3)
-    requests = [comm.Irecv(array[:, 1], PREVIOUS), plain.Irecv(dense, PREVIOUS)]
+    requests = [wrapped.Irecv(array[:, 1], PREVIOUS), plain.Irecv(dense, PREVIOUS)]
     for value in 1.0, 2.0:
         plain.Send(np.full(3, value), NEXT)
     requests[1].Wait(), requests[0].Wait()
@@ -264,7 +264,7 @@ def test_host_arrays_that_mpi4py_refuses_or_just_serves(comm):
     assert unaligned[1] == PREVIOUS
     for served in [(ctypes.c_void_p * 2)(), MPI.BYTE], (ctypes.c_char * 2)(), np.zeros(2, "S1"):
         requests = [comm.Isend(served, NEXT), comm.Irecv(bytearray(16), PREVIOUS)]
-        assert MPI.Request.Waitall(requests)
+        assert Request.Waitall(requests)
 
 
 def test_jax_arrays_can_be_sent(comm):
@@ -276,17 +276,17 @@ def test_jax_arrays_can_be_sent(comm):
         comm.Recv(jax.numpy.ones(3), PREVIOUS)
 
 
-def test_a_typed_view_follows_the_order(plain):
+def test_a_typed_view_follows_the_order(make, plain):
     values, flat = np.asfortranarray(np.arange(6.0).reshape(3, 2)), np.zeros(4)
-    comm = transports.wrap(plain, order="F")
+    comm = make(plain, order="F")
     comm.Sendrecv([values[:2], MPI.DOUBLE], NEXT, recvbuf=flat, source=PREVIOUS)
     assert flat.tolist() == [0, 2, 1, 3]
 
 
 @pytest.mark.skipif(SIZE != 2, reason="it takes 4 GiB on each rank")
 @pytest.mark.parametrize("step", [1, -1], ids=["contiguous", "reversed"])
-def test_more_than_2_to_the_31_elements(plain, step):
-    comm, status, count = transports.wrap(plain), MPI.Status(), 2**31 + 5
+def test_more_than_2_to_the_31_elements(make, plain, step):
+    comm, status, count = make(plain), MPI.Status(), 2**31 + 5
     array, marks = np.zeros(count + RANK, "u1"), [0, 2**30, 2**31, count - 1]
     if RANK == 0:
         array[::step][marks] = 1, 2, 3, 4
@@ -297,8 +297,8 @@ def test_more_than_2_to_the_31_elements(plain, step):
         assert (array[::step][marks].tolist(), np.count_nonzero(array)) == ([1, 2, 3, 4], 4)
 
 
-def test_every_derived_communicator_is_wrapped(plain):
-    comm, ring = transports.wrap(plain, order="F"), [(i + 1) % SIZE for i in range(SIZE)]
+def test_every_derived_communicator_is_wrapped(make, plain):
+    comm, ring = make(plain, order="F"), [(i + 1) % SIZE for i in range(SIZE)]
     duplicate, request = comm.Idup()
     request.Wait()
     half, cart = comm.Split(RANK % 2), comm.Create_cart([SIZE, 1])
@@ -329,10 +329,10 @@ def test_every_derived_communicator_is_wrapped(plain):
     assert comm.Split(MPI.UNDEFINED) == MPI.COMM_NULL
 
 
-def test_the_rest_of_mpi4py_works_as_before(plain):
+def test_the_rest_of_mpi4py_works_as_before(make, plain):
     from mpi4py.util import pkl5
 
-    comm = transports.wrap(pkl5.Intracomm(plain))
+    comm = make(pkl5.Intracomm(plain))
     assert isinstance(comm, pkl5.Intracomm)
     assert comm.sendrecv({"from": RANK}, NEXT, source=PREVIOUS) == {"from": PREVIOUS}
     assert comm.bcast(np.ones(3) if RANK == 0 else None).all()
@@ -348,8 +348,8 @@ def test_the_rest_of_mpi4py_works_as_before(plain):
 
 
 @needs_gpu
-def test_calls_that_are_not_covered_refuse_device_memory(plain):
-    comm, array = transports.wrap(plain, gpu_aware=False), put(np.zeros(SIZE), "device")
+def test_calls_that_are_not_covered_refuse_device_memory(make, plain):
+    comm, array = make(plain, gpu_aware=False), put(np.zeros(SIZE), "device")
     with pytest.raises(BufferError, match=r"Scan.*not CUDA-aware"):
         comm.Scan(np.zeros(SIZE), recvbuf=[array, MPI.DOUBLE])
     with pytest.raises(BufferError, match="Ibcast"):

@@ -11,7 +11,7 @@ from tests.transports.ranks.on_messages import COLUMN, NEXT, PREVIOUS, RANK, eve
 
 def test_the_wrapper_is_a_real_communicator(comm, plain):
     assert isinstance(comm, MPI.Intracomm)
-    assert comm == plain
+    assert (comm == plain) != hasattr(comm, "explain")  # `connect` duplicates
     assert comm.allreduce(1) == plain.size
     MPI.Win.Allocate(8, comm=comm).Free()
 
@@ -23,15 +23,15 @@ def test_the_wrapper_is_a_real_communicator(comm, plain):
     duplicate.Free(), cart.Free()
 
 
-def test_bad_wraps(plain):
+def test_bad_wraps(make, plain):
     with pytest.raises(TypeError, match="communicator"):
-        transports.wrap("world")
+        make("world")
     with pytest.raises(ValueError, match="COMM_NULL"):
-        transports.wrap(MPI.COMM_NULL)
+        make(MPI.COMM_NULL)
     with pytest.raises(ValueError, match="order"):
-        transports.wrap(plain, order="K")
+        make(plain, order="K")
     with pytest.raises(TypeError, match="gpu_aware"):
-        transports.wrap(plain, gpu_aware="no")
+        make(plain, gpu_aware="no")
 
 
 @pytest.mark.parametrize(
@@ -47,8 +47,8 @@ def test_bad_wraps(plain):
         lambda: [None, 0, MPI.INT],
     ],
 )
-def test_what_mpi4py_serves_gets_its_own_request(comm, message):
-    requests = [comm.Irecv(message(), PREVIOUS), comm.Isend(message(), NEXT)]
+def test_what_mpi4py_serves_gets_its_own_request(wrapped, message):
+    requests = [wrapped.Irecv(message(), PREVIOUS), wrapped.Isend(message(), NEXT)]
     assert all(type(request) is MPI.Request for request in requests)
     MPI.Request.Waitall(requests)
 
@@ -116,12 +116,12 @@ def test_a_cancelled_receive_unpacks_nothing(comm, place):
 
 @everywhere
 @pytest.mark.parametrize("how", ["Recv", "Wait", "Waitall"])
-def test_a_truncated_receive_unpacks_nothing(plain, place, how):
+def test_a_truncated_receive_unpacks_nothing(make, plain, place, how):
     if how == "Waitall" and MPI.get_vendor()[0] == "Open MPI" and MPI.get_vendor()[1] < (5,):
         pytest.skip("Open MPI 4's own Waitall hangs on a request that has already failed")
-    comm = transports.wrap(plain, gpu_aware=False)
+    comm = make(plain, gpu_aware=False)
     array = put(np.zeros((3, 2)), place)
-    sends = [plain.Isend(np.ones(3), NEXT, 1), plain.Isend(np.ones(4), NEXT, 2)]
+    sends = [comm.Isend(np.ones(3), NEXT, 1), comm.Isend(np.ones(4), NEXT, 2)]
     comm.Probe(PREVIOUS, 2)
     good = comm.Irecv(array[:, 0], PREVIOUS, 1)
     with pytest.raises(MPI.Exception):

@@ -1,0 +1,130 @@
+"""Matching on a connected communicator.
+
+A small message is an ordinary one. In place of any other, MPI matches a *token* of no bytes, which
+can neither overwrite nor overflow a receive's buffer. Its header travels on the private
+communicator, in the same order, so the nth token under an envelope belongs to the nth header.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import count
+from operator import index
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+from convertor import settings
+
+from .network import Envelope, Header, Network
+from .progress import Steps, lock, pending
+
+Matched = Callable[[MPI.Status, MPI.Exception | None], None]
+
+
+class Tuning(NamedTuple):
+    """The sender alone chooses a protocol, so the ranks need not agree on these."""
+
+    eager_bytes: int
+    fragment_bytes: int
+    same_node: bool
+
+    @classmethod
+    def from_settings(cls) -> Tuning:
+        return cls(settings.eager_bytes(), settings.fragment_bytes(), settings.same_node())
+
+
+class Channel:
+    def __init__(self, network: Network, context: int, peers: list[int], tuning: Tuning) -> None:
+        self.network, self.tuning = network, tuning
+        self.context = context  # tells this communicator's headers from those of others
+        self.peers = peers  # their ranks in the network
+        self.may_share_a_device = tuning.same_node and len(network.neighbours) > 1
+        self._requests: list[MPI.Request] = []
+        self._posted: list[tuple[int, Matched]] = []
+        self._numbers, self._duplicates, self._watching = count(), count(), False
+
+    def duplicate(self) -> Channel:
+        """All ranks duplicate in the same order, so this needs no word among them."""
+        context = hash((self.context, next(self._duplicates)))
+        return Channel(self.network, context, self.peers, self.tuning)
+
+    def check(self, dest: int, tag: int) -> None:
+        """Raise what MPI would, since a header must never go out without its token."""
+        if not 0 <= index(dest) < len(self.peers):
+            raise MPI.Exception(MPI.ERR_RANK)
+        if not 0 <= index(tag) <= self.network.largest_tag:
+            raise MPI.Exception(MPI.ERR_TAG)
+
+    def watch(self, request: MPI.Request, matched: Matched) -> None:
+        self._requests.append(request)
+        self._posted.append((next(self._numbers), matched))
+        if not self._watching:
+            self._watching = True
+            pending.append(self._watch())
+
+    def claim(self, status: MPI.Status) -> Header:
+        """The header of the token that `status` is of, which is given the true size."""
+        with lock:
+            header = self.network.claim(self._envelope(status))
+        status.Set_elements(MPI.BYTE, header.nbytes)
+        return header
+
+    def probed(self, status: MPI.Status, *, matched: bool) -> Header | None:
+        """Put a probe's status right. If it `matched` a token, return the header."""
+        if not is_token(status):
+            return None
+        self._sweep()  # receives that were posted have first claim
+        if matched:
+            return self.claim(status)
+        status.Set_elements(MPI.BYTE, self.network.headers(self._envelope(status))[0].nbytes)
+        return None
+
+    def _envelope(self, status: MPI.Status) -> Envelope:
+        return self.context, self.peers[status.source], status.tag
+
+    def _watch(self) -> Steps:
+        try:
+            self._sweep()
+            while self._requests:
+                yield
+                self._sweep()
+        except (Exception, KeyboardInterrupt, SystemExit):  # the program may well go on
+            pending.append(self._watch())
+            raise
+        self._watching = False
+
+    def _sweep(self) -> None:
+        """Tell each receive that has matched, in the order in which they were posted."""
+        found = []
+        while completed := self._completed():
+            for which, status, error in reversed(completed):
+                del self._requests[which]
+                found.append((*self._posted.pop(which), status, error))
+        for _, matched, status, error in sorted(found):
+            matched(status, error)
+
+    def _completed(self) -> list[tuple[int, MPI.Status, MPI.Exception | None]]:
+        """Complete one request at least, if any can be."""
+        status = MPI.Status()
+        try:
+            which, _ = MPI.Request.Testany(self._requests, status)
+            return [] if which == MPI.UNDEFINED else [(which, status, None)]
+        except MPI.Exception as error:
+            failure = error
+        # MPI does not say which has failed. It is the one that now acts as if it were inactive.
+        completed: list[tuple[int, MPI.Status, MPI.Exception | None]] = []
+        for which, request in enumerate(self._requests):
+            try:
+                if request.Test(its := MPI.Status()):
+                    is_inactive = its.source == MPI.ANY_SOURCE and not its.Is_cancelled()
+                    completed.append(
+                        (which, status, failure) if is_inactive else (which, its, None)
+                    )
+            except MPI.Exception as error:
+                completed.append((which, its, error))
+        return completed
+
+
+def is_token(status: MPI.Status) -> bool:
+    return not (status.Get_elements(MPI.BYTE) or status.source < 0 or status.Is_cancelled())

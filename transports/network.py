@@ -1,0 +1,103 @@
+"""What the connected communicators over one group of processes have in common."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
+
+from mpi4py import MPI
+
+from .offers import Offered, Own, Remote, accept
+from .slots import Slots
+
+HEADERS = 0  # their tag. Each transfer has two of the others, for its fragments and its answer.
+
+Envelope = tuple[int, int, int]  # a communicator's context, the sender in the network, and a tag
+
+
+class Header(NamedTuple):
+    """What the receiver must know of a message that does not come whole."""
+
+    context: int
+    tag: int
+    nbytes: int
+    protocol: str
+    transfer: int  # its tag on the private communicator
+    fragment_bytes: int
+    detail: Any  # the ring's slots, or the sender's device memory
+
+
+class Network:
+    """Freeing a window is collective, which `Free` need not be. So a network lives for good."""
+
+    _all: list[Network] = []  # noqa: RUF012
+
+    def __init__(self, comm: Any) -> None:
+        """`comm` becomes its private communicator."""
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+        self.private, self.collectives, self.alone = comm, comm.Dup(), comm.Split(comm.rank)
+        self.rank, self.group = comm.rank, comm.group
+        self.largest_tag: int = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)  # type: ignore[assignment]
+
+        node: Any = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.neighbours = {rank: local for local, rank in enumerate(node.allgather(comm.rank))}
+        self.slots = None
+        with suppress(MPI.Exception):  # an MPI may be set up without shared windows
+            self.slots = Slots(node)
+        if not node.allreduce(self.slots is not None, MPI.LAND):
+            self.slots = None
+        node.Free()
+
+        self.offered: dict[int, Offered] = defaultdict(Offered)
+        self.own: dict[int, Own] = {}  # by transfer
+        self._accepted: dict[int, dict[int, Remote]] = defaultdict(dict)
+        self._headers: dict[Envelope, deque[Header]] = {}
+        self._transfers = count()
+
+    @classmethod
+    def spanning(cls, comm: MPI.Comm) -> Network:
+        """The first that has all of its processes, on which they all agree; or a new one."""
+        groups = [comm.group, *([comm.remote_group] if isinstance(comm, MPI.Intercomm) else [])]
+        try:
+            for network in cls._all:
+                if not any(MPI.UNDEFINED in network.ranks(group) for group in groups):
+                    return network
+        finally:
+            for group in groups:
+                group.free()
+        is_inter = isinstance(comm, MPI.Intercomm)
+        cls._all.append(
+            cls(MPI.Intercomm(comm).Merge() if is_inter else MPI.Intracomm(comm).Split())
+        )
+        return cls._all[-1]
+
+    def ranks(self, group: MPI.Group) -> list[int]:
+        return group.Translate_ranks(None, self.group)
+
+    def new_transfer(self) -> int:
+        return 1 + 2 * (next(self._transfers) % (self.largest_tag // 2))
+
+    def announce(self, header: Header, peer: int) -> MPI.Request:
+        return MPI.Comm.isend(self.private, tuple(header), peer, HEADERS)
+
+    def headers(self, envelope: Envelope) -> deque[Header]:
+        """Those that wait under an envelope of which a token has come, so there is one at least."""
+        _, peer, _ = envelope
+        while envelope not in self._headers:  # it was sent before the token
+            header = Header(*self.private.recv(None, peer, HEADERS))
+            if header.protocol == "direct":
+                if peer == self.rank:
+                    remote: Own | Remote = self.own.pop(header.transfer)
+                else:
+                    remote = accept(self._accepted[peer], header.detail)
+                header = header._replace(detail=remote)
+            self._headers.setdefault((header.context, peer, header.tag), deque()).append(header)
+        return self._headers[envelope]
+
+    def claim(self, envelope: Envelope) -> Header:
+        waiting = self.headers(envelope)
+        if len(waiting) == 1:
+            del self._headers[envelope]
+        return waiting.popleft()

@@ -1,0 +1,83 @@
+"""What one rank has told another about its device messages, so that it need say it only once.
+
+The sender decides what the receiver keeps, and its decisions arrive in order.
+"""
+
+from collections import OrderedDict
+from itertools import count
+
+from convertor.memory import Allocation, Device, Pointer
+from convertor.region import Region
+from convertor.sharing import attach, share
+from datatypes.layout import Layout
+
+KEPT = 128  # for each peer. A halo has 26 messages for each set of arrays.
+
+
+# A message's number, its description the first time, and the numbers that are withdrawn.
+Offer = tuple[int, bytes | None, list[int]]
+
+
+class Offered:
+    """The sender's side."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._kept: OrderedDict[object, tuple[int, Device, list[Allocation]]] = OrderedDict()
+
+    def offer(self, region: Region) -> Offer | None:
+        """None if the memory cannot be shared."""
+        key, device = (region._first.address, region._layout._digest), region._first.device
+        if key in self._kept and self._is_valid(key):
+            self._kept.move_to_end(key)
+            return self._kept[key][0], None, []
+        if device is None or (shared := share(region)) is None:
+            return None
+        # Memory that has been freed stays allocated until the peer unmaps it.
+        crowded = len(self._kept) >= KEPT
+        stale = [
+            k for i, k in enumerate(self._kept) if (crowded and i == 0) or not self._is_valid(k)
+        ]
+        withdrawn = [self._kept.pop(each)[0] for each in stale]
+        self._kept[key] = next(self._numbers), device, shared.allocations
+        return self._kept[key][0], shared.description, withdrawn
+
+    def _is_valid(self, key: object) -> bool:
+        _, device, allocations = self._kept[key]
+        return all(map(device.holds, allocations))
+
+
+class Remote:
+    """A peer's message, mapped on first use."""
+
+    def __init__(self, description: bytes) -> None:
+        self._description = description
+        self._attached: dict[Device, tuple[Pointer, Layout] | None] = {}
+
+    def on(self, device: Device | None) -> tuple[Pointer, Layout] | None:
+        if device is None:
+            return None
+        if device not in self._attached:
+            self._attached[device] = attach(self._description, device)
+        return self._attached[device]
+
+
+class Own:
+    """Likewise, in a send to this very process."""
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+    def on(self, device: Device | None) -> tuple[Pointer, Layout] | None:
+        first = self._region._first
+        return (first, self._region._layout) if first.device is device else None
+
+
+def accept(kept: dict[int, Remote], offer: Offer) -> Remote:
+    """The receiver's side."""
+    number, description, withdrawn = offer
+    for each in withdrawn:
+        del kept[each]
+    if description is not None:
+        kept[number] = Remote(description)
+    return kept[number]

@@ -1,0 +1,204 @@
+"""The sends and receives of a connected communicator."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from convertor.piecewise import Piecewise, Reserve
+from convertor.standin import StandIn
+
+from . import protocols
+from .channel import Channel, is_token
+from .network import Header
+from .offers import Own
+from .progress import Operation, Steps, pending, step, until
+from .slots import SLOT_BYTES
+from .wire import buffer_of
+
+# What the convertor raises for a message that only MPI can read, such as one at MPI.BOTTOM.
+FOREIGN = TypeError, ValueError, IndexError, BufferError
+
+LINGER_SECONDS = 60  # how long a program that ends waits for the peers of its freed transfers
+
+TOKEN = [b"", MPI.BYTE]
+
+_unfinished: set[Operation] = set()
+
+
+def preferred(channel: Channel, source: Piecewise, dest: int) -> str:
+    """The protocol of a message that is not eager, unless something that it needs is lacking."""
+    network = channel.network
+    if source.nbytes and channel.tuning.same_node and channel.peers[dest] in network.neighbours:
+        if source.is_direct or (source.device is None and channel.peers[dest] == network.rank):
+            return "direct"
+        if network.slots and source.device is None:
+            return "shared"
+    return "pipelined"
+
+
+class Send(Operation):
+    def __init__(
+        self,
+        channel: Channel,
+        source: Piecewise,
+        dest: int,
+        tag: int,
+        send_token: Callable[..., Any],
+        persistent: bool,
+    ) -> None:
+        channel.check(dest, tag)
+        super().__init__(persistent)
+        self._channel, self._source = channel, source
+        self._dest, self._tag = int(dest), int(tag)
+        self._post = self._poster(partial(send_token, TOKEN, dest, tag))
+
+    def _begin(self) -> None:
+        channel, network, source = self._channel, self._channel.network, self._source
+        peer, protocol = channel.peers[self._dest], preferred(channel, source, self._dest)
+        source.ready()
+        header = Header(
+            channel.context, self._tag, source.nbytes, "pipelined", network.new_transfer(),
+            channel.tuning.fragment_bytes, None,
+        )  # fmt: skip
+        steps = protocols.send_pipelined(network, peer, header, source)
+        if protocol == "shared" and network.slots:
+            length = min(header.fragment_bytes, SLOT_BYTES)
+            if ring := network.slots.claim(-(-source.nbytes // length)):
+                numbers = [slot.number for slot in ring]
+                header = header._replace(protocol=protocol, fragment_bytes=length, detail=numbers)
+                steps = protocols.send_shared(network, ring, header, source)
+        elif protocol == "direct":
+            source.settle()
+            if peer == network.rank:
+                offer, network.own[header.transfer] = None, Own(source.region)
+            if peer == network.rank or (offer := network.offered[peer].offer(source.region)):
+                header = header._replace(protocol=protocol, detail=offer)
+                steps = protocols.send_direct(network, peer, header, source)
+        requests = [network.announce(header, peer), self._post()]
+        self.run(_to_the_end(self, self._then(steps, requests)))
+
+    def _then(self, steps: Steps, requests: list[MPI.Request]) -> Steps:
+        yield from steps
+        while not MPI.Request.Testall(requests):
+            yield
+
+
+class Receive(Operation):
+    """MPI is given `landing`, for a message that comes whole.
+
+    Any other goes into `target`: the message itself, or the stand-in that is unpacked in the end.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        post: Callable[[Any], MPI.Request],
+        landing: Any,
+        target: Callable[[], Piecewise],
+        incoming: StandIn | None,
+        persistent: bool = False,
+    ) -> None:
+        super().__init__(persistent)
+        self._channel, self._landing = channel, landing
+        self._post = self._poster(partial(post, landing))
+        self._target, self.incoming = target, incoming
+        self.header: Header | None = None  # if a probe has claimed it
+        self._request: MPI.Request | None = None  # while it is posted
+
+    def Cancel(self) -> None:
+        if self._request:
+            self._request.Cancel()
+
+    def matched(self, status: MPI.Status, error: MPI.Exception | None = None) -> None:
+        self.status, self._request = status, None
+        if error or not is_token(status):
+            return self.finish(error)
+        if isinstance(self.incoming, Reserve):
+            self.incoming.bypassed = True
+        self.run(_to_the_end(self, self._follow()))
+
+    def _begin(self) -> None:
+        self._request = self._post()
+        self._channel.watch(self._request, self.matched)
+
+    def _follow(self) -> Steps:
+        channel, network = self._channel, self._channel.network
+        header = self.header or channel.claim(self.status)
+        self.status.Set_elements(MPI.BYTE, header.nbytes)
+        if not header.nbytes:
+            return
+        receive, peer = protocols.RECEIVERS[header.protocol], channel.peers[self.status.source]
+        try:
+            target = self._target()
+        except FOREIGN:
+            whole = np.empty(header.nbytes, np.uint8)
+            yield from receive(network, peer, header, dense(whole))
+            network.alone.Sendrecv(whole, 0, 0, self._landing, 0, 0)
+            return
+        except Exception:
+            yield from receive(network, peer, header, None)  # so that the sender may go on
+            raise
+        fits = header.nbytes <= target.nbytes
+        yield from receive(network, peer, header, target if fits else None)
+        if not fits:
+            raise MPI.Exception(MPI.ERR_TRUNCATE)
+
+
+class Exchange(Operation):
+    """A receive and a send as one."""
+
+    def __init__(self, receive: Any, send: Any) -> None:
+        super().__init__()
+        self._receive, self._send = receive, send
+
+    def _begin(self) -> None:
+        self.run(self._both())
+
+    def _both(self) -> Steps:
+        while not self._send.Test():
+            yield
+        while not self._receive.Test(self.status):
+            yield
+
+
+def dense(buffer: Any) -> Piecewise:
+    """Contiguous host memory to receive into."""
+    return Piecewise(buffer, False, "C", False, None)
+
+
+def dense_stand_in(standin: StandIn) -> Piecewise:
+    return dense(buffer_of(standin))
+
+
+def _to_the_end(operation: Operation, steps: Steps) -> Steps:
+    _unfinished.add(operation)
+    try:
+        yield from steps
+    finally:
+        _unfinished.discard(operation)
+
+
+@cache
+def linger_at_the_end() -> None:
+    """A freed transfer must still arrive, and after MPI's end nobody would drive it."""
+
+    def linger(*_: object) -> None:
+        deadline = time.monotonic() + LINGER_SECONDS
+        if pending and not hasattr(sys, "last_value") and not MPI.Is_finalized():
+            step()  # a freed receive may have matched
+            until(lambda: not _unfinished or time.monotonic() > deadline)
+            if _unfinished:
+                warnings.warn(f"{len(_unfinished)} transfer(s) never finished", stacklevel=1)
+                _unfinished.clear()
+
+    atexit.register(linger)
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=linger), None)  # for MPI.Finalize
