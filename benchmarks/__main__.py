@@ -16,7 +16,7 @@ from convertor.memcpy.host import engine
 from .calls import calls
 from .chart import draw
 from .compiling import compiling
-from .exchanges import exchanges
+from .exchanges import connected, exchanges
 from .external import external
 from .halo import halo
 from .layouts import LAYOUTS
@@ -32,7 +32,18 @@ from .windows import windows
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 OTHERS = {
     each.__name__: each
-    for each in (calls, windows, staging, scale, compiling, external, halo, exchanges, steady)
+    for each in (
+        calls,
+        windows,
+        staging,
+        scale,
+        compiling,
+        external,
+        halo,
+        exchanges,
+        connected,
+        steady,
+    )
 }
 SECTIONS = [*TABLES, *OTHERS]
 GPU_ONLY = {"staging", "halo"}

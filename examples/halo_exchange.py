@@ -7,14 +7,13 @@ host and, where CuPy finds a GPU, on that too. It checks its answer against a se
 """
 
 import argparse
-import statistics
-import time
 
 from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before starting MPI
 
 # isort: split
 import numpy as np
 from mpi4py import MPI
+from stopwatch import microseconds
 
 import convertor
 import transports
@@ -24,9 +23,23 @@ comm = transports.wrap(world)
 left, right = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
 
 
-def exchange(u):
-    comm.Sendrecv(u[:, :, -2], right, recvbuf=u[:, :, 0], source=left)
-    comm.Sendrecv(u[:, :, 1], left, recvbuf=u[:, :, -1], source=right)
+def exchange(comm, u):
+    def step():
+        comm.Sendrecv(u[:, :, -2], right, recvbuf=u[:, :, 0], source=left)
+        comm.Sendrecv(u[:, :, 1], left, recvbuf=u[:, :, -1], source=right)
+
+    return step
+
+
+def persistent_exchange(comm, u):
+    requests = [comm.Recv_init(u[:, :, 0], left, 0), comm.Recv_init(u[:, :, -1], right, 1)]
+    requests += [comm.Send_init(u[:, :, -2], right, 0), comm.Send_init(u[:, :, 1], left, 1)]
+
+    def step():
+        transports.Prequest.Startall(requests)
+        transports.Request.Waitall(requests)
+
+    return step
 
 
 def exchange_by_hand(xp, u):
@@ -39,7 +52,7 @@ def exchange_by_hand(xp, u):
 
         outgoing, incoming = cupyx.empty_pinned((2, *packed.shape))
 
-    def exchange(u):
+    def step():
         for face, dest, ghost, source in (-2, right, 0, left), (1, left, -1, right):
             xp.copyto(packed, u[:, :, face])
             if xp is not np:
@@ -49,7 +62,7 @@ def exchange_by_hand(xp, u):
                 packed.set(incoming)
             u[:, :, ghost] = incoming if xp is np else packed
 
-    return exchange
+    return step
 
 
 def diffuse(xp, u):
@@ -75,20 +88,6 @@ def serial_run(box, steps):
     return box
 
 
-def microseconds(xp, exchanges, u):
-    """The median time of each way to exchange, taken in turns."""
-    times = {exchange: [] for exchange in exchanges}
-    for _ in range(50):
-        for exchange in exchanges:
-            world.Barrier()
-            start = time.perf_counter()
-            exchange(u)
-            if xp is not np:
-                xp.cuda.get_current_stream().synchronize()
-            times[exchange].append(time.perf_counter() - start)
-    return [1e6 * statistics.median(each) for each in times.values()]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--size", type=int, default=192, help="cells along each edge")
@@ -99,19 +98,25 @@ def main():
 
     box = np.random.default_rng(0).random((options.size,) * 3)
     expected = my_part(serial_run(box, options.steps))
+    comms = {"wrap": comm, "connect": transports.connect(world)}
     for xp in ARRAY_LIBRARIES:
-        u = xp.asarray(with_ghosts(my_part(box)))
-        for _ in range(options.steps):
-            exchange(u)
-            diffuse(xp, u)
-        if not world.allreduce(bool(xp.allclose(u[:, :, 1:-1], expected, 1e-12, 0)), MPI.LAND):
-            raise SystemExit(f"{xp.__name__}: the result differs from the serial run")
+        start = xp.asarray(with_ghosts(my_part(box)))
+        u, ways = start.copy(), {}
+        for name, each in comms.items():
+            ways |= {name: exchange(each, u), f"{name} persistent": persistent_exchange(each, u)}
+        for step in ways.values():
+            u[...] = start
+            for _ in range(options.steps):
+                step()
+                diffuse(xp, u)
+            if not world.allreduce(bool(xp.allclose(u[:, :, 1:-1], expected, 1e-12, 0)), MPI.LAND):
+                raise SystemExit(f"{xp.__name__}: the result differs from the serial run")
 
-        ours, by_hand = microseconds(xp, [exchange, exchange_by_hand(xp, u)], u)
+        times = microseconds(xp, ways | {"by hand": exchange_by_hand(xp, u)}, rounds=50)
         if comm.rank == 0:
             print(f"{xp.__name__} on {comm.size} rank(s): the result matches the serial run")
             print(convertor.explain(u[:, :, 1]))
-            print(f"time     {ours:.0f} us an exchange, beside {by_hand:.0f} us packing by hand\n")
+            print(f"time     {times}\n")
 
 
 if __name__ == "__main__":
