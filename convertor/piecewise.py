@@ -46,6 +46,11 @@ class Piecewise:
         """Take the stream that is current now, since fragments move during later calls."""
         self._stream = self.device and self.device.stream(self._given, self._first)
 
+    def keep_from_transport(self) -> None:
+        """From now on, stage device memory through the host."""
+        if self.device:
+            self._in_reach, self.address = False, None
+
     def settle(self) -> None:
         """Return when no device work touches the message, so that others may."""
         if self.device:

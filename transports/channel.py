@@ -40,8 +40,7 @@ class Channel:
         self.context = context  # tells this communicator's headers from those of others
         self.peers = peers  # their ranks in the network
         self.may_share_a_device = tuning.same_node and len(network.neighbours) > 1
-        self._requests: list[MPI.Request] = []
-        self._posted: list[tuple[int, Matched]] = []
+        self._posted: dict[int, tuple[MPI.Request, Matched]] = {}  # numbered in their order
         self._numbers, self._duplicates, self._watching = count(), count(), False
 
     def duplicate(self) -> Channel:
@@ -57,8 +56,7 @@ class Channel:
             raise MPI.Exception(MPI.ERR_TAG)
 
     def watch(self, request: MPI.Request, matched: Matched) -> None:
-        self._requests.append(request)
-        self._posted.append((next(self._numbers), matched))
+        self._posted[next(self._numbers)] = request, matched
         if not self._watching:
             self._watching = True
             pending.append(self._watch())
@@ -86,7 +84,7 @@ class Channel:
     def _watch(self) -> Steps:
         try:
             self._sweep()
-            while self._requests:
+            while self._posted:
                 yield
                 self._sweep()
         except (Exception, KeyboardInterrupt, SystemExit):  # the program may well go on
@@ -96,34 +94,23 @@ class Channel:
 
     def _sweep(self) -> None:
         """Tell each receive that has matched, in the order in which they were posted."""
-        found = []
-        while completed := self._completed():
-            for which, status, error in reversed(completed):
-                del self._requests[which]
-                found.append((*self._posted.pop(which), status, error))
-        for _, matched, status, error in sorted(found):
-            matched(status, error)
-
-    def _completed(self) -> list[tuple[int, MPI.Status, MPI.Exception | None]]:
-        """Complete one request at least, if any can be."""
-        status = MPI.Status()
-        try:
-            which, _ = MPI.Request.Testany(self._requests, status)
-            return [] if which == MPI.UNDEFINED else [(which, status, None)]
-        except MPI.Exception as error:
-            failure = error
-        # MPI does not say which has failed. It is the one that now acts as if it were inactive.
-        completed: list[tuple[int, MPI.Status, MPI.Exception | None]] = []
-        for which, request in enumerate(self._requests):
-            try:
-                if request.Test(its := MPI.Status()):
-                    is_inactive = its.source == MPI.ANY_SOURCE and not its.Is_cancelled()
-                    completed.append(
-                        (which, status, failure) if is_inactive else (which, its, None)
-                    )
-            except MPI.Exception as error:
-                completed.append((which, its, error))
-        return completed
+        # One by one: Testany does not say which has failed, and Open MPI 4's not even that a
+        # persistent one has. A pass that finds none shows that no earlier one has been missed.
+        found: list[tuple[int, Matched, MPI.Status, MPI.Exception | None]] = []
+        status, before = MPI.Status(), -1
+        while len(found) > before:
+            before = len(found)
+            for number, (request, matched) in tuple(self._posted.items()):
+                try:
+                    if not request.Test(status):
+                        continue
+                    found.append((number, matched, status, None))
+                except MPI.Exception as error:
+                    found.append((number, matched, status, error))
+                del self._posted[number]
+                status = MPI.Status()
+        for _, matched, status, failure in sorted(found):
+            matched(status, failure)
 
 
 def is_token(status: MPI.Status) -> bool:

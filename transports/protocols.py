@@ -24,8 +24,7 @@ TAKEN, REFUSED = b"t", b"r"
 
 def send_pipelined(network: Network, peer: int, header: Header, source: Piecewise) -> Steps:
     """Sends are synchronous, so that fragments never pile up at a receiver."""
-    if source.address is not None:
-        source.settle()
+    _make_ready(network, peer, source)
     windows, spare = _windows(header), list[Pointer]()
     packing: deque[tuple[Pointer, int, Any]] = deque()
     sending: deque[tuple[Pointer, MPI.Request]] = deque()
@@ -49,8 +48,8 @@ def receive_pipelined(
     network: Network, peer: int, header: Header, target: Piecewise | None
 ) -> Steps:
     """Without a target, in this and the other protocols, the bytes are dropped."""
-    if target and target.address is not None:
-        target.settle()
+    if target:
+        _make_ready(network, peer, target)
     windows, spare = _windows(header), list[Pointer]()
     receiving: deque[tuple[Pointer, tuple[int, int], MPI.Request]] = deque()
     unpacking: deque[tuple[Pointer, Any]] = deque()
@@ -127,6 +126,13 @@ def receive_direct(network: Network, peer: int, header: Header, target: Piecewis
 
 
 RECEIVERS = {"pipelined": receive_pipelined, "shared": receive_shared, "direct": receive_direct}
+
+
+def _make_ready(network: Network, peer: int, pieces: Piecewise) -> None:
+    if peer == network.rank:  # CUDA-aware Open MPI 5.0 crashes in some such sends of device memory
+        pieces.keep_from_transport()
+    if pieces.address is not None:
+        pieces.settle()
 
 
 def _is_done(pieces: Piecewise, completion: Any) -> bool:

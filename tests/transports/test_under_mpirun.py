@@ -1,6 +1,7 @@
 """Runs the tests in `ranks/` on several ranks. A hang fails at the time limit."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -52,15 +53,15 @@ comm = transports.connect(MPI.COMM_WORLD)
 column = numpy.zeros(10**7)[::2]
 if comm.rank == 0:
     send = comm.Isend(column, 1)
-    print(comm.explain(column, 1), flush=True)
+    print(comm.explain(column, 1), open("/proc/self/maps").read(), flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
 comm.Recv(column, 0)
 """
-    before = set(Path("/dev/shm").glob("*"))
     job = launch(2, "-c", program)
     assert job.returncode not in (0, 124)
     assert "protocol shared" in job.stdout
-    assert set(Path("/dev/shm").glob("*")) <= before
+    shared = re.findall(r" rw-s .* (/\S+)", job.stdout)
+    assert shared and not [name for name in shared if Path(name).is_file()]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
