@@ -70,6 +70,7 @@ class Channel:
 
     def probed(self, status: MPI.Status, *, matched: bool) -> Header | None:
         """Put a probe's status right. If it `matched` a token, return the header."""
+        status.Set_cancelled(False)  # MPICH over libfabric leaves that to chance in a probe
         if not is_token(status):
             return None
         self._sweep()  # receives that were posted have first claim

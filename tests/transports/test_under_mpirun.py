@@ -40,7 +40,8 @@ def test_ranks(ranks):
 
 def test_the_path_between_nodes_over_tcp():
     tcp = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
-    tcp |= {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    tcp |= {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+    tcp |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     tests = ["tests/transports/ranks/on_connected.py", "-k", "apart and not opencl"]
     assert mpirun(2, *PYTEST, *tests, **tcp).count(" passed") == 2
 
