@@ -17,12 +17,13 @@ from .channel import Channel, Tuning
 from .collectives import in_place
 from .communicator import DERIVING, Communicator, recast, wrap, wrapped_class
 from .driving import Objects, after_meeting, driving, finish, meet, with_driving_request
+from .ending import prepare_the_end
 from .network import Network
 from .pipelined import Pipelined
 from .plain import is_plain
 from .request import Prequest, Request
 from .sides import typed_items
-from .transfers import FOREIGN, linger_at_the_end
+from .transfers import FOREIGN
 
 Edges = Sequence[tuple[int, int]]  # each peer, and which of two sides of it
 
@@ -95,7 +96,7 @@ class ConnectedNeighbours(Connected):
 def connect(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> Connected:
     """A duplicate of `comm` with all that `wrap` gives, and faster protocols. It is collective."""
     wrapped, tuning = wrap(comm, gpu_aware=gpu_aware, order=order), Tuning.from_settings()
-    linger_at_the_end()
+    prepare_the_end()
     meet(comm)
     duplicate = MPI.Comm.Dup(wrapped)
     return _connected(duplicate, wrapped._gpu_aware, wrapped._order, _channel(duplicate, tuning))

@@ -30,7 +30,7 @@ class Header(NamedTuple):
 
 
 class Network:
-    """Freeing a window is collective, which `Free` need not be. So a network lives for good."""
+    """Freeing a window is collective, which `Free` need not be. So it lives until MPI ends."""
 
     _all: list[Network] = []  # noqa: RUF012
 
@@ -72,6 +72,14 @@ class Network:
             cls(MPI.Intercomm(comm).Merge() if is_inter else MPI.Intracomm(comm).Split())
         )
         return cls._all[-1]
+
+    @classmethod
+    def close_all(cls) -> None:
+        """MPICH over libfabric fails to finalise while a window is left."""
+        for network in cls._all:
+            slots, network.slots = network.slots, None
+            if slots:
+                slots.close()
 
     def ranks(self, group: MPI.Group) -> list[int]:
         return group.Translate_ranks(None, self.group)

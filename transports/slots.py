@@ -49,6 +49,11 @@ class Slots:
             slot.mark(False)
         node.Barrier()
 
+    def close(self) -> None:
+        """It is collective."""
+        self._window.Unlock_all()
+        self._window.Free()
+
     def of(self, rank: int) -> list[Slot]:
         if rank not in self._known:
             memory, _ = self._window.Shared_query(rank)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
-import sys
-import time
-import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,18 +16,16 @@ from . import protocols
 from .channel import Channel, is_token
 from .network import Header
 from .offers import Own
-from .progress import Operation, Steps, pending, step, until
+from .progress import Operation, Steps
 from .slots import SLOT_BYTES
 from .wire import buffer_of
 
 # What the convertor raises for a message that only MPI can read, such as one at MPI.BOTTOM.
 FOREIGN = TypeError, ValueError, IndexError, BufferError
 
-LINGER_SECONDS = 60  # how long a program that ends waits for the peers of its freed transfers
-
 TOKEN = [b"", MPI.BYTE]
 
-_unfinished: set[Operation] = set()
+unfinished: set[Operation] = set()
 
 
 def preferred(channel: Channel, source: Piecewise, dest: int) -> str:
@@ -180,25 +174,8 @@ def dense_stand_in(standin: StandIn) -> Piecewise:
 
 
 def _to_the_end(operation: Operation, steps: Steps) -> Steps:
-    _unfinished.add(operation)
+    unfinished.add(operation)
     try:
         yield from steps
     finally:
-        _unfinished.discard(operation)
-
-
-@cache
-def linger_at_the_end() -> None:
-    """A freed transfer must still arrive, and after MPI's end nobody would drive it."""
-
-    def linger(*_: object) -> None:
-        deadline = time.monotonic() + LINGER_SECONDS
-        if pending and not hasattr(sys, "last_value") and not MPI.Is_finalized():
-            step()  # a freed receive may have matched
-            until(lambda: not _unfinished or time.monotonic() > deadline)
-            if _unfinished:
-                warnings.warn(f"{len(_unfinished)} transfer(s) never finished", stacklevel=1)
-                _unfinished.clear()
-
-    atexit.register(linger)
-    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=linger), None)  # for MPI.Finalize
+        unfinished.discard(operation)

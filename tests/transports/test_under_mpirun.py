@@ -42,19 +42,33 @@ def test_the_path_between_nodes_over_tcp():
     tcp = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
     tcp |= {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
     tcp |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    tcp |= {"FI_TCP_MAX_SAVED": "4096"}  # as the manual advises
     tests = ["tests/transports/ranks/on_connected.py", "-k", "apart and not opencl"]
     assert mpirun(2, *PYTEST, *tests, **tcp).count(" passed") == 2
+
+
+@pytest.mark.parametrize("failure", ["sys.exit(3)", "1 / 0"])
+def test_a_rank_that_fails_ends_a_connected_job(failure):
+    program = f"""
+import sys, tests.places, transports
+from mpi4py import MPI
+comm = transports.connect(MPI.COMM_WORLD)
+comm.Barrier() if comm.rank else {failure}
+"""
+    assert launch(2, "-c", program, MPIRUN_TIME_LIMIT="30").returncode not in (0, 124)
 
 
 def test_a_rank_that_dies_leaves_no_shared_file():
     program = """
 import os, signal, numpy, tests.places, transports
 from mpi4py import MPI
+MPI.COMM_WORLD.Barrier()
+mpis_own = set(open("/proc/self/maps"))
 comm = transports.connect(MPI.COMM_WORLD)
 column = numpy.zeros(10**7)[::2]
 if comm.rank == 0:
     send = comm.Isend(column, 1)
-    print(comm.explain(column, 1), open("/proc/self/maps").read(), flush=True)
+    print(comm.explain(column, 1), *set(open("/proc/self/maps")) - mpis_own, flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
 comm.Recv(column, 0)
 """
