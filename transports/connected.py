@@ -11,7 +11,6 @@ import numpy as np
 from mpi4py import MPI
 
 from convertor import Region
-from datatypes.arguments import integers, naturals
 
 from .channel import Channel, Tuning
 from .collectives import in_place
@@ -22,7 +21,7 @@ from .network import Network
 from .pipelined import Pipelined
 from .plain import is_plain
 from .request import Prequest, Request
-from .sides import typed_items
+from .sides import one_for_each_peer, typed_items
 from .transfers import FOREIGN
 
 Edges = Sequence[tuple[int, int]]  # each peer, and which of two sides of it
@@ -207,9 +206,7 @@ MEETINGS: dict[str, Callable[..., None]] = {
 def _blocks(message: Any, peers: int) -> list[Any]:
     """Each peer's message, or None where that is empty."""
     buffer, counts, displacements, types = typed_items(message)
-    lists = naturals("counts", counts).tolist(), integers("displacements", displacements).tolist()
-    if {len(types), *map(len, lists)} != {peers}:
-        raise ValueError(f"expected {peers} counts, displacements and types, one for each peer")
+    lists = one_for_each_peer(counts, displacements, types, peers)
     blocks: list[Any] = []
     for count, displacement, datatype in zip(*lists, types, strict=True):
         try:

@@ -88,9 +88,7 @@ def typed(comm: Options, message: Any, use: int, stream: Any, peers: int) -> Sid
     """A datatype of its own for each peer, at a displacement in bytes."""
     buffer, counts, displacements, types = typed_items(message)
     members = tuple(as_datatype(each, "each of the types") for each in types)
-    lists = naturals("counts", counts).tolist(), integers("displacements", displacements).tolist()
-    if {len(members), *map(len, lists)} != {peers}:
-        raise ValueError(f"expected {peers} counts, displacements and types, one for each peer")
+    lists = one_for_each_peer(counts, displacements, members, peers)
     joined, packed = _joined(*map(tuple, lists), members)
     array = as_array(b"" if buffer is None else buffer, "a message list's first item")
     standin = comm._stand_in(region_of(array, joined, 1), use, None, stream)
@@ -104,6 +102,16 @@ def typed_items(message: Any) -> tuple[Any, Any, Any, Any]:
         case [buffer, (counts, displacements), types] | [buffer, counts, displacements, types]:
             return buffer, counts, displacements, types
     raise ValueError("expected [buffer, types] or [buffer, counts, displacements, types]")
+
+
+def one_for_each_peer(
+    counts: Any, displacements: Any, types: Sequence[Any], peers: int
+) -> tuple[list[int], list[int]]:
+    """The counts and displacements that go with `types`, checked."""
+    lists = naturals("counts", counts).tolist(), integers("displacements", displacements).tolist()
+    if {len(types), *map(len, lists)} != {peers}:
+        raise ValueError(f"expected {peers} counts, displacements and types, one for each peer")
+    return lists
 
 
 def reduced(comm: Options, message: Any, use: int, stream: Any, op: MPI.Op) -> Side:
