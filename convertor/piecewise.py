@@ -12,7 +12,7 @@ from datatypes.layout import Layout, Run
 
 from .arrays import as_array
 from .memcpy.accelerator import Accelerator
-from .memcpy.module import DONE, Completion, Move
+from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import allowed_modules, is_default, select
 from .memory import Pointer
 from .region import Region, as_region, check_writable
@@ -30,6 +30,7 @@ class Piecewise:
         self.region = region = as_region(message, order)
         self._first, self._layout, self.nbytes = region._first, region._layout, region.size
         self._sending, self._given, self._allowed = sending, stream, allowed_modules(None)
+        self._module: Module | None = None
         self.device = device = region._first.device
         self._in_reach = device is None or (gpu_aware and device.api == "cuda")
         # The message's own bytes, if a transport can use them as they are.
@@ -62,11 +63,17 @@ class Piecewise:
             return self.device.pinned(nbytes)
         return scratch(self.device, nbytes)
 
-    def start(self, fragment: Pointer, position: int, nbytes: int) -> Completion:
+    def start(
+        self, fragment: Pointer, position: int, nbytes: int, uncached: bool = False
+    ) -> Completion:
         """Pack into `fragment` if the message is being sent, and else unpack from it."""
-        move = self._move(fragment, position, nbytes)
-        move.leaving = self._sending
-        return select(move, self._allowed).start(move)
+        layout, first, sending = self._layout, self._first, self._sending
+        move = Move(
+            layout, first, fragment, position, nbytes, sending, self._stream, True, uncached
+        )
+        if self.device or not self._module:  # on the host, all fragments take the same
+            self._module = select(move, self._allowed)
+        return self._module.start(move)
 
     def copy_from(self, first: Pointer, layout: Layout) -> Completion:
         """Start to fill the beginning of a direct or host message from another in its memory."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mpi4py import MPI
 
 from .offers import Offered, Own, Remote, accept
-from .slots import Slots
+from .slots import Filler, Slots
 
 HEADERS = 0  # their tag. Each transfer has two of the others, for its fragments and its answer.
 
@@ -49,6 +49,7 @@ class Network:
         if not node.allreduce(self.slots is not None, MPI.LAND):
             self.slots = None
         node.Free()
+        self.fillers: dict[int, Filler] = defaultdict(Filler)
 
         self.offered: dict[int, Offered] = defaultdict(Offered)
         self.own: dict[int, Own] = {}  # by transfer

@@ -73,14 +73,16 @@ def receive_pipelined(
         yield
 
 
-def send_shared(network: Network, ring: list[Slot], header: Header, source: Piecewise) -> Steps:
+def send_shared(
+    network: Network, peer: int, ring: list[Slot], header: Header, source: Piecewise
+) -> Steps:
     assert network.slots
+    filler = network.fillers[peer]
     for number, window in enumerate(_windows(header)):
         slot = ring[number % len(ring)]
         while not slot.is_marked(False):
             yield
-        source.start(slot.pointer, *window).wait()
-        slot.mark(True)
+        filler.fill(slot, source, number, *window)
     network.slots.release(ring)
 
 

@@ -2,16 +2,19 @@
 
 from collections import deque
 from itertools import islice
+from time import perf_counter
 from typing import Any
 
 from mpi4py import MPI
 
 from convertor.memory import Pointer
+from convertor.piecewise import Piecewise
 
 # Smaller slots slow down fft-pencil, and larger ones leave face-x too little overlap.
 SLOT_BYTES, RING_SLOTS = 256 << 10, 8
 SLOTS = 64
 FLAG_BYTES = 128  # so that no two flags share a pair of cache lines
+TRIAL_PERIOD = 32  # in fragments. The first of fft-pencil mislead, since their slots are cold.
 
 
 class Slot:
@@ -32,6 +35,25 @@ class Slot:
     def mark(self, full: bool) -> None:
         self._fence()
         self._flag[0] = full
+
+
+class Filler:
+    """Packs into slots for one peer: through the cache if that shares it, and else past it.
+
+    On face-y the wrong way takes twice as long. Ranks move between cores, so it keeps trying.
+    """
+
+    def __init__(self) -> None:
+        self._uncached, self._paces = False, [0.0] * 3
+
+    def fill(self, slot: Slot, source: Piecewise, number: int, position: int, nbytes: int) -> None:
+        turn, begin = number % TRIAL_PERIOD, perf_counter()
+        source.start(slot.pointer, position, nbytes, self._uncached != (turn == 1)).wait()
+        slot.mark(True)
+        if turn < 3:
+            self._paces[turn] = (perf_counter() - begin) / nbytes
+            before, trial, after = self._paces
+            self._uncached ^= turn == 2 and trial < min(before, after)
 
 
 class Slots:

@@ -69,7 +69,7 @@ class Send(Operation):
             if ring := network.slots.claim(-(-source.nbytes // length)):
                 numbers = [slot.number for slot in ring]
                 header = header._replace(protocol=protocol, fragment_bytes=length, detail=numbers)
-                steps = protocols.send_shared(network, ring, header, source)
+                steps = protocols.send_shared(network, peer, ring, header, source)
         elif protocol == "direct":
             source.settle()
             if peer == network.rank:

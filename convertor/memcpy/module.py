@@ -28,7 +28,7 @@ class Move:
     packing: bool
     stream: Any = None
     watched: bool = True  # false if nobody will wait, so that a stream must order it or it be done
-    leaving: bool = False  # whether another process will read the packed bytes
+    uncached: bool = False  # a hint to write past the host's cache
 
     @classmethod
     def dense(cls, source: Pointer, target: Pointer, nbytes: int, stream: Any) -> "Move":

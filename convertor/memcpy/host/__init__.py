@@ -25,7 +25,7 @@ class Host(Module):
     def start(self, move: Move) -> Completion:
         program = move.layout.compiled(engine.Program)
         user, packed = move.user.address, move.packed.address
-        program.move(user, packed, move.start, move.nbytes, move.packing, move.leaving)
+        program.move(user, packed, move.start, move.nbytes, move.packing, move.uncached)
         return DONE
 
     def describe(self, move: Move) -> str:

@@ -37,7 +37,7 @@ cdef extern from "engine.h" nogil:
         char *user
         char *packed
         int64_t start, stop
-        bint packing, leaving
+        bint packing, uncached
 
     ctypedef struct Span:
         int64_t native, external, is_signed, count
@@ -134,13 +134,13 @@ cdef class Program:
         return &values[0]
 
     def move(self, uintptr_t user, uintptr_t packed, int64_t start, int64_t nbytes, bint packing,
-             bint leaving=False):
+             bint uncached=False):
         """Move a window that the caller has checked."""
-        self.run(<char *>user, <char *>packed, start, start + nbytes, packing, leaving)
+        self.run(<char *>user, <char *>packed, start, start + nbytes, packing, uncached)
 
     cdef void run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing,
-                  bint leaving=False):
-        cdef Window window = Window(&self.node, user, packed, start, stop, packing, leaving)
+                  bint uncached=False):
+        cdef Window window = Window(&self.node, user, packed, start, stop, packing, uncached)
         cdef int threads = threads_for(&window)
         if stop - start < RELEASE_GIL_BYTES:
             move_window(&window, threads)

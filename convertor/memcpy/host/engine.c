@@ -98,10 +98,8 @@ int64_t useful_threads(const Window *w)
 Method method_for(const Window *w)
 {
     const Node *layout = w->layout;
-    /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not.
-     * But lines that another core has read are slow to take back (fft-pencil through `connect`). */
-    bool reused = w->packing && !w->leaving;
-    bool streaming = reaches(reused ? w->stop - w->start : layout->size, STREAM_BYTES);
+    /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
+    bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
     bool cold = reaches(layout->traffic, COLD_BYTES), amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
@@ -111,7 +109,7 @@ Method method_for(const Window *w)
     streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
 #endif
     /* On face-y the loop gains Zen 3 up to a fifth. It has not been timed on Intel. */
-    return (Method){cold, streaming, cold && (amd || scale > 1)};
+    return (Method){cold, streaming || w->uncached, cold && (amd || scale > 1)};
 }
 
 typedef struct {

@@ -46,7 +46,7 @@ typedef struct {
     char *user, *packed;
     int64_t start, stop;
     bool packing;
-    bool leaving; /* another core will read the packed bytes */
+    bool uncached; /* write past the cache, whatever the size */
 } Window;
 
 /* Completes a node whose children are complete. */

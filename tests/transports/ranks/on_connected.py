@@ -4,6 +4,7 @@ import random
 import threading
 import tracemalloc
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import datatypes as dt
 import transports
 from tests.places import NO_GPU, NO_OPENCL, get, needs_gpu, noise, put
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
-from transports import Prequest, Request, protocols
+from transports import Prequest, Request, protocols, slots
 
 LARGE = 400_000  # elements of 8 bytes: more than a ring holds
 
@@ -321,6 +322,16 @@ def test_more_messages_wait_than_there_are_slots(comm, used):
         assert arrived(array)
     Request.Waitall(sends)
     assert used["pipelined"] and bool(used["shared"]) == comm.near
+
+
+@pytest.mark.parametrize("quicker", [False, True])
+def test_slots_are_filled_the_quicker_way(monkeypatch, quicker):
+    slot, filler, ways = Mock(), slots.Filler(), []
+    monkeypatch.setattr(slots, "perf_counter", lambda: sum(1 + (way != quicker) for way in ways))
+    source = Mock(start=lambda *arguments: (ways.append(arguments[-1]), Mock())[1])
+    for number in range(slots.TRIAL_PERIOD):
+        filler.fill(slot, source, number, 0, 1)
+    assert set(ways[:3]) == {False, True} and set(ways[3:]) == {quicker}
 
 
 def test_staging_is_bounded(comm):
