@@ -16,6 +16,7 @@ from convertor.memcpy.host import engine
 from .calls import calls
 from .chart import draw
 from .compiling import compiling
+from .copies import copies
 from .exchanges import connected, exchanges
 from .external import external
 from .halo import halo
@@ -35,6 +36,7 @@ OTHERS = {
     for each in (
         calls,
         windows,
+        copies,
         staging,
         scale,
         compiling,

@@ -21,7 +21,10 @@ def staging(cupy: Any) -> Iterator[Row]:
         dense.set(host)
         view[...] = dense
 
-    for memory, host in ("pageable", wanted.copy()), ("pinned", cupyx.empty_like_pinned(wanted)):
+    hosts = {"pageable": wanted.copy(), "pinned": cupyx.empty_like_pinned(wanted)}
+    hosts["after pin"] = wanted.copy()
+    convertor.pin(hosts["after pin"])
+    for memory, host in hosts.items():
         host.fill(0)
         convertor.pack(view, host)
         view.fill(0)

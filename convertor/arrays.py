@@ -38,10 +38,13 @@ class Array:
 
     def contiguous_bytes(self) -> int | None:
         """The array's size if it is one block of memory, in C or Fortran order, or else None."""
-        layout = strided_bytes(self.shape, self.strides, self.dtype.itemsize)
+        layout = self.bytes_layout()
         if not isinstance(layout, Run):
             layout = self.transposed_layout()
         return layout.size if isinstance(layout, Run) else None
+
+    def bytes_layout(self) -> Layout:
+        return strided_bytes(self.shape, self.strides, self.dtype.itemsize)
 
     def transposed_layout(self) -> Layout:
         return strided_bytes(self.shape[::-1], self.strides[::-1], self.dtype.itemsize)

@@ -75,6 +75,7 @@ class Allocation(NamedTuple):
     handle: bytes
     number: int  # which no other allocation of this process has had
     base: int
+    nbytes: int
 
 
 class Device(ABC):

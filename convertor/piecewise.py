@@ -3,23 +3,22 @@
 import mmap
 import sys
 from collections import defaultdict, deque
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from datatypes.datatype import sole
-from datatypes.layout import Layout, Run
+from datatypes.layout import Run
 
+from . import copying
 from .arrays import as_array
-from .memcpy.accelerator import Accelerator
-from .memcpy.module import DONE, Completion, Module, Move
+from .memcpy.module import Completion, Module, Move
 from .memcpy.selection import allowed_modules, is_default, select
 from .memory import Pointer
 from .region import Region, as_region, check_writable
 from .scratch import scratch
 from .standin import StandIn
 
-RELAYED_BYTES = 256 << 10  # between two layouts on the host, through the cache
 NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
@@ -75,22 +74,11 @@ class Piecewise:
             self._module = select(move, self._allowed)
         return self._module.start(move)
 
-    def copy_from(self, first: Pointer, layout: Layout) -> Completion:
-        """Start to fill the beginning of a direct or host message from another in its memory."""
-        size = layout.size
-        if self.device:
-            return cast("Accelerator", self.device).copy(self._move(first, 0, size), layout)
-        if isinstance(layout, Run):
-            return self.start(first, 0, size)
-        in_one_pass = isinstance(self._layout, Run)
-        length = size if in_one_pass else RELAYED_BYTES
-        buffer = self._first if in_one_pass else scratch(None, length)
-        for start in range(0, size, length):
-            move = Move(layout, first, buffer, start, min(length, size - start), packing=True)
-            select(move, self._allowed).start(move).wait()
-            if not in_one_pass:
-                self.start(buffer, start, move.nbytes).wait()
-        return DONE
+    def copy_from(self, source: Region) -> Completion:
+        """Start to fill the beginning of the message from another."""
+        return copying.start(
+            self._move(source._first, 0, source.size), source._layout, self._allowed
+        )
 
     def _move(self, packed: Pointer, position: int, nbytes: int) -> Move:
         return Move(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import Any, Self, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ COMPLEX_TYPECODES = {"Zf": "F", "Zd": "D", "Zg": "G"}  # mpi4py's, and NumPy's
 
 # Gives a region's first byte and layout; or, for a type, those of just these bytes of each item.
 Arrange = Callable[[Datatype | None], tuple[Pointer, Layout]]
+AnyRegion = TypeVar("AnyRegion", bound="Region")
 
 
 class Region:
@@ -74,10 +75,18 @@ class Region:
         prepared(self)
 
     @classmethod
-    def _of(cls, arrange: Arrange, item: Datatype | np.dtype[Any], origin: int) -> Region:
+    def _of(cls, arrange: Arrange, item: Datatype | np.dtype[Any], origin: int) -> Self:
         region = cls.__new__(cls)
         region._set(arrange, item, origin)
         return region
+
+    @classmethod
+    def _dense(cls, first: Pointer, nbytes: int) -> Region:
+        return _elements_of(Array(first, (nbytes,), (1,), np.dtype(np.uint8)), "C")
+
+    def _recipe(self) -> tuple[Arrange, Datatype | np.dtype[Any], Pointer]:
+        """For `_of`. It can be pickled but for its pointers, unless the region has parts."""
+        return self._arrange, self._item, self._first + (self._origin - self._first.address)
 
     def _set(self, arrange: Arrange, item: Datatype | np.dtype[Any], origin: int) -> None:
         (self._first, self._layout), self._origin = arrange(None), origin
@@ -106,13 +115,13 @@ class Region:
         raise TypeError("a Region holds an address, so it cannot be pickled or copied")
 
 
-def as_region(message: Any, order: str = "C") -> Region:
+def as_region(message: Any, order: str = "C", name: str = "the message") -> Region:
     """The region of any message. The elements of a view, or of a bare array, travel in `order`."""
     if isinstance(message, Region):
         return message
     if isinstance(message, list | tuple):
         return _from_list(message, order)
-    array = as_array(message, "the message")
+    array = as_array(message, name)
     return _elements_of(array, order)
 
 
@@ -122,7 +131,7 @@ def _elements_of(array: Array, order: str) -> Region:
     return Region._of(array.elements, array.dtype, array.pointer.address)
 
 
-def prepared(region: Region) -> Region:
+def prepared(region: AnyRegion) -> AnyRegion:
     """`region`, ready to be handed to a user, who may move it many times."""
     region._shortcut = shortcut_to(region)
     return region
@@ -157,10 +166,10 @@ def list_items(message: list[Any] | tuple[Any, ...]) -> tuple[Any, Any, Any, Any
 
 def check_writable(region: Region, *, repeats: bool = False) -> None:
     if region._first.readonly:
-        raise BufferError(f"cannot unpack into read-only memory: {region!r}")
+        raise BufferError(f"cannot write to read-only memory: {region!r}")
     if region._layout.reach.doubles_up and not repeats:
         raise ValueError(
-            f"cannot unpack into a message that overlaps itself (a short stride or a repeated "
+            f"cannot write to a message that overlaps itself (a short stride or a repeated "
             f"index?): {region!r}"
         )
 
@@ -226,9 +235,13 @@ def _named(region: Region, datatype: Datatype) -> Region:
     """The same bytes as items of a dense type, none of which may lie in two parts of a concat."""
     if region.size % datatype.size:
         raise BufferError(f"{region!r} is no whole number of {datatype}")
-    named = Region._of(lambda _: (region._first, region._layout), datatype, region._origin)
+    named = Region._of(partial(_fixed, region._first, region._layout), datatype, region._origin)
     named._parts = tuple(_named(part, datatype) for part in region._parts)
     return named
+
+
+def _fixed(first: Pointer, layout: Layout, _: Datatype | None) -> tuple[Pointer, Layout]:
+    return first, layout
 
 
 def element_of(elements: frozenset[str]) -> Datatype:

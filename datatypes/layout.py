@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -48,6 +48,9 @@ class Layout(Value):
 
     @abstractmethod
     def _reach(self) -> Reach: ...
+
+    def __reduce__(self) -> tuple[object, ...]:  # without all that has been compiled from it
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
 
     @cached_property
     def reach(self) -> Reach:
@@ -221,7 +224,8 @@ class Sequence(Layout):
 class DeviceIndices(Protocol):
     """Immutable int64 values in device memory."""
 
-    address: int
+    @property
+    def address(self) -> int: ...
 
     def __len__(self) -> int: ...
 

@@ -43,7 +43,7 @@ needs_opencl = pytest.mark.skipif(NO_OPENCL is not None, reason=f"needs OpenCL: 
 
 def needs(*places):
     marks = [needs_opencl] if "opencl" in places else []
-    return [*marks, needs_gpu] if {"device", "pinned"} & set(places) else marks
+    return [*marks, needs_gpu] if {"device", "pinned", "managed"} & set(places) else marks
 
 
 # "device" is CUDA's.

@@ -59,6 +59,21 @@ def small_descriptions(**options):
     return descriptions(**options).filter(is_small)
 
 
+@st.composite
+def views(draw, shape, lengths=None):
+    """A function that slices an array of this shape, to these `lengths`, and permutes its axes."""
+    where = []
+    for size, length in zip(shape, lengths or [None] * len(shape), strict=True):
+        length = length or draw(st.integers(1, size))
+        step = draw(st.integers(1, (size - 1) // max(1, length - 1) or 1))
+        start = draw(st.integers(0, size - 1 - (length - 1) * step))
+        last = start + (length - 1) * step
+        backwards = slice(last, start - 1 if start else None, -step)
+        where.append(draw(st.sampled_from([slice(start, last + 1, step), backwards])))
+    order = tuple(draw(st.permutations(range(len(shape)))))
+    return lambda array: array[tuple(where)].transpose(order)
+
+
 def _subarray(draw, tame):
     sizes = draw(st.lists(st.integers(1, 5), min_size=1, max_size=3))
     subsizes = [draw(st.integers(int(tame), size)) for size in sizes]

@@ -6,10 +6,9 @@ The sender decides what the receiver keeps, and its decisions arrive in order.
 from collections import OrderedDict
 from itertools import count
 
-from convertor.memory import Allocation, Device, Pointer
+from convertor.memory import Allocation, Device
 from convertor.region import Region
-from convertor.sharing import attach, share
-from datatypes.layout import Layout
+from convertor.sharing import mapped, share
 
 KEPT = 128  # for each peer. A halo has 26 messages for each set of arrays.
 
@@ -52,13 +51,13 @@ class Remote:
 
     def __init__(self, description: bytes) -> None:
         self._description = description
-        self._attached: dict[Device, tuple[Pointer, Layout] | None] = {}
+        self._attached: dict[Device, Region | None] = {}
 
-    def on(self, device: Device | None) -> tuple[Pointer, Layout] | None:
+    def on(self, device: Device | None) -> Region | None:
         if device is None:
             return None
         if device not in self._attached:
-            self._attached[device] = attach(self._description, device)
+            self._attached[device] = mapped(self._description, device)
         return self._attached[device]
 
 
@@ -68,9 +67,8 @@ class Own:
     def __init__(self, region: Region) -> None:
         self._region = region
 
-    def on(self, device: Device | None) -> tuple[Pointer, Layout] | None:
-        first = self._region._first
-        return (first, self._region._layout) if first.device is device else None
+    def on(self, device: Device | None) -> Region | None:
+        return self._region if self._region._first.device is device else None
 
 
 def accept(kept: dict[int, Remote], offer: Offer) -> Remote:

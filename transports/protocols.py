@@ -113,7 +113,7 @@ def receive_direct(network: Network, peer: int, header: Header, target: Piecewis
     try:
         theirs = header.detail.on(target.device) if target and can_copy else None
         if target and theirs:
-            copied = target.copy_from(*theirs)
+            copied = target.copy_from(theirs)
             while not _is_done(target, copied):
                 yield
     except Exception:

@@ -53,7 +53,7 @@ class Filler:
         if turn < 3:
             self._paces[turn] = (perf_counter() - begin) / nbytes
             before, trial, after = self._paces
-            self._uncached ^= turn == 2 and trial < min(before, after)
+            self._uncached ^= turn == 2 and trial < 0.9 * min(before, after)
 
 
 class Slots:

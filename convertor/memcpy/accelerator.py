@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from math import gcd
 from typing import Any, cast
 
@@ -42,16 +41,10 @@ class Accelerator(Device):
     def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         return [self.start(move) for move in moves]
 
-    def copy(self, move: Move, source: Layout) -> Completion:
-        """Start an unpack of the first bytes of a message, whose "packed" side has a layout too."""
-        if isinstance(source, Run):
-            return self.start(move)
-        if isinstance(move.layout, Run):
-            return self.start(
-                replace(move, layout=source, user=move.packed, packed=move.user, packing=True)
-            )
+    def copy(self, move: Move, source: Layout, widest: int = WIDEST_WORD) -> Completion | None:
+        """See `Module.copy`."""
         addresses = move.user.address, move.packed.address
-        word = gcd(WIDEST_WORD, *addresses, move.layout.reach.grain, source.reach.grain)
+        word = gcd(widest, *addresses, move.layout.reach.grain, source.reach.grain)
         return self.launch(paired.copying(move.layout, source, word, self), move)
 
 
@@ -75,6 +68,9 @@ class OnDevice(Module):
         if len(moves) == 1:
             return [self.start(moves[0])]
         return _device(moves[0]).start_together(moves, recurring)
+
+    def copy(self, move: Move, source: Layout) -> Completion | None:
+        return _device(move).copy(move, source)
 
     def describe(self, move: Move) -> str:
         device = _device(move)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from datatypes import folding
-from datatypes.layout import Repeat, Run
+from datatypes.axes import axes_of
+from datatypes.layout import Run
 
 from ..memory import Pointer, host_bytes
 from ..operations import Operation
@@ -42,14 +43,10 @@ def start(strand: Strand, packed: Pointer, operation: Operation, stream: Any) ->
 
 def _as_view(strand: Strand) -> Values | None:
     """The whole strand as a NumPy view, if it is one and certainly has no element twice."""
-    layout, size = strand.layout, strand.dtype.itemsize
-    axes = []
-    while isinstance(layout, Repeat):
-        axes.append((layout.count, layout.stride))
-        layout = layout.child
-    if not isinstance(layout, Run) or strand.count * size < strand.layout.size:
+    size = strand.dtype.itemsize
+    axes = axes_of(strand.layout, size)
+    if axes is None or strand.count * size < strand.layout.size:
         return None
-    axes.append((layout.size // size, size))
     span = size
     for count, stride in sorted(axes, key=lambda axis: abs(axis[1])):
         if count > 1 and abs(stride) < span:

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from typing import Any, Protocol
 
+from ..memory import Pointer
 from .module import Completion
 
 
@@ -35,6 +36,13 @@ class InFlight(Completion):
     def wait(self) -> None:
         self._event.synchronize()
         self._memory = []
+
+    @classmethod
+    def wait_for_host_memory(cls, begin: int, end: int) -> None:
+        for move in tuple(cls._all):  # without the lock, since a finaliser may call this
+            on_host = (each for each in move._memory if type(each) is Pointer and not each.device)
+            if any(begin <= pointer.address < end for pointer in on_host):
+                move._event.synchronize()
 
     @classmethod
     def release_finished(cls) -> None:

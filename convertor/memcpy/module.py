@@ -95,6 +95,10 @@ class Module(ABC):
         """
         return [self.start(move) for move in moves]
 
+    def copy(self, move: Move, source: Layout) -> Completion | None:
+        """Start an unpack from position 0 whose "packed" side has a layout too, or return None."""
+        return None
+
     @abstractmethod
     def describe(self, move: Move) -> str:
         """The copies that `move` would take, in a few words."""

@@ -7,7 +7,7 @@ modules carry out the legs, and the legs of neighbouring fragments overlap.
 from collections import defaultdict, deque
 from dataclasses import replace
 
-from datatypes.layout import Run
+from datatypes.layout import Layout, Run
 
 from ..memory import Device, Pointer
 from .module import DONE, Completion, Module, Move
@@ -30,6 +30,10 @@ class Staged(Module):
         return "it needs device memory on one side" if move.on_host else None
 
     def start(self, move: Move) -> Completion:
+        # As a window of the whole buffer, so that the host knows whether it outgrows the cache.
+        return self.copy(move, Run(move.nbytes))
+
+    def copy(self, move: Move, source: Layout) -> Completion:
         """Returns when the move is complete, since the host takes part in every step."""
         # OpenCL copies to and from any host memory, but CUDA's kernels need their own.
         device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
@@ -37,7 +41,7 @@ class Staged(Module):
             ring = self._idle_rings[device].pop()
         except IndexError:
             ring = device.pinned(SLOTS * SLOT_BYTES)
-        self._pump(move, ring)
+        self._pump(move, source, ring)
         self._idle_rings[device].append(ring)  # not after an error: a leg may still be using it
         return DONE
 
@@ -45,7 +49,7 @@ class Staged(Module):
         length = _fragment_length(move.nbytes)
         return f"{-(-move.nbytes // length)} fragment(s) through a ring of {SLOTS} pinned slots"
 
-    def _pump(self, move: Move, ring: Pointer) -> None:
+    def _pump(self, move: Move, other: Layout, ring: Pointer) -> None:
         length = _fragment_length(move.nbytes)
         count = -(-move.nbytes // length)
         # Where a device fills the slots, it runs ahead of the draining. The host fills at once.
@@ -56,7 +60,8 @@ class Staged(Module):
         drains: deque[Move] = deque()
         for step in range(count + lead):
             if step < count:
-                fill, drain = _legs(move, step * length, length, ring + step % SLOTS * SLOT_BYTES)
+                slot = ring + step % SLOTS * SLOT_BYTES
+                fill, drain = _legs(move, other, step * length, length, slot)
                 self._follow(slots, step, fill)
                 drains.append(drain)
             if step >= lead:
@@ -79,12 +84,9 @@ def _fragment_length(nbytes: int) -> int:
     return min(SLOT_BYTES, max(1, pieces) * SMALLEST_FRAGMENT)
 
 
-def _legs(move: Move, done: int, length: int, slot: Pointer) -> tuple[Move, Move]:
+def _legs(move: Move, other: Layout, done: int, length: int, slot: Pointer) -> tuple[Move, Move]:
     """The move of one fragment into `slot`, and the move out of it."""
     length = min(length, move.nbytes - done)
-    laid_out = replace(move, packed=slot, start=move.start + done, nbytes=length, watched=True)
-    # As a window of the whole buffer, so that the host knows whether it outgrows the cache.
-    dense = Move(
-        Run(move.nbytes), move.packed, slot, done, length, not move.packing, move.packed_stream
-    )
-    return (laid_out, dense) if move.packing else (dense, laid_out)
+    ours = replace(move, packed=slot, start=move.start + done, nbytes=length, watched=True)
+    theirs = Move(other, move.packed, slot, done, length, not move.packing, move.packed_stream)
+    return (ours, theirs) if move.packing else (theirs, ours)

@@ -5,9 +5,12 @@ import re
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+
+from tests.places import NO_GPU
 
 ROOT = Path(__file__).parents[2]
 TIME_LIMIT = 280
@@ -89,6 +92,23 @@ def test_halo_example(ranks):
 @pytest.mark.parametrize("example", ["fft_transpose", "particles"])
 def test_other_examples(example, ranks):
     assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+@pytest.mark.parametrize(
+    ("example", "on_gpu"),
+    [
+        ("copy_anywhere", False),
+        ("pin_existing", False),
+        ("texture_feedback", True),
+        ("peer_buffer", True),
+    ],
+)
+def test_memory_examples(example, on_gpu, ranks):
+    path = f"examples/{example}.py"
+    alone = partial(subprocess.check_output, cwd=ROOT, env=os.environ, text=True)
+    output = mpirun(ranks, path) if ranks else alone([sys.executable, path])
+    assert ("needs a GPU" if on_gpu and NO_GPU else "intact") in output
 
 
 def test_custom_memcpy_example():

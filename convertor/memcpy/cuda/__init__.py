@@ -19,6 +19,18 @@ def device_at(address: int) -> "Gpu":
     return device(_backend().index_at(address))
 
 
+def current() -> "Gpu":
+    return device_at(0)
+
+
+@cache
+def is_present() -> bool:
+    try:
+        return bool(devices())
+    except Exception:  # a missing library or driver shows in many ways
+        return False
+
+
 def devices() -> list[str]:
     return cast("list[str]", _backend().described())
 
@@ -29,7 +41,7 @@ def _backend() -> ModuleType:
         from . import gpu, shortcut
     except ModuleNotFoundError as error:
         raise BufferError(
-            f"device memory needs CuPy and cuda-bindings ({error}): "
+            f"CUDA memory needs CuPy and cuda-bindings ({error}): "
             'pip install "mpi-convertor[cuda12]" or "mpi-convertor[cuda13]"'
         ) from error
     SHORTCUTS.append(shortcut)

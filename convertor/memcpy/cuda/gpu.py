@@ -7,20 +7,19 @@ from typing import Any, TypeVar
 
 import cupy
 import numpy as np
-from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from datatypes.layout import DeviceIndices, Layout, Run
 
 from ...arrays import Array
-from ...memory import Allocation, Pointer
+from ...memory import Allocation, Parts, Pointer
 from ..accelerator import Accelerator
 from ..in_flight import InFlight
 from ..kernels import paired
 from ..kernels.plan import Job, Plan
 from ..kernels.source import text
 from ..module import DONE, Completion, Move, Strand
-from . import indices, ipc, streams
+from . import boxes, indices, ipc, pages, streams
 from .accumulate import ELEMENTS, combined
 from .launch import Launch, launch_kernel, window
 from .shortcut import Shortcut
@@ -32,15 +31,10 @@ Enqueue = Callable[[int], list[object]]  # queues work on a stream, and returns 
 STREAM_ORDERED = ("cupy", "torch")
 
 # A kernel crosses the bus as fast as the copy engines, unless it moves single bytes (colour-plane:
-# 70%). Those stop in device memory on the way, this much at a time, from this size on.
+# 70%) or straddles the bus's packets (fft-pencil into a pinned NumPy array: 84%). Those stop in
+# device memory on the way, this much at a time, from this size on.
+PACKET_BYTES = 128
 RELAY_BYTES, SMALLEST_RELAYED = 16 << 20, 4 << 20
-
-HOST_RANGE = [
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-]
 
 
 class Gpu(Accelerator):
@@ -64,10 +58,18 @@ class Gpu(Accelerator):
             return cupy.ndarray(nbytes, np.uint8)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
-        if pointer.lender == "cupy":
-            return cupy.ndarray(nbytes, np.uint8, pointer.owner.data)
-        memory = cupy.cuda.UnownedMemory(pointer.address, nbytes, pointer.owner, self.index)
-        return cupy.ndarray(nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        return self.array(Array(pointer, (nbytes,), (1,), np.dtype(np.uint8)))
+
+    def array(self, view: Array) -> Any:
+        """A CuPy array over existing memory."""
+        pointer, owner = view.pointer, view.pointer.owner
+        if isinstance(owner, cupy.ndarray):
+            data = owner.data + (pointer.address - owner.data.ptr)
+        else:
+            low, high, _, _ = view.bytes_layout().reach
+            memory = cupy.cuda.UnownedMemory(pointer.address + low, high - low, owner, self.index)
+            data = cupy.cuda.MemoryPointer(memory, -low)
+        return cupy.ndarray(view.shape, view.dtype, data, view.strides)
 
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
@@ -127,7 +129,28 @@ class Gpu(Accelerator):
 
     def attach(self, allocation: Allocation) -> Pointer | None:
         mapping = self._as_current(ipc.Mapping.of, allocation)
-        return Pointer(mapping, mapping.address, self) if mapping else None
+        if mapping is None:
+            return None
+        # As a CuPy array, it is ordered against the kernels that a user runs on it.
+        whole = self.bytes(Pointer(mapping, mapping.address), allocation.nbytes)
+        return Pointer(whole, mapping.address, self, lender="cupy")
+
+    def mark(self, stream: Any) -> ipc.Mark:
+        """The handle of an event that follows all the work on `stream` so far."""
+        return self._as_current(self._marks.record, streams.handle(stream, self.index))
+
+    def wait_for_mark(self, mark: ipc.Mark, stream: Any) -> None:
+        self._as_current(ipc.wait_for, mark, streams.handle(stream, self.index))
+
+    @cached_property
+    def _marks(self) -> ipc.Marks:
+        return self._as_current(ipc.Marks)
+
+    def lock(self, begin: int, end: int, readonly: bool) -> bool:
+        return self._as_current(pages.lock, begin, end, readonly)
+
+    def unlock(self, begin: int) -> None:
+        self._as_current(pages.unlock, begin)
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:
         return Shortcut(layout, first, self.index) if first.lender == "cupy" else None
@@ -138,10 +161,11 @@ class Gpu(Accelerator):
             return True
         if type(packed.owner) is cupy.cuda.PinnedMemoryPointer:  # ours, so CUDA need not be asked
             return True
-        if packed.device is None:
-            return self._is_mapped(packed.address, packed.address + move.nbytes)
+        if user.device and packed.device:
+            return self._reaches_peer(packed)
         low, high, _, _ = move.layout.reach
-        return user.device is None and self._is_mapped(user.address + low, user.address + high)
+        host, low, high = (packed, 0, move.nbytes) if user.device else (user, low, high)
+        return self._as_current(pages.is_mapped, host.address + low, host.address + high)
 
     def start(self, move: Move) -> Completion:
         ends, enqueue = (move.user, move.packed), partial(self._enqueue, move)
@@ -153,6 +177,26 @@ class Gpu(Accelerator):
 
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
         return self._launch(job, move, [move.user, move.packed, *filter(None, [flag])])
+
+    def move_box(
+        self,
+        array: Any,
+        ranges: tuple[range, ...],
+        itemsize: int,
+        packed: Pointer,
+        packing: bool,
+        stream: Any,
+    ) -> None:
+        """Copy a box of a CUDA array to or from contiguous bytes that this device reaches."""
+
+        def enqueue(handle: int) -> list[object]:
+            boxes.enqueue(array, ranges, itemsize, packed.address, packing, handle)
+            return [array]
+
+        ends, watched = [Pointer(array, 0, self, lender="cupy"), packed], packed.device is None
+        completion = self._as_current(self._ordered, ends, stream, watched, enqueue)
+        if watched:
+            completion.wait()
 
     def combine(
         self, strand: Strand, packed: Pointer, operation: str, stream: Any
@@ -193,6 +237,12 @@ class Gpu(Accelerator):
     ) -> Completion:
         """Call `enqueue` between the work of those who lent the memory."""
         stream = streams.handle(given, self.index)
+        for each in pointers:  # the host orders a move against the streams of another device
+            if each.device and each.device is not self:
+                each.device.settle(each, None)
+                ours = [pointer for pointer in pointers if pointer.device is not each.device]
+                self._ordered(ours, given, True, enqueue).wait()
+                return DONE
         lenders = streams.borrow(pointers, stream, self.index)
         needed = enqueue(stream)  # the rest is done while the device works
         held = [each for each in streams.each_part(pointers) if each.lender not in STREAM_ORDERED]
@@ -217,7 +267,8 @@ class Gpu(Accelerator):
             return []
         plan = move.layout.compiled(Plan, self)
         crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
-        if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
+        slowly = crosses and (packed % PACKET_BYTES or plan.word(user, packed, start) == 1)
+        if slowly and not streams.is_capturing(stream):
             return [self._relay(move, plan, stream), *plan.memory]
         window(plan, user, packed, start, move.nbytes, move.packing).on(stream)
         return plan.memory
@@ -235,16 +286,13 @@ class Gpu(Accelerator):
                 runtime.memcpyAsync(pinned, spare.address, length, kind, stream)
         return spare
 
-    def _is_mapped(self, begin: int, end: int) -> bool:
-        """Whether one pinned allocation holds these host bytes, at the same address for kernels."""
-        error, found = self._as_current(
-            driver.cuPointerGetAttributes, len(HOST_RANGE), HOST_RANGE, begin
-        )
-        if error != driver.CUresult.CUDA_SUCCESS:
+    def _reaches_peer(self, pointer: Pointer) -> bool:
+        """Peer access covers only what `cudaMalloc` has given, as IPC does."""
+        peer, owner = pointer.device, pointer.owner
+        if not (isinstance(peer, Gpu) and self._as_current(ipc.opens_peer, self.index, peer.index)):
             return False
-        kind, alias, base, size = map(int, found)
-        is_host = kind == driver.CUmemorytype.CU_MEMORYTYPE_HOST
-        return bool(is_host and alias == begin and end <= base + size)
+        parts = owner.pointers if isinstance(owner, Parts) else [pointer]
+        return all(peer.export(part.address) for part in parts)
 
 
 def index_at(address: int) -> int:

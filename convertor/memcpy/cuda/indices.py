@@ -8,46 +8,28 @@ from typing import TYPE_CHECKING, Any
 import cupy
 import numpy as np
 
-from datatypes.layout import Indices
-
 from ...arrays import Array
 from ...memory import host_bytes
+from ..indices import Checked
 from . import streams
 
 if TYPE_CHECKING:
     from .gpu import Gpu
 
 
-class Checked:
-    """A private copy of some indices, as int64 from 0 up. It is a `layout.DeviceIndices`."""
-
-    def __init__(self, gpu: Gpu, count: int) -> None:
-        pointer = gpu.scratch(8 * count)
-        self.address, self._values = pointer.address, gpu.bytes(pointer, 8 * count).view(np.int64)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def fetch(self) -> Indices:
-        values: Indices = self._values.get()
-        return values
-
-
 def checked(given: Array, length: int, gpu: Gpu) -> tuple[Checked, tuple[int, int] | None]:
     """The copy, and the least and greatest index if any is out of range. It waits for that."""
     stream = cupy.cuda.get_current_stream()
     streams.borrow([given.pointer], stream.ptr, gpu.index)
-    memory = cupy.cuda.UnownedMemory(given.pointer.address, 0, given.pointer, gpu.index)
-    values = cupy.ndarray(
-        given.shape, given.dtype, cupy.cuda.MemoryPointer(memory, 0), given.strides
-    )
+    values = gpu.array(given)
     if given.dtype.kind == "b":
         values = cupy.flatnonzero(values)
 
-    copy, flag = Checked(gpu, values.size), gpu.pinned(1)
+    copy, flag = Checked.empty(gpu, values.size), gpu.pinned(1)
     failed = host_bytes(flag, 1)
     failed[0] = 0
-    _check()(values, length, np.uint64(flag.address), copy._values.reshape(values.shape))
+    target = gpu.bytes(copy.pointer, 8 * values.size).view(np.int64).reshape(values.shape)
+    _check()(values, length, np.uint64(flag.address), target)
     stream.synchronize()
     return copy, (int(values.min()), int(values.max())) if failed[0] else None
 

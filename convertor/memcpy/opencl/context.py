@@ -16,7 +16,7 @@ import pyopencl.array
 import pyopencl.tools
 
 from datatypes.folding import strided_bytes
-from datatypes.layout import DeviceIndices, Run
+from datatypes.layout import DeviceIndices, Indexed, Layout, Repeat, Run
 
 from ...arrays import Array
 from ...memory import Pointer, host_bytes
@@ -25,6 +25,7 @@ from ..accelerator import Accelerator
 from ..in_flight import InFlight
 from ..kernels.plan import Job, Plan
 from ..kernels.source import text
+from ..kernels.steps import WIDEST_WORD
 from ..module import Completion, Move
 from . import indices
 from .commands import Commands
@@ -115,6 +116,17 @@ class Context(Accelerator):
     def start(self, move: Move) -> Completion:
         ends = move.user, move.packed
         return self._ordered(ends, move.stream, move.watched, partial(self._enqueue, move))
+
+    def copy(self, move: Move, source: Layout, widest: int = WIDEST_WORD) -> Completion | None:
+        """A kernel has one buffer for each side, and one for the target's indices."""
+        ends, inner = (move.user, move.packed), source
+        while isinstance(inner, Repeat):
+            inner = inner.child
+        if isinstance(inner, Indexed) or any(
+            not end.device or end.separate_parts() for end in ends
+        ):
+            return None
+        return super().copy(move, source, gcd(*(end.owner.alignment for end in ends)))
 
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
         ends = [move.user, move.packed, *filter(None, [flag])]

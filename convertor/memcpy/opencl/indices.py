@@ -4,30 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from datatypes.layout import Indices, Layout, Run
+from datatypes.layout import Run
 
 from ...arrays import Array
-from ...memory import Pointer
 from ..accelerator import Accelerator
 from ..flag import Flag
+from ..indices import Checked
 from ..kernels import paired
 from ..kernels.source import integer
 from ..module import Move
 from ..selection import move_now
-
-
-class Checked:
-    """A private copy of some indices, as int64 from 0 up. It is a `layout.DeviceIndices`."""
-
-    def __init__(self, device: Accelerator, count: int) -> None:
-        self.pointer, self._count = device.scratch(8 * count), count
-        self.address = self.pointer.address
-
-    def __len__(self) -> int:
-        return self._count
-
-    def fetch(self) -> Indices:
-        return _fetched(self.pointer, Run(8 * self._count), np.dtype(np.int64))
 
 
 def checked(
@@ -37,18 +23,13 @@ def checked(
     (first, layout), dtype = given.elements(), given.dtype
     if dtype.kind == "b" or not dtype.isnative or not layout.size:
         return None
-    copy, flag = Checked(device, layout.size // dtype.itemsize), Flag(device)
+    copy, flag = Checked.empty(device, layout.size // dtype.itemsize), Flag(device)
     element = integer(dtype.itemsize, 8, signed=dtype.kind == "i", as_index=True)
     dense, words = Run(8 * len(copy)), range(len(copy))
     job = paired.job(layout, dense, words, element, device, flag.pointer, length)
     device.launch(job, Move(layout, first, copy.pointer, 0, layout.size, True), flag.pointer).wait()
     if not flag.is_set():
         return copy, None
-    values = _fetched(first, layout, dtype)
-    return copy, (int(values.min()), int(values.max()))
-
-
-def _fetched(first: Pointer, layout: Layout, dtype: np.dtype[np.integer]) -> Indices:
-    values: Indices = np.empty(layout.size // dtype.itemsize, dtype)
+    values = np.empty(len(copy), dtype)
     move_now(layout, first, values, packing=True)
-    return values
+    return copy, (int(values.min()), int(values.max()))

@@ -266,3 +266,64 @@ def test_a_new_thread_may_begin_with_a_prepared_pack(cupy):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(convertor.pack, region, out).result()
     assert out.tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("ours", "node"),
+    [
+        (lambda a: (a[0, :, :300], a[1, ::-1, 100:]), "KERNEL"),
+        (lambda a: (a[:, :, 0], a[:, :, -2]), "KERNEL"),
+        (lambda a: (a[0].T, a[1].T), "MEMCPY"),
+    ],
+    ids=["windows", "halo", "transposes"],
+)
+def test_a_copy_is_one_node_of_a_graph(cupy, streams, ours, node):
+    from cuda.bindings import driver
+
+    wanted = noise((2, 101, 400), "u4")
+    array, stream = cupy.array(wanted), streams[0]
+    pair = ours(array)
+    convertor.copy(*pair)
+    array.set(wanted)
+    stream.begin_capture()
+    convertor.copy(*pair, stream=stream)
+    graph = stream.end_capture()
+    _, nodes, count = driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)
+    assert count == 1
+    assert driver.cuGraphNodeGetType(nodes[0])[1].name == f"CU_GRAPH_NODE_TYPE_{node}"
+    graph.launch()
+    np.copyto(*ours(wanted))
+    assert np.array_equal(array.get(), wanted)
+
+
+def test_copies_queue_behind_kernels(cupy, streams):
+    source, target = cupy.zeros((N, 2)), cupy.zeros((N, 3))
+    with streams[0] as stream:
+        for value in 1, 2:  # the first round loads the kernel
+            cupy.cuda.Device().synchronize()
+            stall()
+            source.fill(value)
+            convertor.copy(target[:, 1], source[:, 0], stream=streams[1])
+            source.fill(7)
+        assert not stream.done
+        assert target.sum(axis=0).tolist() == [0, 2 * N, 0]
+
+
+@pytest.mark.parametrize("peers", [False, True], ids=["staged", "peer-access"])
+def test_between_two_devices(cupy, streams, monkeypatch, peers):
+    """One card stands for both, which shows the choice of route and its order, but not the bus."""
+    from convertor.memcpy.cuda import gpu, ipc
+
+    monkeypatch.setattr(ipc, "opens_peer", lambda *_: peers)
+    monkeypatch.setenv("CONVERTOR_MEMCPY", "cuda" if peers else "staged")
+    source, target = cupy.zeros((N, 2)), cupy.zeros((N, 3))
+    for value, into in enumerate([target[:, 1], target.ravel()[:N]] * 2, 1):
+        far = convertor.Region(source[:, 0])
+        far._first.device = gpu.Gpu(0)
+        cupy.cuda.Device().synchronize()
+        with streams[0]:
+            stall()
+            source.fill(value)
+            convertor.copy(into, far, stream=streams[1])
+            source.fill(0)
+            assert (into == value).all()

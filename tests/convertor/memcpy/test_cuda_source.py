@@ -1,5 +1,7 @@
 """The kernels compile, which NVRTC can show without a GPU."""
 
+import importlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,6 +90,11 @@ def test_division_by_multiplication_is_exact(bits, data):
     multiple = top // size * size
     for position in 0, size - 1, size, multiple - 1, multiple, top, data.draw(st.integers(0, top)):
         assert (2 * position * step.magic) >> bits >> step.shift == position // size
+
+
+def test_the_backend_imports_without_a_gpu(nvrtc):
+    pytest.importorskip("cupy")
+    assert importlib.import_module("convertor.memcpy.cuda.gpu").Gpu.api == "cuda"
 
 
 def test_tables_follow_the_description():

@@ -1,0 +1,133 @@
+"""Device memory that another process on the node reads and writes where it lies."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any
+
+from datatypes.axes import axes_of
+from datatypes.datatype import sole
+from datatypes.layout import run_divisor
+from datatypes.primitives import DTYPES
+
+from .arrays import Array
+from .copying import copy
+from .memcpy import cuda
+from .packing import pack
+from .region import Region, as_region, prepared
+from .scratch import scratch
+from .sharing import mapped, share
+
+# The exports that have been pickled, which another process may be using.
+_published: dict[bytes, Export] = {}
+
+
+class Export:
+    """A handle for `attach`. Once it has been pickled, its memory lives until `close`."""
+
+    def __init__(
+        self, token: bytes, descriptions: list[bytes], owned: tuple[Region, Region] | None = None
+    ) -> None:
+        # The second region is a seal, which holds the token for as long as the export is open.
+        self._token, self._descriptions, self._owned = token, descriptions, owned
+
+    def close(self) -> None:
+        """In the exporting process, end the export. The others must have finished with it."""
+        original = _published.pop(self._token, self)
+        owned, original._owned = original._owned, None
+        if owned:
+            copy(owned[1], bytes(len(self._token)))
+
+    def __enter__(self) -> Export:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._owned:
+            _published[self._token] = self
+        return Export, (self._token, self._descriptions)
+
+
+class Attached(Region):
+    """A region over exported memory, which stays mapped for as long as this or its array lives."""
+
+    __slots__ = ()
+
+    @property
+    def array(self) -> Any:
+        """The memory as a CuPy array, if its elements are evenly spaced."""
+        view = _as_strided(self)
+        if view is None:
+            raise BufferError(f"{self!r} is not strided, so it is no array; use `copy` on it")
+        return cuda.current().array(view)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if _as_strided(self) is None:
+            raise AttributeError(f"{self!r} is not strided, so it is no array")
+        interface: dict[str, Any] = self.array.__cuda_array_interface__
+        return interface | {"data": (interface["data"][0], self._first.readonly)}
+
+
+class Marker:
+    """This point in a stream. Pickle it to another process on the node, which can wait for it."""
+
+    def __init__(self, stream: Any = None) -> None:
+        self._event = cuda.current().mark(stream)
+
+    def wait(self, stream: Any = None) -> None:
+        """Make later work on `stream` wait for all that came before. The host goes on."""
+        cuda.current().wait_for_mark(self._event, stream)
+
+
+def export(message: Any) -> Export:
+    """A small picklable handle, by which another process can `attach` to a CUDA message."""
+    region, token = as_region(message), secrets.token_bytes(16)
+    device = region._first.device
+    if device is None or device.api != "cuda" or not region.size:
+        raise BufferError(f"only bytes in CUDA device memory can be exported, got {region!r}")
+    seal = Region._dense(scratch(device, len(token)), len(token))
+    shared = [share(region), share(seal)]
+    if None in shared:
+        raise BufferError(
+            f"{region!r} cannot be exported: CUDA shares no managed, attached, cudaMallocAsync or "
+            "virtual memory. Allocate it with CuPy's default pool, or with cudaMalloc"
+        )
+    copy(seal, token)
+    return Export(token, [each.description for each in shared if each], (region, seal))
+
+
+def attach(handle: Export) -> Attached:
+    """The region that `handle` was exported from, on the current device."""
+    if not isinstance(handle, Export):
+        raise TypeError(f"handle must be what `export` returned, got {type(handle).__name__}")
+    # CUDA will not map a process's own memory.
+    region, seal = _published.get(handle._token, handle)._owned or (
+        mapped(description, cuda.current()) for description in handle._descriptions
+    )
+    if (
+        region is None
+        or seal is None
+        or pack(seal, bytearray(seal.size)).tobytes() != handle._token
+    ):
+        raise BufferError(
+            "cannot attach: the export has been closed, its process has ended or is on another "
+            "node, or this device cannot reach its memory"
+        )
+    attached = Attached._of(region._arrange, region._item, region._origin)
+    attached._parts = region._parts
+    return prepared(attached)
+
+
+def _as_strided(region: Region) -> Array | None:
+    if isinstance(array := getattr(region._arrange, "__self__", None), Array):
+        return array
+    dtype = DTYPES.get(sole(region._elements()) or "")
+    if dtype is None or region._parts or run_divisor(region._layout) % dtype.itemsize:
+        return None
+    if (axes := axes_of(region._layout, dtype.itemsize)) is None:
+        return None
+    shape, strides = zip(*axes[: -1 if len(axes) > 1 and axes[-1][0] == 1 else None], strict=True)
+    return Array(region._first, shape, strides, dtype)
