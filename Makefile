@@ -13,7 +13,7 @@ CUDA ?= $(shell $(PYTHON) scripts/cuda_version.py)
 VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
-ENGINE := $(wildcard $(addprefix convertor/memcpy/host/*.,pyx c h)) setup.py pyproject.toml
+ENGINE := $(wildcard $(addprefix convertor/memcpy/host/*.,pyx pxi c h)) setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
 # A stamp for each set of extras, so that the demo installs no more than it needs.

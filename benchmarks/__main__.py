@@ -21,8 +21,10 @@ from .exchanges import connected, exchanges
 from .external import external
 from .halo import halo
 from .layouts import LAYOUTS
+from .mirror import mirror
 from .other_mpi import OtherMPI
 from .report import show, summarise
+from .ring import ring
 from .scale import scale
 from .staging import staging
 from .steady import steady
@@ -45,10 +47,12 @@ OTHERS = {
         exchanges,
         connected,
         steady,
+        mirror,
+        ring,
     )
 }
 SECTIONS = [*TABLES, *OTHERS]
-GPU_ONLY = {"staging", "halo"}
+GPU_ONLY = {"staging", "halo", "mirror", "ring"}
 
 
 def libraries() -> dict[str, ModuleType]:

@@ -129,11 +129,18 @@ def _from_cuda_interface(source: Any, interface: dict[str, Any]) -> Array:
     return _with_strides(pointer, tuple(interface["shape"]), interface.get("strides"), dtype)
 
 
+def contiguous(pointer: Pointer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """In C order."""
+    step, strides = dtype.itemsize, tuple[int, ...]()
+    for length in reversed(shape):
+        step, strides = step * length, (step, *strides)
+    return Array(pointer, shape, strides, dtype)
+
+
 def _with_strides(
     pointer: Pointer, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: np.dtype[Any]
 ) -> Array:
+    shape = tuple(map(int, shape))
     if strides is None:
-        step, strides = dtype.itemsize, ()
-        for length in reversed(shape):
-            step, strides = step * length, (step, *strides)
-    return Array(pointer, tuple(map(int, shape)), tuple(map(int, strides)), dtype)
+        return contiguous(pointer, shape, dtype)
+    return Array(pointer, shape, tuple(map(int, strides)), dtype)

@@ -42,12 +42,13 @@ def start(move: Move, source: Layout, allowed: Sequence[Module] | None) -> Compl
     """Start an unpack of a message's first bytes, whose "packed" side lies as `source` does."""
     if isinstance(source, Run):
         return select(move, allowed).start(move)
-    devices = {move.user.device, move.packed.device} - {None}
-    if isinstance(move.layout, Run) and len(devices) < 2:  # else the stream would change sides
-        move = replace(move, layout=source, user=move.packed, packed=move.user, packing=True)
+    first, theirs = move.user, move.packed
+    two_devices = first.device and theirs.device and first.device is not theirs.device
+    if isinstance(move.layout, Run) and not two_devices:  # where the stream would change sides
+        move = Move(source, theirs, first, 0, move.nbytes, True, move.stream, move.watched)
         return select(move, allowed).start(move)
-    low, high, _, _ = source.reach
-    module = select(replace(move, packed=move.packed + low, nbytes=high - low), allowed)
+    low, high, _, _ = source.reach  # the module must reach all of that
+    module = select(Move(move.layout, first, theirs + low, 0, high - low, False), allowed)
     return module.copy(move, source) or _in_fragments(move, source, allowed)
 
 

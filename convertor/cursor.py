@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, SupportsIndex
 
-from datatypes.arguments import integer
+from datatypes.arguments import integer, positive
 
 from . import moving
 from .external import External
@@ -108,8 +108,7 @@ class Convertor:
         """
         if self._external:
             raise ValueError("segments are bytes as they lie in memory, which is not external32")
-        if (limit := integer("limit", limit)) < 1:
-            raise ValueError(f"limit must be positive, got {limit}")
+        limit = positive("limit", limit)
 
         def batches() -> Iterator[Segments]:
             parts = self._region._parts or (self._region,)

@@ -14,6 +14,7 @@ from datatypes.layout import DeviceIndices, Layout
 
 if TYPE_CHECKING:
     from .arrays import Array
+    from .memcpy.lane import Lane
     from .memcpy.module import Completion, Strand
 
 # Who lent a piece of device memory, which decides how to order work against the lender's own.
@@ -110,6 +111,10 @@ class Device(ABC):
 
         TypeError if it is no stream.
         """
+
+    @abstractmethod
+    def lane(self, beside: Any) -> Lane:
+        """A new stream, on the device of the stream `beside`."""
 
     @abstractmethod
     def indices(

@@ -35,6 +35,13 @@ def natural(name: str, value: SupportsIndex) -> int:
     return number
 
 
+def positive(name: str, value: SupportsIndex) -> int:
+    number = integer(name, value)
+    if number < 1:
+        raise ValueError(f"{name} must be positive, got {number}")
+    return number
+
+
 def integers(name: str, values: Integers) -> Indices:
     """A private, read-only copy of `values`."""
     if isinstance(values, str) or not isinstance(values, Iterable):

@@ -4,6 +4,7 @@ from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .folding import BYTE, Placed, repeat
 from .layout import SHORT_TABLE, Layout, Ragged, Repeat, Run, Sequence, Table
@@ -22,6 +23,13 @@ def axes_of(layout: Layout, itemsize: int = 1) -> list[Axis] | None:
         axes.append((layout.count, layout.stride))
         layout = layout.child
     return [*axes, (layout.size // itemsize, itemsize)] if isinstance(layout, Run) else None
+
+
+def phantom(shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> NDArray[np.uint8]:
+    """An array for NumPy to calculate addresses with. It has no memory, so never read it."""
+    data = (1 << 62) + offset, True
+    interface = {"version": 3, "shape": shape, "strides": strides, "typestr": "|u1", "data": data}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def aligned(target: Layout, source: Layout) -> tuple[Placed, Placed]:
@@ -103,13 +111,12 @@ def _bytes_meet(first: Layout, second: Layout, distance: int) -> bool:
 
 @lru_cache(maxsize=1024)  # a program copies the same faces on every step
 def _solved(ours: tuple[Axis, ...], theirs: tuple[Axis, ...], distance: int) -> bool:
-    def array(axes: tuple[Axis, ...], address: int) -> np.ndarray:  # which is never read
-        shape, strides = zip(*axes, strict=True)
-        interface = {"shape": shape, "strides": strides, "typestr": "|u1", "data": (address, True)}
-        return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
-
     try:
-        pair = array(ours, 1 << 62), array(theirs, (1 << 62) + distance)
+        (shape, strides), (their_shape, their_strides) = (
+            zip(*ours, strict=True),
+            zip(*theirs, strict=True),
+        )
+        pair = phantom(shape, strides), phantom(their_shape, their_strides, distance)
         return np.shares_memory(*pair, SOLVER_STEPS)  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):
         return True

@@ -47,7 +47,11 @@ class InFlight(Completion):
     @classmethod
     def release_finished(cls) -> None:
         """Drop finished moves up to the first that is not, which goes to the back of the queue."""
-        with cls._lock:
+        if not cls._lock.acquire(blocking=False):  # a finaliser may have called back in
+            return
+        try:
             while cls._all and (not cls._all[0]._memory or cls._all[0].test()):
                 cls._all.popleft()
             cls._all.rotate(-1)
+        finally:
+            cls._lock.release()

@@ -177,6 +177,20 @@ def test_pinned_memory_skips_staging_and_reused_addresses_get_right_bytes(monkey
 
 
 @needs_gpu
+@pytest.mark.parametrize("shift", [0, 1, 8, 16, 120])
+@pytest.mark.parametrize("view", [np.transpose, lambda a: a[:, 2:]], ids=["transpose", "rows"])
+def test_megabytes_at_any_alignment(view, shift):
+    values = noise((1100, 1002), "u8")
+    device, host = put(values, "device"), np.zeros(values.nbytes + 256, "u1")
+    with convertor.pin(host):
+        packed = convertor.pack(view(device), host[-host.ctypes.data % 128 + shift :])
+        assert packed.tobytes() == view(values).tobytes() and host.sum() == packed.sum()
+        view(device).fill(0)
+        convertor.unpack(packed, view(device))
+    assert np.array_equal(device.get(), values)
+
+
+@needs_gpu
 def test_memory_that_others_have_pinned(is_locked):
     import cupy
 

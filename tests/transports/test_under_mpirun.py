@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.places import NO_GPU
+from tests.places import NO_GPU, NO_OPENCL
 
 ROOT = Path(__file__).parents[2]
 TIME_LIMIT = 280
@@ -96,19 +96,18 @@ def test_other_examples(example, ranks):
 
 @pytest.mark.parametrize("ranks", [None, 2])
 @pytest.mark.parametrize(
-    ("example", "on_gpu"),
+    ("example", "absence"),
     [
-        ("copy_anywhere", False),
-        ("pin_existing", False),
-        ("texture_feedback", True),
-        ("peer_buffer", True),
+        *((example, None) for example in ("copy_anywhere", "pin_existing")),
+        *((example, NO_GPU) for example in ("texture_feedback", "peer_buffer", "device_ring")),
+        ("mirror", NO_GPU and NO_OPENCL),
     ],
 )
-def test_memory_examples(example, on_gpu, ranks):
+def test_memory_examples(example, absence, ranks):
     path = f"examples/{example}.py"
     alone = partial(subprocess.check_output, cwd=ROOT, env=os.environ, text=True)
     output = mpirun(ranks, path) if ranks else alone([sys.executable, path])
-    assert ("needs a GPU" if on_gpu and NO_GPU else "intact") in output
+    assert ("needs a GPU" if absence else "intact") in output
 
 
 def test_custom_memcpy_example():

@@ -18,9 +18,11 @@ from ..in_flight import InFlight
 from ..kernels import paired
 from ..kernels.plan import Job, Plan
 from ..kernels.source import text
+from ..lane import Lane
 from ..module import DONE, Completion, Move, Strand
 from . import boxes, indices, ipc, pages, streams
 from .accumulate import ELEMENTS, combined
+from .lane import CudaLane
 from .launch import Launch, launch_kernel, window
 from .shortcut import Shortcut
 
@@ -30,10 +32,10 @@ Enqueue = Callable[[int], list[object]]  # queues work on a stream, and returns 
 # These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
 STREAM_ORDERED = ("cupy", "torch")
 
-# A kernel crosses the bus as fast as the copy engines, unless it moves single bytes (colour-plane:
-# 70%) or straddles the bus's packets (fft-pencil into a pinned NumPy array: 84%). Those stop in
-# device memory on the way, this much at a time, from this size on.
+# Stores that straddle the bus's packets cost a tenth (fft-pencil into a pinned NumPy array).
 PACKET_BYTES = 128
+# A kernel crosses the bus as fast as the copy engines, unless it moves single bytes (colour-plane:
+# 70%). Those stop in device memory on the way, this much at a time, from this size on.
 RELAY_BYTES, SMALLEST_RELAYED = 16 << 20, 4 << 20
 
 
@@ -73,7 +75,7 @@ class Gpu(Accelerator):
 
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        memory = self._as_current(self._malloc, nbytes)
+        memory = self.as_current(self._malloc, nbytes)
         return Pointer(memory, memory.ptr, self)
 
     def _malloc(self, nbytes: int) -> Any:
@@ -82,12 +84,12 @@ class Gpu(Accelerator):
 
     def pinned(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        memory = self._as_current(cupy.cuda.alloc_pinned_memory, nbytes)
+        memory = self.as_current(cupy.cuda.alloc_pinned_memory, nbytes)
         return Pointer(memory, memory.ptr, lender="pinned")
 
     def compile(self, source: str) -> Any:
         # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
-        kernel = self._as_current(lambda: cupy.RawKernel(source, "move").kernel)
+        kernel = self.as_current(lambda: cupy.RawKernel(source, "move").kernel)
         self._kernels.append(kernel)
         return kernel.ptr
 
@@ -105,7 +107,7 @@ class Gpu(Accelerator):
             streams.borrow([pointer], handle, self.index)
             runtime.streamSynchronize(handle)
 
-        self._as_current(wait, streams.handle(stream, self.index))
+        self.as_current(wait, streams.handle(stream, self.index))
 
     def stream(self, given: Any, *ends: Pointer) -> Any:
         if given is None:
@@ -113,22 +115,25 @@ class Gpu(Accelerator):
         streams.handle(given, self.index)
         return given
 
+    def lane(self, beside: Any) -> Lane:
+        return CudaLane(self)
+
     def wake(self) -> None:
         # The turn takes about 130 us on an H200, which then passes while the sender prepares.
-        self._as_current(launch_kernel, self._idle, 1, 1, 1, 1, 1, 1, 0, self._uploads.ptr, 0, 0)
+        self.as_current(launch_kernel, self._idle, 1, 1, 1, 1, 1, 1, 0, self._uploads.ptr, 0, 0)
 
     @cached_property
     def _idle(self) -> Any:
         return self.compile('extern "C" __global__ void move() {}')
 
     def export(self, address: int) -> Allocation | None:
-        return self._as_current(ipc.allocation_at, address)
+        return self.as_current(ipc.allocation_at, address)
 
     def holds(self, allocation: Allocation) -> bool:
         return ipc.number_at(allocation.base) == allocation.number
 
     def attach(self, allocation: Allocation) -> Pointer | None:
-        mapping = self._as_current(ipc.Mapping.of, allocation)
+        mapping = self.as_current(ipc.Mapping.of, allocation)
         if mapping is None:
             return None
         # As a CuPy array, it is ordered against the kernels that a user runs on it.
@@ -137,20 +142,20 @@ class Gpu(Accelerator):
 
     def mark(self, stream: Any) -> ipc.Mark:
         """The handle of an event that follows all the work on `stream` so far."""
-        return self._as_current(self._marks.record, streams.handle(stream, self.index))
+        return self.as_current(self._marks.record, streams.handle(stream, self.index))
 
     def wait_for_mark(self, mark: ipc.Mark, stream: Any) -> None:
-        self._as_current(ipc.wait_for, mark, streams.handle(stream, self.index))
+        self.as_current(ipc.wait_for, mark, streams.handle(stream, self.index))
 
     @cached_property
     def _marks(self) -> ipc.Marks:
-        return self._as_current(ipc.Marks)
+        return self.as_current(ipc.Marks)
 
     def lock(self, begin: int, end: int, readonly: bool) -> bool:
-        return self._as_current(pages.lock, begin, end, readonly)
+        return self.as_current(pages.lock, begin, end, readonly)
 
     def unlock(self, begin: int) -> None:
-        self._as_current(pages.unlock, begin)
+        self.as_current(pages.unlock, begin)
 
     def shortcut(self, layout: Layout, first: Pointer) -> object:
         return Shortcut(layout, first, self.index) if first.lender == "cupy" else None
@@ -165,11 +170,11 @@ class Gpu(Accelerator):
             return self._reaches_peer(packed)
         low, high, _, _ = move.layout.reach
         host, low, high = (packed, 0, move.nbytes) if user.device else (user, low, high)
-        return self._as_current(pages.is_mapped, host.address + low, host.address + high)
+        return self.as_current(pages.is_mapped, host.address + low, host.address + high)
 
     def start(self, move: Move) -> Completion:
         ends, enqueue = (move.user, move.packed), partial(self._enqueue, move)
-        return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
+        return self.as_current(self._ordered, ends, move.stream, move.watched, enqueue)
 
     def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         ends = [move.user for move in moves] + [move.packed for move in moves]
@@ -194,7 +199,7 @@ class Gpu(Accelerator):
             return [array]
 
         ends, watched = [Pointer(array, 0, self, lender="cupy"), packed], packed.device is None
-        completion = self._as_current(self._ordered, ends, stream, watched, enqueue)
+        completion = self.as_current(self._ordered, ends, stream, watched, enqueue)
         if watched:
             completion.wait()
 
@@ -214,16 +219,16 @@ class Gpu(Accelerator):
         )
 
     def indices(self, given: Array, length: int) -> tuple[DeviceIndices, tuple[int, int] | None]:
-        return self._as_current(indices.checked, given, length, self)
+        return self.as_current(indices.checked, given, length, self)
 
     def _launch(self, job: Job, move: Move, ends: Sequence[Pointer]) -> Completion:
         def enqueue(stream: int) -> list[object]:
             Launch(job, move.user.address, move.packed.address, move.packing).on(stream)
             return [each for chain in job.chains for each in chain.memory]
 
-        return self._as_current(self._ordered, ends, move.stream, move.watched, enqueue)
+        return self.as_current(self._ordered, ends, move.stream, move.watched, enqueue)
 
-    def _as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
+    def as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()
         runtime.setDevice(self.index)  # which also gives a new thread its context
         try:
@@ -267,10 +272,11 @@ class Gpu(Accelerator):
             return []
         plan = move.layout.compiled(Plan, self)
         crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
-        slowly = crosses and (packed % PACKET_BYTES or plan.word(user, packed, start) == 1)
-        if slowly and not streams.is_capturing(stream):
+        if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
             return [self._relay(move, plan, stream), *plan.memory]
-        window(plan, user, packed, start, move.nbytes, move.packing).on(stream)
+        if head := crosses and -packed % PACKET_BYTES:
+            window(plan, user, packed, start, head, move.packing).on(stream)
+        window(plan, user, packed + head, start + head, move.nbytes - head, move.packing).on(stream)
         return plan.memory
 
     def _relay(self, move: Move, plan: Plan, stream: int) -> Pointer:
@@ -289,7 +295,7 @@ class Gpu(Accelerator):
     def _reaches_peer(self, pointer: Pointer) -> bool:
         """Peer access covers only what `cudaMalloc` has given, as IPC does."""
         peer, owner = pointer.device, pointer.owner
-        if not (isinstance(peer, Gpu) and self._as_current(ipc.opens_peer, self.index, peer.index)):
+        if not (isinstance(peer, Gpu) and self.as_current(ipc.opens_peer, self.index, peer.index)):
             return False
         parts = owner.pointers if isinstance(owner, Parts) else [pointer]
         return all(peer.export(part.address) for part in parts)

@@ -385,3 +385,6 @@ cdef bint holds_numbers(array) noexcept:
 
 cdef bint is_packed(array) noexcept:
     return holds_numbers(array) and cnp.PyArray_IS_C_CONTIGUOUS(array)
+
+
+include "queue.pxi"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ...arrays import Array
+    from ...memory import Device
 
 
 def as_array(source: Any, name: str) -> "Array | None":
@@ -16,6 +17,15 @@ def as_array(source: Any, name: str) -> "Array | None":
     from .context import viewed
 
     return viewed(source, name)
+
+
+def device_of(queue: Any) -> "Device":
+    cl = sys.modules.get("pyopencl")
+    if not (cl and isinstance(queue, cl.CommandQueue)):
+        raise TypeError(f"queue must be a pyopencl CommandQueue, got {queue!r}")
+    from . import context
+
+    return context.device_of(queue.context)
 
 
 def devices() -> list[str]:

@@ -39,19 +39,21 @@ class Commands:
             cl.enqueue_barrier(other, wait_for=[last])
         for loan in self._loans:
             loan.events[:] = [last]  # which comes after all that were there
-        return InFlight(_Event(last), self.memory)
+        return InFlight(Marker(last), self.memory)
 
 
-class _Event:
+class Marker:
+    """It is an `in_flight.Event`."""
+
     def __init__(self, event: Any) -> None:
-        self._event = event
+        self.event = event
 
     @property
     def done(self) -> bool:
-        status = self._event.command_execution_status
+        status = self.event.command_execution_status
         if status < 0:
-            self._event.wait()  # to raise the error
+            self.event.wait()  # to raise the error
         return bool(status == cl.command_execution_status.COMPLETE)
 
     def synchronize(self) -> None:
-        self._event.wait()
+        self.event.wait()

@@ -26,9 +26,11 @@ from ..in_flight import InFlight
 from ..kernels.plan import Job, Plan
 from ..kernels.source import text
 from ..kernels.steps import WIDEST_WORD
+from ..lane import Lane
 from ..module import Completion, Move
 from . import indices
 from .commands import Commands
+from .lane import OpenclLane
 from .loans import Loan
 
 # A kernel cannot reach host memory, so bytes stop in device memory on the way, this much at a time.
@@ -47,7 +49,7 @@ class Context(Accelerator):
         self._context, self._number = context, next(self._numbers)
         self._queue = cl.CommandQueue(context, context.devices[0])  # for memory that brings none
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self._queue))
-        self._pinned = Pool(self._mapped)
+        self._pinned = Pool(self.mapped)
         self._constant = lru_cache(maxsize=256)(self._filled)  # a program repeats its jobs
         self._lock = threading.Lock()  # neither warning filters nor kernel arguments are per thread
 
@@ -101,6 +103,9 @@ class Context(Accelerator):
         if given.context != self._context:
             raise ValueError(f"stream is a queue of another context than the memory's: {given!r}")
         return given
+
+    def lane(self, beside: Any) -> Lane:
+        return OpenclLane(self, beside)
 
     def indices(
         self, given: Array, length: int
@@ -189,7 +194,7 @@ class Context(Accelerator):
     def _filled(self, data: Any) -> Any:
         return cl.Buffer(self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
 
-    def _mapped(self, nbytes: int) -> Block:
+    def mapped(self, nbytes: int) -> Block:
         """Drivers pin the memory of such a buffer, and copy to and from its mapping by DMA."""
         buffer = cl.Buffer(self._context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
@@ -198,6 +203,10 @@ class Context(Accelerator):
 
 
 _contexts: dict[Any, Context] = {}
+
+
+def device_of(context: Any) -> Context:
+    return _contexts.get(context) or _contexts.setdefault(context, Context(context))
 
 
 def viewed(source: Any, name: str) -> Array:
@@ -220,8 +229,8 @@ def viewed(source: Any, name: str) -> Array:
             f"{name} reaches from byte {offset + low} to {offset + high}, outside its buffer of "
             f"{lent.size} bytes"
         )
-    device = _contexts.get(context) or _contexts.setdefault(context, Context(context))
-    return Array(device.pointer(Loan(lent, queue, events)) + int(offset), shape, strides, dtype)
+    pointer = device_of(context).pointer(Loan(lent, queue, events))
+    return Array(pointer + int(offset), shape, strides, dtype)
 
 
 def _loans(ends: Sequence[Pointer]) -> list[Loan]:

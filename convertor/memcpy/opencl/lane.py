@@ -1,0 +1,70 @@
+"""A queue of the library's own on an OpenCL device."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from ...memory import Pointer
+from ..in_flight import Event
+from ..lane import Lane
+from .commands import Marker
+from .loans import Loan
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+class OpenclLane(Lane):
+    def __init__(self, context: Context, beside: Any) -> None:
+        """`beside` is the user's queue."""
+        self._context, self._theirs = context, beside
+        self.stream = cl.CommandQueue(beside.context, beside.device)
+
+    def own(self, pointer: Pointer) -> Pointer:
+        loan: Loan = pointer.owner
+        return self._context.pointer(Loan(loan.lent)) + (pointer.address - loan.address)
+
+    def record(self, stream: Any) -> Event:
+        event = cl.enqueue_marker(stream)
+        stream.flush()
+        return Marker(event)
+
+    def follow(self, stream: Any, event: Any) -> None:
+        cl.enqueue_barrier(stream, wait_for=[event.event])
+
+    @contextmanager
+    def using(self, array: Any, stream: Any) -> Iterator[tuple[Any, Any]]:
+        queue = self._theirs if stream is None else self._context.stream(stream)
+        is_elsewhere = getattr(array, "queue", queue) != queue
+        yield array.with_queue(queue) if is_elsewhere else array, queue
+
+    def pinned(self, nbytes: int) -> Pointer:
+        return Pointer(*self._context.mapped(max(nbytes, 1)), lender="pinned")
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return cl.array.zeros(self._theirs, shape, dtype)
+
+    def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
+        pages = np.frombuffer(mmap.mmap(-1, max(math.prod(shape) * dtype.itemsize, 1)), np.uint8)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        buffer = cl.Buffer(self.stream.context, flags, hostbuf=pages)
+        array = cl.array.Array(self._theirs, shape, dtype, data=buffer)
+        return array, Pointer(pages, pages.ctypes.data)
+
+    @contextmanager
+    def on_host(self, array: Any, writing: bool) -> Iterator[None]:
+        """A driver may keep a copy on the device, but it maps such a buffer where it lies."""
+        buffer, access = array.base_data, cl.map_flags.READ | writing * cl.map_flags.WRITE
+        mapping, _ = cl.enqueue_map_buffer(self.stream, buffer, access, 0, (buffer.size,), np.uint8)
+        try:
+            yield
+        finally:
+            mapping.base.release(self.stream).wait()

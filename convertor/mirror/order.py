@@ -1,0 +1,45 @@
+"""The device work that a mirror's sections have left in flight, and who must wait for which."""
+
+import threading
+from typing import Any
+
+from ..memcpy.in_flight import Event
+from ..memcpy.lane import Lane
+
+
+class Order:
+    def __init__(self, lane: Lane) -> None:
+        self._lane, self._lock = lane, threading.Lock()
+        self._write: list[Event] = []  # the last, which comes after all work before it
+        self._reads: list[Event] = []  # since then
+
+    def before_host(self, writing: bool) -> None:
+        for event in self._conflicts(writing):
+            event.synchronize()
+
+    def before_device(self, stream: Any, writing: bool) -> None:
+        for event in [*self._conflicts(writing), self._lane.record(self._lane.stream)]:
+            self._lane.follow(stream, event)
+
+    def before_move(self) -> None:
+        """Readers need no waiting for, since none has a dirty block."""
+        for event in self._conflicts(writing=False):
+            self._lane.follow(self._lane.stream, event)
+
+    def after_device(self, stream: Any, writing: bool) -> None:
+        event = self._lane.record(stream)
+        with self._lock:
+            if writing:
+                self._write, self._reads = [event], []
+            else:
+                self._reads = [*self._pending(self._reads), event]
+
+    def _conflicts(self, writing: bool) -> list[Event]:
+        with self._lock:
+            self._write = self._pending(self._write)
+            return self._write + self._reads if writing else self._write
+
+    @staticmethod
+    def _pending(events: list[Event]) -> list[Event]:
+        """Without the complete ones at the front."""
+        return events[next((i for i, each in enumerate(events) if not each.done), len(events)) :]

@@ -1,0 +1,1 @@
+"""Transfers that a running kernel starts."""
