@@ -15,6 +15,7 @@ from convertor.memcpy.host import engine
 
 from .calls import calls
 from .chart import draw
+from .churn import churn
 from .compiling import compiling
 from .copies import copies
 from .exchanges import connected, exchanges
@@ -47,6 +48,7 @@ OTHERS = {
         exchanges,
         connected,
         steady,
+        churn,
         mirror,
         ring,
     )

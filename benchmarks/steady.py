@@ -80,7 +80,10 @@ def _repeat(exchange: Callable[[], None], times: int) -> None:
         exchange()
 
 
+def resident() -> int:
+    return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) << 10
+
+
 def _in_use(xp: Any) -> Any:
-    resident = int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) << 10
     free, total = (0, 0) if xp is np else xp.cuda.Device().mem_info
-    return np.array([resident, total - free])
+    return np.array([resident(), total - free])

@@ -9,6 +9,8 @@ from importlib import metadata
 
 import numpy as np
 
+from datatypes.mpi_types import load_mpi
+
 from .awareness import is_cuda_aware
 from .memcpy import registry
 from .memcpy.accelerator import OnDevice
@@ -64,15 +66,14 @@ def settings() -> Rows:
 
 def mpi() -> Rows:
     try:
-        import mpi4py
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        yield "library", f"unavailable: {' '.join(str(error).split())}"
+        MPI = load_mpi()
+    except ImportError as error:
+        yield "library", f"unavailable: {error}"
         return
     vendor, version = MPI.get_vendor()
     yield "library", f"{vendor} {'.'.join(map(str, version))}"
     yield "standard", "{}.{}".format(*MPI.Get_version())
-    yield "mpi4py", mpi4py.__version__
+    yield "mpi4py", metadata.version("mpi4py")
     yield "CUDA-aware", "yes" if is_cuda_aware() else "no"
 
 

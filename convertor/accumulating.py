@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from datatypes.coercion import as_datatype
-from datatypes.datatype import place
 from datatypes.folding import Placed
 from datatypes.layout import Run
-from datatypes.strands import strand
 
 from . import moving
 from .memcpy import combining
@@ -19,8 +16,7 @@ from .memcpy.module import DONE, Completion, Move, Strand
 from .memcpy.selection import allowed_modules, select
 from .memory import Pointer
 from .operations import Operation, dtype_for
-from .region import Region, check_numbers, check_writable
-from .scratch import scratch
+from .region import Region, check_numbers, check_writable, strand_of
 
 
 class Accumulator:
@@ -34,25 +30,25 @@ class Accumulator:
     def start(self, packed: Pointer, nbytes: int, stream: Any) -> Completion:
         """Combine the whole elements among the first `nbytes` of the message."""
         first, layout = self._region._first, self._region._layout
-        device, completion = first.device, DONE
         move = Move(layout, first, packed, 0, nbytes, False, stream)
         move.fix_stream()
         if allowed := allowed_modules(None):
             select(move, allowed)  # the arithmetic is no module's, but the choice must hold
-        if nbytes and (packed.device is not device or moving.aliased(move)):
-            near = scratch(device, nbytes)
-            moving.run(Move(Run(nbytes), near, packed, 0, nbytes, False, move.stream), None)
-            packed = near
+        if nbytes and (packed.device is not first.device or moving.aliased(move)):
+            return moving.through_scratch(move, self._combine)
+        return self._combine(move)
+
+    def _combine(self, move: Move) -> Completion:
+        completion = DONE
         for whole in self._strands:
-            part = replace(whole, count=_count_within(whole, nbytes))
+            part = replace(whole, count=_count_within(whole, move.nbytes))
             if part.count:
-                completion = combining.start(part, packed, self._operation, move.stream)
+                completion = combining.start(part, move.packed, self._operation, move.stream)
         return completion
 
 
 def _strands(region: Region, operation: Operation, position: int) -> Iterator[Strand]:
     """The region's elements by type, where its packed bytes begin at `position`."""
-    item = as_datatype(region._item)
     elements = region._elements()
     # A strand is one launch on a device with flat addresses. Any other must lie in one array.
     device = region._first.device
@@ -67,11 +63,7 @@ def _strands(region: Region, operation: Operation, position: int) -> Iterator[St
         if len(elements) == 1:
             check_numbers(region, dtype.itemsize)
         elif region.size:
-            laid_out, packed = strand(item, {element})
-            (first, layout), where = (
-                region._arrange(laid_out),
-                place(packed, region.size // item.size),
-            )
+            first, layout, where = strand_of(region, frozenset([element]))
         yield Strand(dtype, layout.size // dtype.itemsize, first, layout, where.shifted(position))
 
 

@@ -17,6 +17,7 @@ from . import dlpack
 from .memcpy import cuda, opencl
 from .memcpy.host import engine
 from .memory import Lender, Pointer
+from .owners import Storage, held, storage_as_numpy
 
 
 @dataclass(slots=True)
@@ -60,17 +61,19 @@ def as_array(source: Any, name: str) -> Array:
 
     array = _from_numpy(source) if isinstance(source, np.ndarray) else _from_protocol(source, name)
     if array.dtype.hasobject:
-        raise TypeError(f"{name} has dtype {array.dtype}, which holds Python objects, not bytes")
+        raise TypeError(
+            f"{name} has dtype {array.dtype}, which holds Python objects, not bytes; use pickle"
+        )
     return array
 
 
 def _from_protocol(source: Any, name: str) -> Array:
-    library = type(source).__module__.partition(".")[0]
+    library = str(type(source).__module__).partition(".")[0]
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.Tensor):
         if source.is_neg():  # PyTorch exports such a view with the sign lost
             raise BufferError(f"{name} is a lazily negated tensor; call resolve_neg() first")
-        return _from_dlpack(source, "torch")
+        return _from_torch(source)
     if library in ("jax", "jaxlib") and hasattr(source, "__dlpack__"):
         return _from_dlpack(source, "dlpack", readonly=True)  # its capsules do not say so
 
@@ -104,14 +107,22 @@ def _from_protocol(source: Any, name: str) -> Array:
 
 def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
     address = engine.address_of(array) if engine else array.ctypes.data  # which takes far longer
-    pointer = Pointer(array, address, None, not array.flags.writeable)
+    pointer = Pointer(held(array), address, None, not array.flags.writeable)
     return Array(pointer, array.shape, array.strides, array.dtype)
+
+
+def _from_torch(tensor: Any) -> Array:
+    array = _from_dlpack(tensor, "torch")
+    pointer = array.pointer
+    pointer.owner = Storage(tensor, pointer.owner) if pointer.device else storage_as_numpy(tensor)
+    return array
 
 
 def _from_dlpack(source: Any, lender: Lender, readonly: bool = False) -> Array:
     # Each move orders its own stream. Only PyTorch is known to honour -1, which asks for no order.
     export = dlpack.export(source, stream=-1 if lender == "torch" else 1)
-    pointer = Pointer(export, export.address, None, readonly or export.readonly)
+    owner = export if export.on_cuda else (export, held(source))
+    pointer = Pointer(owner, export.address, None, readonly or export.readonly)
     if export.on_cuda:
         pointer.device, pointer.lender = cuda.device(source.__dlpack_device__()[1]), lender
     return _with_strides(pointer, export.shape, export.strides, export.dtype)

@@ -11,7 +11,8 @@ from datatypes.layout import Layout, Run, is_regular
 
 from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import allowed_modules, select
-from .region import Region, as_region, check_writable
+from .messages import as_region
+from .region import Region, check_writable
 from .scratch import scratch
 from .textures import Box, as_box
 

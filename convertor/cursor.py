@@ -14,7 +14,8 @@ from . import moving
 from .external import External
 from .memcpy import module
 from .memcpy.selection import allowed_modules
-from .region import as_region, check_writable, shortcut_to
+from .messages import as_region
+from .region import check_writable, shortcut_to
 from .segments import Segments
 
 

@@ -9,7 +9,7 @@ from datatypes.layout import Indexed, Layout, Ragged, Repeat, Run, Sequence, Tab
 from .memcpy.module import Move
 from .memcpy.selection import allowed_modules, select
 from .memory import Pointer
-from .region import as_region
+from .messages import as_region
 
 SHOWN_NODES = 24
 

@@ -13,8 +13,9 @@ from datatypes.primitives import DTYPES
 from .arrays import Array
 from .copying import copy
 from .memcpy import cuda
+from .messages import as_region
 from .packing import pack
-from .region import Region, as_region, prepared
+from .region import Region, prepared
 from .scratch import scratch
 from .sharing import mapped, share
 

@@ -2,9 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ import numpy as np
 
 from datatypes import Datatype
 from datatypes.coercion import as_datatype
-from datatypes.datatype import place
 from datatypes.folding import Placed
 from datatypes.layout import Run
 from datatypes.signature import census, cut_at, members
-from datatypes.strands import strand
+from datatypes.value import cached
 
 from . import moving
 from .memcpy.codecs import Codec, codec_of
@@ -24,8 +22,7 @@ from .memcpy.converting import Numbers
 from .memcpy.host import Host, engine
 from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import move_now, select
-from .region import Region, check_numbers
-from .scratch import scratch
+from .region import Region, check_numbers, strand_of
 
 # How much is converted at a time: what stays in the host's cache, and what keeps a device busy.
 HOST_BYTES, DEVICE_BYTES = 256 << 10, 64 << 20
@@ -51,7 +48,7 @@ class External:
 
     def _start(self, move: Move, module: Module | None, aliased: bool) -> Completion:
         if aliased:  # read all before writing any
-            return _by_way_of_scratch(move, lambda apart: self._start(apart, module, False))
+            return moving.through_scratch(move, lambda apart: self._start(apart, module, False))
         start, stop, completion = move.start, move.start + move.nbytes, DONE
         while start < stop:
             number = bisect_right(self._starts, start) - 1
@@ -114,7 +111,9 @@ class _Part:
 
     def _whole(self, head: _Cut, tail: _Cut, window: Move, module: Module | None) -> Completion:
         if window.packed.device is not window.user.device:
-            return _by_way_of_scratch(window, lambda near: self._whole(head, tail, near, module))
+            return moving.through_scratch(
+                window, lambda near: self._whole(head, tail, near, module)
+            )
         completion = DONE
         for codec, numbers in self._strands.items():
             if which := range(head.before[codec], tail.before[codec]):
@@ -140,7 +139,7 @@ class _Part:
         before[codec] += rest // codec.external  # the real part of a complex number
         return _Cut(before, rest % codec.external, codec if rest % codec.external else None)
 
-    @cached_property
+    @cached
     def _strands(self) -> dict[Codec, Numbers]:
         region, item = self._region, self._item
         elements: dict[Codec, set[str]] = defaultdict(set)
@@ -150,9 +149,7 @@ class _Part:
         for codec, names in elements.items():
             (first, layout), where = (region._first, region._layout), Placed(0, Run(self.size))
             if len(elements) > 1:
-                laid_out, packed = item._derived(strand, frozenset(names), _size)
-                first, layout = region._arrange(laid_out)
-                where = place(packed, region.size // item.size)
+                first, layout, where = strand_of(region, frozenset(names), _size)
                 if layout.size == region.size:  # a list that only named a view's elements
                     raise BufferError(f"external32 of {item} needs a contiguous buffer")
             strands[codec] = Numbers(codec, first, layout, where)
@@ -168,17 +165,6 @@ def _within(move: Move, start: int, stop: int) -> Move:
 def _after(earlier: Completion, later: Completion) -> Completion:
     """What is not done at once is in order on one stream."""
     return earlier if later is DONE else later
-
-
-def _by_way_of_scratch(move: Move, convert: Callable[[Move], Completion]) -> Completion:
-    """Convert in new memory beside the message."""
-    spare = scratch(move.user.device, move.nbytes)
-    copy = replace(move, layout=Run(move.nbytes), user=spare, start=0)
-    if not move.packing:
-        moving.run(copy, None)
-        return convert(replace(move, packed=spare))
-    convert(replace(move, packed=spare, watched=False))
-    return moving.start(copy, None)
 
 
 def _size(datatype: Datatype) -> int:

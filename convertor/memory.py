@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from .memcpy.module import Completion, Strand
 
 # Who lent a piece of device memory, which decides how to order work against the lender's own.
-# "pinned" is host memory from `Device.pinned`.
-Lender = Literal["cupy", "torch", "cuda_array_interface", "dlpack", "opencl", "several", "pinned"]
+# "pinned" and "scratch" are from the methods of `Device` that have those names.
+Lender = Literal[
+    "cupy", "torch", "cuda_array_interface", "dlpack", "opencl", "several", "pinned", "scratch"
+]
 
 
 @dataclass(slots=True)
@@ -159,3 +161,10 @@ def host_bytes(pointer: Pointer, nbytes: int) -> NDArray[np.uint8]:
     data = (pointer.address, pointer.readonly)
     interface = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": data}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=pointer.owner))
+
+
+def out_of_memory(nbytes: int, kind: str) -> MemoryError:
+    return MemoryError(
+        f"there is no room for {nbytes} bytes of {kind} memory; free some, or move the message in "
+        "fragments with a Convertor or `connect`"
+    )

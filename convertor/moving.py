@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from datatypes.layout import Run
+
 from .arrays import as_array
 from .memcpy.module import DONE, Completion, Module, Move
 from .memcpy.selection import select
@@ -19,7 +21,8 @@ def packed_buffer(source: Any, name: str, *, writable: bool) -> tuple[Pointer, i
     nbytes = array.contiguous_bytes()
     if nbytes is None:
         raise BufferError(
-            f"{name} must be contiguous, got shape {array.shape} with strides {array.strides}"
+            f"{name} must be contiguous, got shape {array.shape} with strides {array.strides}; "
+            "use `copy` between two views"
         )
     if writable and array.pointer.readonly:
         raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
@@ -30,7 +33,7 @@ def start(move: Move, allowed: Sequence[Module] | None) -> Completion:
     if move.nbytes == 0:
         return DONE
     module = select(move, allowed)
-    return _start_through_scratch(move, module) if aliased(move) else module.start(move)
+    return through_scratch(move, module.start, [module]) if aliased(move) else module.start(move)
 
 
 def run(move: Move, allowed: Sequence[Module] | None, start: Start = start) -> None:
@@ -46,13 +49,18 @@ def aliased(move: Move) -> bool:
     return among and move.user.device is move.packed.device
 
 
-def _start_through_scratch(move: Move, module: Module) -> Completion:
-    """The packed buffer lies among the message's bytes, so read all before writing any."""
+def through_scratch(
+    move: Move, begin: Callable[[Move], Completion], allowed: Sequence[Module] | None = None
+) -> Completion:
+    """`begin` the move with its packed bytes in new memory beside the message.
+
+    That serves packed bytes which are in another memory, or among the message's own.
+    """
     move.fix_stream()
     spare = scratch(move.user.device, move.nbytes)
-    laid_out = replace(move, packed=spare)
-    ends = (spare, move.packed) if move.packing else (move.packed, spare)
-    dense = Move.dense(*ends, move.nbytes, move.stream)
-    first, second = (laid_out, dense) if move.packing else (dense, laid_out)
-    module.start(replace(first, watched=False))
-    return module.start(replace(second, watched=move.watched))
+    dense = replace(move, layout=Run(move.nbytes), user=spare, start=0)
+    if move.packing:
+        begin(replace(move, packed=spare, watched=False))
+        return start(dense, allowed)
+    run(dense, allowed)
+    return begin(replace(move, packed=spare))

@@ -48,7 +48,8 @@ def as_operation(op: Any) -> Operation | None:
     else:
         raise TypeError(f"op must be the name of an operation or an MPI.Op, got {op!r}")
     if name not in names:
-        raise ValueError(f"op must be one of {', '.join(names)}, or its MPI.Op; got {op!r}")
+        shown = repr(op) if isinstance(op, str) else "another MPI.Op"
+        raise ValueError(f"op must be one of {', '.join(names)}, or its MPI.Op; got {shown}")
     return OPERATIONS.get(name)
 
 

@@ -9,8 +9,9 @@ from .accumulating import Accumulator
 from .memcpy.module import SHORTCUTS, Move
 from .memcpy.selection import allowed_modules
 from .memory import host_bytes
+from .messages import as_region
 from .operations import as_operation
-from .region import Region, as_region, check_writable
+from .region import Region, check_writable
 
 
 def pack(message: Any, out: Any = None, stream: Any = None) -> Any:

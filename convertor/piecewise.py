@@ -2,7 +2,6 @@
 
 import mmap
 import sys
-from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from .arrays import as_array
 from .memcpy.module import Completion, Module, Move
 from .memcpy.selection import allowed_modules, is_default, select
 from .memory import Pointer
-from .region import Region, as_region, check_writable
-from .scratch import scratch
+from .messages import as_region
+from .region import Region, check_writable
+from .scratch import Block, Lease, Pool, scratch
 from .standin import StandIn
 
 NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -100,27 +100,14 @@ class Reserve(StandIn):
     Its pages cost nothing until they are written.
     """
 
-    __slots__ = ("_memory", "_pieces", "_power", "_soiled", "bypassed")
+    __slots__ = ("_lease", "_pieces", "bypassed")
 
     KEPT_BYTES = 1 << 20  # a reserve that has held more is not kept for the next message
 
-    _idle: defaultdict[int, deque[Pointer]] = defaultdict(lambda: deque(maxlen=32))  # noqa: RUF012
-
     def __init__(self, pieces: Piecewise) -> None:
-        self._soiled, self._power = True, (pieces.nbytes - 1).bit_length()
-        try:
-            self._memory = self._idle[self._power].pop()
-        except IndexError:
-            memory = mmap.mmap(-1, 1 << self._power, mmap.MAP_PRIVATE | NO_RESERVE)
-            array = np.frombuffer(memory, np.uint8)
-            self._memory = Pointer(array, array.ctypes.data)
-        self._pieces, self._soiled, self.bypassed = pieces, False, False
-        self.address, self.nbytes = self._memory.address, pieces.nbytes
+        self._lease, self._pieces, self.bypassed = Lease(pieces.nbytes, _UNTOUCHED), pieces, False
+        self.address, self.nbytes = self._lease.address, pieces.nbytes
         self.element = sole(pieces.region._elements())
-
-    def __del__(self) -> None:
-        if not self._soiled:
-            self._idle[self._power].append(self._memory)
 
     def ready(self) -> None:
         self._pieces.ready()
@@ -128,5 +115,14 @@ class Reserve(StandIn):
 
     def arrived(self, start: int, stop: int) -> None:
         if stop and not self.bypassed:
-            self._soiled |= stop > self.KEPT_BYTES
-            self._pieces.start(self._memory, 0, min(stop, self.nbytes)).wait()
+            if stop > self.KEPT_BYTES:
+                self._lease.forfeit()
+            self._pieces.start(Pointer(self._lease, self.address), 0, min(stop, self.nbytes)).wait()
+
+
+def _untouched(nbytes: int) -> Block:
+    array = np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | NO_RESERVE), np.uint8)
+    return array, array.ctypes.data
+
+
+_UNTOUCHED = Pool(_untouched)

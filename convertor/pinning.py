@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from .arrays import Array, as_array
 from .memcpy import cuda
 from .memcpy.in_flight import InFlight
+from .owners import lineage, storage_as_numpy
 
 Span = tuple[int, int]  # the first address, and one past the last
 
@@ -28,7 +29,8 @@ class Pin:
     @property
     def locked(self) -> bool:
         """Whether it has locked pages. It has not without a GPU, nor once it is released."""
-        return self._claim in _claims and any(_holds(span, self._claim.span) for span in _locked)
+        spans = _locked.copy() if self._claim in _claims else {}
+        return any(_holds(span, self._claim.span) for span in spans)
 
     def release(self) -> None:
         """Wait for the moves that use the memory, and unlock it unless another pin holds it."""
@@ -71,26 +73,20 @@ class _Owner(NamedTuple):
 def _owner_of(source: Any, view: Array) -> _Owner:
     """CUDA refuses a copy that is pinned only in part, so a view alone must never be pinned."""
     torch, outermost, whole = sys.modules.get("torch"), None, None
-    holder = source
-    while holder is not None:
-        if isinstance(holder, np.ndarray):
-            outermost = whole = holder
-        elif torch and isinstance(holder, torch.Tensor):  # which can then no longer be resized
-            whole = torch.empty(0, dtype=torch.uint8).set_(holder.untyped_storage()).numpy()
+    for each in lineage(source):
+        if isinstance(each, np.ndarray):
+            outermost = whole = each
+        elif torch and isinstance(each, torch.Tensor):
+            whole = storage_as_numpy(each)
         else:
             with suppress(TypeError, ValueError, BufferError):
-                whole = np.frombuffer(memoryview(holder), np.uint8)
-        holder = holder.obj if isinstance(holder, memoryview) else _base_of(holder)
+                whole = np.frombuffer(memoryview(each), np.uint8)
     first, (low, high, _, _) = view.pointer, view.bytes_layout().reach
     span = first.address + low, first.address + high
     if whole is None or not _holds(byte_bounds(whole), span):  # nothing tells of more than the view
         return _Owner(span, first.readonly, None, first)
     export = None if whole is outermost else whole
     return _Owner(byte_bounds(whole), not whole.flags.writeable, outermost, export)
-
-
-def _base_of(holder: Any) -> Any:
-    return getattr(holder, "base", getattr(holder, "_b_base_", None))  # NumPy's, or ctypes'
 
 
 class _Claim:

@@ -49,6 +49,10 @@ class Lease:
             self.bytes, self.address = pool.allocate(1 << power)
         self._pool = idle
 
+    def forfeit(self) -> None:
+        """Do not go back to the pool."""
+        self._pool = None
+
     def __del__(self) -> None:
         if self._pool is not None:
             self._pool.append((self.bytes, self.address))

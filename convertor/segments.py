@@ -1,7 +1,6 @@
 """A message's raw runs, for scatter-gather I/O."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from datatypes.layout import Indices
 from datatypes.runs import runs_between
+from datatypes.value import cached
 
 from .memory import host_bytes
 from .region import Region
@@ -43,7 +43,7 @@ class Segments:
     def __repr__(self) -> str:
         return f"<{len(self)} segment(s) of {self.nbytes} bytes from position {self.position}>"
 
-    @cached_property
+    @cached
     def _views(self) -> list[NDArray[np.uint8]]:
         if self._first.device:
             raise BufferError(

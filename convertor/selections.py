@@ -1,5 +1,7 @@
 """Messages that are chosen from an array by index, or joined from several."""
 
+import math
+import reprlib
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, SupportsIndex
@@ -7,14 +9,15 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from datatypes import Datatype, folding
-from datatypes.arguments import integer, integers
+from datatypes.arguments import fitting, integer, integers
 from datatypes.folding import Placed
 from datatypes.layout import DeviceIndices, Indexed, Indices, Layout, is_regular
 
 from .arrays import Array, as_array
 from .memcpy.selection import move_now
 from .memory import Parts, Pointer
-from .region import Region, as_region, element_of, prepared
+from .messages import as_region
+from .region import Region, element_of, prepared
 
 Chosen = range | Indices | DeviceIndices
 
@@ -29,7 +32,9 @@ def take(array: Any, indices: Any, axis: SupportsIndex = 0) -> Region:
     if not -len(source.shape) <= axis < len(source.shape):
         raise IndexError(f"axis {axis} is out of range for an array of shape {source.shape}")
     axis %= len(source.shape)
-    arrange = partial(_arranged, source, _chosen(indices, source, axis), axis)
+    chosen, others = _chosen(indices, source, axis), source.shape[:axis] + source.shape[axis + 1 :]
+    fitting("the size", len(chosen) * math.prod(others) * source.dtype.itemsize)
+    arrange = partial(_arranged, source, chosen, axis)
     return prepared(Region._of(arrange, source.dtype, source.pointer.address))
 
 
@@ -39,7 +44,10 @@ def concat(*messages: Any) -> Region:
     parts = [part for region in regions for part in region._parts or [region] if part.size]
     for part in parts:
         if part._first.device is not parts[0]._first.device:
-            raise ValueError(f"concat needs one memory, got {parts[0]!r} and {part!r}")
+            raise ValueError(
+                f"concat needs one memory, got {parts[0]!r} and {part!r}; copy one over"
+            )
+    fitting("the size", sum(part.size for part in parts))
     if len(parts) < 2:
         return prepared((parts or regions)[0])
 
@@ -108,7 +116,10 @@ def _chosen(indices: Any, array: Array, axis: int) -> Chosen:
 
 
 def _listed(indices: Iterable[Any] | int | np.integer[Any]) -> np.ndarray[Any, Any]:
-    values = np.array(indices)
+    try:
+        values = np.array(indices)
+    except ValueError:
+        raise ValueError(f"indices must not be ragged, got {reprlib.repr(indices)}") from None
     if values.dtype.kind in "biu":
         return values
     # This names the first entry that is no 64-bit integer, and gives an empty list a dtype.

@@ -16,11 +16,12 @@ from .accumulating import Accumulator
 from .cursor import Convertor
 from .memcpy.host import engine
 from .memcpy.module import DONE, SHORTCUTS, Completion, Move, Staging
-from .memcpy.selection import allowed_modules, select
-from .memcpy.selection import host_is_default as host_is_default
+from .memcpy.selection import allowed_modules, is_default, select
+from .messages import as_region
 from .operations import as_operation
+from .owners import held
 from .packing import pack
-from .region import Region, as_region, check_writable
+from .region import Region, check_writable
 from .scratch import Lease, scratch
 
 # How a transport uses the bytes, in any combination. APART asks for a staging buffer. BRIEFLY
@@ -77,6 +78,11 @@ def stand_in(
     return _Staged(region, use, gpu_aware, accumulator, stream)
 
 
+def host_is_default() -> bool:
+    """Whether nobody has asked for another module between two places in host memory."""
+    return is_default("host", allowed_modules(None))
+
+
 def declined(*_: Any) -> Any:
     return None
 
@@ -112,10 +118,11 @@ class _Itself(StandIn):
 class _OfHostView(StandIn):
     """The common case, at a fraction of the cost of a region."""
 
-    __slots__ = ("_lease", "_sends", "_view")
+    __slots__ = ("_held", "_lease", "_sends", "_view")
 
     def __init__(self, view: np.ndarray[Any, Any], use: int) -> None:
         self._view, self._sends, self.nbytes = view, use & SEND, view.nbytes
+        self._held = None if use & BRIEFLY else held(view)
         self._lease = lease = Lease(self.nbytes)
         self.address, self.element = lease.address, _element_of(view.dtype)
 

@@ -3,21 +3,25 @@
 import operator
 import reprlib
 import sys
-from collections.abc import Iterable, Mapping, Sized
-from typing import Any, SupportsIndex
+from collections.abc import Iterable, Mapping, Set, Sized
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
 from .layout import Indices
 
 Integers = Iterable[SupportsIndex]
+Item = TypeVar("Item")
 
 LIMIT = 2**63
 
 
 def fitting(name: str, value: int) -> int:
     if not -LIMIT <= value < LIMIT:
-        raise OverflowError(f"{name} is {value}, which does not fit in 64 bits")
+        shown = value if value.bit_length() < 256 else f"a number of {value.bit_length()} bits"
+        raise OverflowError(
+            f"{name} is {shown}, which does not fit in 64 bits; use smaller numbers"
+        )
     return value
 
 
@@ -42,11 +46,16 @@ def positive(name: str, value: SupportsIndex) -> int:
     return number
 
 
+def listed(name: str, values: Iterable[Item], of: str) -> list[Item]:
+    """Order matters in every list here, so a set is none."""
+    if isinstance(values, str | Set | Mapping) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a sequence of {of}, got {reprlib.repr(values)}")
+    return list(values)
+
+
 def integers(name: str, values: Integers) -> Indices:
     """A private, read-only copy of `values`."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} must be a sequence of integers, got {reprlib.repr(values)}")
-    items: Any = values if isinstance(values, np.ndarray | list | tuple) else list(values)
+    items: Any = values if isinstance(values, np.ndarray) else listed(name, values, "integers")
     try:
         table = np.array(items)
     except ValueError:  # nested lists of different lengths

@@ -31,7 +31,7 @@ def as_datatype(value: Any, name: str = "base") -> Datatype:
         return from_mpi(value)
     try:
         dtype = as_dtype(value)
-    except TypeError:
+    except (TypeError, ValueError, RecursionError):
         raise TypeError(
             f"{name} must be a datatype, an mpi4py datatype or a NumPy dtype, "
             f"got {reprlib.repr(value)}"

@@ -1,13 +1,12 @@
 """MPI's constructors for lists of blocks. Each checks its bounds before it builds its layout."""
 
-import reprlib
 from collections.abc import Iterable
 from typing import SupportsIndex
 
 import numpy as np
 
 from . import folding
-from .arguments import Integers, fitting, integer, integers, natural, naturals, same_length
+from .arguments import Integers, fitting, integer, integers, listed, natural, naturals, same_length
 from .bounds import Bounds, Member, enclosing
 from .coercion import DatatypeLike, as_datatype
 from .datatype import Datatype, block, place
@@ -66,8 +65,7 @@ def struct(
     blocklengths: Integers, displacements: Integers, types: Iterable[DatatypeLike]
 ) -> Datatype:
     """Blocks of different types, at displacements counted in bytes."""
-    if isinstance(types, str) or not isinstance(types, Iterable):
-        raise TypeError(f"types must be a sequence of datatypes, got {reprlib.repr(types)}")
+    types = listed("types", types, "datatypes")
     lengths = naturals("blocklengths", blocklengths)
     offsets = integers("displacements", displacements)
     bases = tuple(as_datatype(base, f"types[{i}]") for i, base in enumerate(types))

@@ -36,10 +36,12 @@ class Datatype(Value):
     _elements: frozenset[str] = field(init=False)  # the names of the predefined types inside
 
     def __post_init__(self) -> None:
-        bases = [part for part in _flat(self._arguments) if isinstance(part, Datatype)]
-        depth = max((base._depth + 1 for base in bases), default=0)
+        bases = self._bases()
+        # A record is a resized struct, which users count as one level.
+        is_level = self._name != "resized" or bases[0]._name == "resized"
+        depth = max((base._depth + is_level for base in bases), default=0)
         if depth > MAX_DEPTH:
-            raise ValueError(f"datatypes nest at most {MAX_DEPTH} deep, got {depth} levels")
+            raise too_deep(f"{depth} levels")
         inside = [base._elements for base in bases] if self._arguments else [{self._name}]
         object.__setattr__(self, "_depth", depth)
         object.__setattr__(self, "_elements", frozenset().union(*inside))
@@ -77,10 +79,14 @@ class Datatype(Value):
     def _parts(self) -> tuple[object, ...]:
         return self._name, self._arguments
 
-    def __reduce__(self) -> tuple[object, ...]:
-        from . import _rebuild
+    def _bases(self) -> list[Datatype]:
+        parts = (each if isinstance(each, tuple) else (each,) for each in self._arguments)
+        return [part for each in parts for part in each if isinstance(part, Datatype)]
 
-        return _rebuild, (self._name, *self._arguments)
+    def __reduce__(self) -> tuple[object, ...]:
+        from . import _rebuild, to_bytes
+
+        return _rebuild, ("from_bytes", to_bytes(self))
 
     def __repr__(self) -> str:
         budget = iter(range(SHOWN_TYPES))
@@ -119,6 +125,16 @@ def place(datatype: Datatype, count: int) -> Placed:
     return datatype._placed.repeated(count, datatype.extent)
 
 
-def _flat(arguments: tuple[Any, ...]) -> Iterator[object]:
-    for argument in arguments:
-        yield from argument if isinstance(argument, tuple) else (argument,)
+def members_first(datatype: Datatype) -> Iterator[Datatype]:
+    """Each type in it once, after all that it is made of. A loop over these needs no recursion."""
+    seen, path = set[int](), [(datatype, iter(datatype._bases()))]
+    while path:
+        if (base := next(path[-1][1], None)) is None:
+            yield path.pop()[0]
+        elif id(base) not in seen:
+            seen.add(id(base))
+            path.append((base, iter(base._bases())))
+
+
+def too_deep(got: str) -> ValueError:
+    return ValueError(f"datatypes nest at most {MAX_DEPTH} deep, got {got}; flatten some of them")

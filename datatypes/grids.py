@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple, SupportsIndex
 
-from .arguments import Integers, choice, integer, natural, naturals, same_length
+from .arguments import Integers, choice, integer, listed, natural, naturals, positive, same_length
 from .bounds import Member, enclosing
 from .coercion import DatatypeLike, as_datatype
 from .datatype import Datatype
@@ -47,7 +47,7 @@ def subarray(
         if share.start + share.length > share.size:
             raise ValueError(
                 f"starts[{axis}] + subsizes[{axis}] is {share.start} + {share.length}, "
-                f"which exceeds sizes[{axis}] = {share.size}"
+                f"which exceeds sizes[{axis}] = {share.size}; move or shrink the box"
             )
     return _grid("subarray", (shape, box, corner), shares, base, order)
 
@@ -67,13 +67,19 @@ def darray(
     Each axis is dealt out as "block", "cyclic" or "none", in blocks of its darg (None for the
     default). The process grid is in C order whatever the array's `order`.
     """
-    size, rank = natural("size", size), natural("rank", rank)
+    size, rank = positive("size", size), natural("rank", rank)
     shape, grid = _axes("gsizes", gsizes), _axes("psizes", psizes)
+    distribs, dargs = (
+        listed("distribs", distribs, "names"),
+        listed("dargs", dargs, "integers or None"),
+    )
     kinds = tuple(choice(f"distribs[{i}]", d, DISTRIBUTIONS) for i, d in enumerate(distribs))
     lengths = tuple(_darg(f"dargs[{i}]", darg) for i, darg in enumerate(dargs))
     same_length(gsizes=shape, distribs=kinds, dargs=lengths, psizes=grid)
     if math.prod(grid) != size:
-        raise ValueError(f"psizes {list(grid)} make {math.prod(grid)} processes, not size {size}")
+        raise ValueError(
+            f"psizes {list(grid)} make {math.prod(grid)} processes, but must make size {size}"
+        )
     if rank >= size:
         raise ValueError(f"rank must be less than size {size}, got {rank}")
 
@@ -97,9 +103,8 @@ def _axes(name: str, values: Integers) -> tuple[int, ...]:
 
 def _darg(name: str, value: SupportsIndex | None) -> int | None:
     mpi = sys.modules.get("mpi4py.MPI")
-    if value is None or (mpi and value == mpi.DISTRIBUTE_DFLT_DARG):
-        return None
-    return integer(name, value)
+    darg = None if value is None else integer(name, value)
+    return None if mpi and darg == mpi.DISTRIBUTE_DFLT_DARG else darg
 
 
 def _block_length(axis: int, size: int, kind: str, darg: int | None, processes: int) -> int:

@@ -10,13 +10,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .value import Value
+from .value import Value, cached
 
 Indices = NDArray[np.int64]
 
@@ -52,7 +51,7 @@ class Layout(Value):
     def __reduce__(self) -> tuple[object, ...]:  # without all that has been compiled from it
         return type(self), tuple(getattr(self, field.name) for field in fields(self))  # type: ignore[arg-type]
 
-    @cached_property
+    @cached
     def reach(self) -> Reach:
         reach = self._reach()
         return reach._replace(doubles_up=True) if self.size > reach.high - reach.low else reach
@@ -195,7 +194,7 @@ class Sequence(Layout):
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", int(self.starts[-1]))
 
-    @cached_property
+    @cached
     def all_regular(self) -> bool:
         return all(map(is_regular, self.children))
 
@@ -247,7 +246,7 @@ class Indexed(Layout):
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", len(self.indices) * self.child.size)
 
-    @cached_property
+    @cached
     def _table(self) -> Table:
         return Table(self.indices.fetch() * self.stride, self.child)
 
@@ -324,8 +323,14 @@ def _spread(child: Layout, lowest: int, highest: int, step: int) -> Reach:
 
 
 def _too_short(stride: int, child: Layout) -> bool:
-    """Whether the next copy of `child` begins inside the first run of this one."""
-    return abs(stride) < first_run(child)
+    """Whether a neighbouring copy of `child` plainly begins on a byte of this one."""
+    offsets = [stride, -stride]
+    while abs(stride) >= first_run(child) and isinstance(child, Repeat):
+        step, last = abs(child.stride) or 1, child.count - 1
+        least, most = (0, last) if child.stride > 0 else (-last, 0)
+        offsets = [at - min(max(at // step, least), most) * abs(child.stride) for at in offsets]
+        child = child.child
+    return any(0 <= at < first_run(child) for at in offsets)
 
 
 def _common_power_of_two(values: Indices) -> int:

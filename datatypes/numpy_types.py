@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from . import primitives as p
 from .constructors import contiguous, resized, struct
-from .datatype import Datatype
+from .datatype import Datatype, too_deep
 
 # By the dtype's name, which for integers states the width, where C's `long` does not.
 SCALARS = {
@@ -63,13 +63,16 @@ def from_numpy(dtype: DTypeLike) -> Datatype:
     A record's fields travel in the order of their names, and its padding does not travel.
     Elements that MPI has no type for, byte-swapped ones among them, travel as plain bytes.
     """
-    return _from_dtype(as_dtype(dtype))
+    try:
+        return _from_dtype(as_dtype(dtype))
+    except RecursionError:
+        raise too_deep("a dtype with more levels") from None
 
 
 @lru_cache(maxsize=256)
 def _from_dtype(dtype: np.dtype[Any]) -> Datatype:
     if dtype.hasobject:
-        raise TypeError(f"dtype {dtype} holds references to Python objects, which cannot be packed")
+        raise TypeError(f"dtype {dtype} holds Python objects, not bytes; send them with pickle")
     if dtype.subdtype:
         item, shape = dtype.subdtype
         return contiguous(math.prod(shape), _from_dtype(item))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .coercion import DatatypeLike, as_datatype
-from .datatype import Datatype
+from .datatype import Datatype, members_first
 from .primitives import PREDEFINED
 
 MAGIC, VERSION = b"MPDT", 1
@@ -29,9 +29,6 @@ def to_bytes(datatype: DatatypeLike) -> bytes:
     def encoded(value: object) -> bytes:
         match value:
             case Datatype():
-                if value not in numbers:
-                    data.extend(encoded((value._name, *value._arguments)))
-                    numbers[value] = len(numbers)
                 return b"t" + _varint(numbers[value])
             case tuple():
                 return b"(" + _varint(len(value)) + b"".join(map(encoded, value))
@@ -43,7 +40,10 @@ def to_bytes(datatype: DatatypeLike) -> bytes:
                 return b"i" + _varint(_zigzag(value))
         return b"n"
 
-    encoded(as_datatype(datatype, "datatype"))
+    for each in members_first(as_datatype(datatype, "datatype")):
+        if each not in numbers:
+            data.extend(encoded((each._name, *each._arguments)))
+            numbers[each] = len(numbers)
     return bytes(data + _checksum(data))
 
 

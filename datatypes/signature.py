@@ -47,9 +47,16 @@ def members(datatype: Datatype) -> list[tuple[int, Datatype]]:
     """The blocks that hold an item's data, as counts of other types. A basic type has none."""
     if record := as_record(datatype):
         blocks = [(int(n), member) for n, member in zip(record[0], record[2], strict=True)]
-        return [(count, member) for count, member in blocks if count and member.size]
-    bases = [each for each in datatype._arguments if isinstance(each, Datatype)]
-    return [(datatype.size // base.size, base) for base in bases if datatype.size]
+    else:
+        blocks = [(datatype.size // base.size, base) for base in datatype._bases() if base.size]
+    # Bounds are no part of a signature, and skipping them halves the depth of every walk.
+    return [(count, _unresized(member)) for count, member in blocks if count and member.size]
+
+
+def _unresized(datatype: Datatype) -> Datatype:
+    while datatype._name == "resized":
+        datatype = datatype._arguments[-1]
+    return datatype
 
 
 def as_record(datatype: Datatype) -> tuple[list[int], list[int], list[Datatype]] | None:

@@ -1,39 +1,48 @@
 """A datatype's elements of some basic types, which a layout alone no longer tells apart."""
 
 from collections.abc import Set
-from functools import cache
 from itertools import accumulate
 
 from . import _rebuild
-from .constructors import contiguous, resized, struct
-from .datatype import Datatype
+from .constructors import contiguous, struct
+from .datatype import Datatype, members_first
 from .primitives import BYTE
-from .signature import Size, as_record, census, members, native_size
+from .signature import Size, as_record, census, native_size
+
+NOTHING = contiguous(0, BYTE)
 
 
 def strand(
     datatype: Datatype, elements: Set[str], size: Size = native_size
 ) -> tuple[Datatype, Datatype]:
     """Those elements as a type with the same bounds, and as a type over the item's packed bytes."""
-    nothing = contiguous(0, BYTE)
+    done: dict[int, tuple[Datatype, Datatype]] = {}
 
-    @cache  # a member may recur at every level
     def split(whole: Datatype) -> tuple[Datatype, Datatype]:
         if elements.isdisjoint(census(whole)):
-            laid_out = packed = nothing
-        elif census(whole).keys() <= elements:
+            return NOTHING, NOTHING
+        if census(whole).keys() <= elements:
             return whole, contiguous(size(whole), BYTE)
-        elif record := as_record(whole):
+        if record := as_record(whole):
             lengths, displacements, types = record
-            insides, packs = zip(*map(split, types), strict=True)
+            insides, packs = zip(*map(bounded, types), strict=True)
             sizes = [int(n) * size(member) for n, member in zip(lengths, types, strict=True)]
-            laid_out = struct(lengths, displacements, insides)
-            packed = struct(lengths, [0, *accumulate(sizes[:-1])], packs)
-        else:
-            ((count, base),) = members(whole)
-            inside, pack = split(base)
-            arguments = (inside if each is base else each for each in whole._arguments)
-            laid_out, packed = _rebuild(whole._name, *arguments), contiguous(count, pack)
-        return resized(whole.lb, whole.extent, laid_out), resized(0, size(whole), packed)
+            starts = [0, *accumulate(sizes[:-1])]
+            return struct(lengths, displacements, insides), struct(lengths, starts, packs)
+        (base,) = whole._bases()
+        inside, pack = bounded(base)
+        arguments = (inside if each is base else each for each in whole._arguments)
+        return _rebuild(whole._name, *arguments), contiguous(whole.size // base.size, pack)
 
-    return split(datatype)
+    def bounded(whole: Datatype) -> tuple[Datatype, Datatype]:
+        if id(whole) not in done:
+            laid_out, packed = split(whole)
+            done[id(whole)] = _bare(whole.lb, whole.extent, laid_out), _bare(0, size(whole), packed)
+        return done[id(whole)]
+
+    return [bounded(each) for each in members_first(datatype)][-1]
+
+
+def _bare(lb: int, extent: int, base: Datatype) -> Datatype:
+    """As `resized`, but without a description, which would make it deeper than its whole."""
+    return Datatype("strand", (), base._bounds.resized(lb, extent), base._placed)

@@ -3,12 +3,24 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 Compiled = TypeVar("Compiled")
+
+
+class cached(Generic[Compiled]):
+    """As `cached_property`, whose lock before Python 3.12 can hang a forked child."""
+
+    def __init__(self, compute: Callable[[Any], Compiled]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: type | None = None) -> Compiled:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        found: Compiled = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return found
 
 
 class Value(ABC):
@@ -21,7 +33,7 @@ class Value(ABC):
     @abstractmethod
     def _parts(self) -> tuple[object, ...]: ...
 
-    @cached_property
+    @cached
     def _digest(self) -> bytes:
         digest = hashlib.sha256()
         pending: list[object] = [type(self).__name__, self._parts()]
@@ -48,7 +60,7 @@ class Value(ABC):
             found = self._compiled.setdefault(key, compiler(self, *options))
         return found
 
-    @cached_property
+    @cached
     def _compiled(self) -> dict[object, Any]:
         return {}
 

@@ -5,20 +5,36 @@ from pathlib import Path
 
 import pytest
 
-from tests.places import needs_opencl
+from tests.places import NO_GPU, needs_opencl
 from tests.transports.test_under_mpirun import run_on_two
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    page.name: "\n".join(blocks)
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def snippets(page):
+    """Without a GPU, those that do not name CuPy, except in a comment."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return [block for block in blocks if not (NO_GPU and re.search("^[^#\n]*cupy", block, re.M))]
 
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[needs_opencl] * (page == "opencl.md")) for page in EXAMPLES],
+    [
+        pytest.param(page, id=page.name, marks=[needs_opencl] * (page.name == "opencl.md"))
+        for page in PAGES
+        if snippets(page)
+    ],
 )
-def test_examples(page):
-    assert run_on_two(EXAMPLES[page] + "print('done')").count("done") == 2
+def test_snippets(page):
+    assert run_on_two("\n".join(snippets(page)) + "print('done')").count("done") == 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.is_file()
+        titles = re.findall("^#+ (.*)", target.read_text(), re.M)
+        anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+        assert not anchor or anchor in anchors

@@ -1,5 +1,9 @@
 """Sending the bytes: an mpi4py communicator that takes any message."""
 
+from datatypes.mpi_types import load_mpi as _load_mpi
+
+_load_mpi()  # first, for its message if there is no MPI
+
 from .communicator import wrap
 from .connected import connect
 from .request import Prequest, Request

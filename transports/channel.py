@@ -16,7 +16,8 @@ from mpi4py import MPI
 
 from convertor import settings
 
-from .network import Envelope, Header, Network
+from .header import Header
+from .network import Envelope, Network
 from .progress import Steps, lock, pending
 
 Matched = Callable[[MPI.Status, MPI.Exception | None], None]
@@ -62,11 +63,9 @@ class Channel:
             pending.append(self._watch())
 
     def claim(self, status: MPI.Status) -> Header:
-        """The header of the token that `status` is of, which is given the true size."""
+        """The header of the token that `status` is of."""
         with lock:
-            header = self.network.claim(self._envelope(status))
-        status.Set_elements(MPI.BYTE, header.nbytes)
-        return header
+            return self.network.claim(self._envelope(status))
 
     def probed(self, status: MPI.Status, *, matched: bool) -> Header | None:
         """Put a probe's status right. If it `matched` a token, return the header."""
@@ -74,10 +73,9 @@ class Channel:
         if not is_token(status):
             return None
         self._sweep()  # receives that were posted have first claim
-        if matched:
-            return self.claim(status)
-        status.Set_elements(MPI.BYTE, self.network.headers(self._envelope(status))[0].nbytes)
-        return None
+        header = self.claim(status) if matched else self.network.headers(self._envelope(status))[0]
+        status.Set_elements(MPI.BYTE, header.nbytes)
+        return header if matched else None
 
     def _envelope(self, status: MPI.Status) -> Envelope:
         return self.context, self.peers[status.source], status.tag

@@ -13,8 +13,9 @@ from convertor.standin import RECEIVE, SEND
 
 from .options import Options
 from .plain import is_plain
+from .reductions import reduced
 from .request import drive_abandoned
-from .sides import Side, reduced, typed, typed_items, vector, whole
+from .sides import Side, typed, typed_items, vector, whole
 
 Form = Callable[[Options, Any, int, Any, Any], Side]
 # A side's form and what the form needs to know, or None where MPI ignores that side on this rank.

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import numpy as np
 from mpi4py import MPI
 
 from convertor.awareness import is_cuda_aware
@@ -54,7 +55,7 @@ def wrap(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str = "C") -> 
         raise TypeError(f"comm must be an mpi4py communicator, got {type(comm).__name__}")
     if not comm:
         raise ValueError("comm is COMM_NULL: it was freed, or this rank is not part of it")
-    if gpu_aware not in (None, True, False):
+    if not (gpu_aware is None or isinstance(gpu_aware, int | np.bool_)):
         raise TypeError(f"gpu_aware must be True, False or None, got {gpu_aware!r}")
     aware = is_cuda_aware() if gpu_aware is None else bool(gpu_aware)
     order = choice("order", order, ORDERS)

@@ -20,6 +20,7 @@ from .ending import prepare_the_end
 from .network import Network
 from .pipelined import Pipelined
 from .plain import is_plain
+from .probing import Probing
 from .request import Prequest, Request
 from .sides import one_for_each_peer, typed_items
 from .transfers import FOREIGN
@@ -37,7 +38,7 @@ FOREIGN_GROUPS = ["Accept", "Connect", "Spawn", "Spawn_multiple"]
 OTHER_BLOCKING = [*FOREIGN_GROUPS, "Disconnect", "Set_info"]
 
 
-class Connected(Pipelined, Objects, Communicator):  # type: ignore[misc]
+class Connected(Pipelined, Probing, Objects, Communicator):  # type: ignore[misc]
     """What every connected communicator is, besides a wrapped one."""
 
     def Barrier(self) -> None:

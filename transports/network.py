@@ -5,28 +5,17 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from contextlib import suppress
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 
-from .offers import Offered, Own, Remote, accept
+from .header import Header
+from .offers import Offer, Offered, Own, Remote, accept
 from .slots import Filler, Slots
 
 HEADERS = 0  # their tag. Each transfer has two of the others, for its fragments and its answer.
 
 Envelope = tuple[int, int, int]  # a communicator's context, the sender in the network, and a tag
-
-
-class Header(NamedTuple):
-    """What the receiver must know of a message that does not come whole."""
-
-    context: int
-    tag: int
-    nbytes: int
-    protocol: str
-    transfer: int  # its tag on the private communicator
-    fragment_bytes: int
-    detail: Any  # the ring's slots, or the sender's device memory
 
 
 class Network:
@@ -52,7 +41,8 @@ class Network:
         self.fillers: dict[int, Filler] = defaultdict(Filler)
 
         self.offered: dict[int, Offered] = defaultdict(Offered)
-        self.own: dict[int, Own] = {}  # by transfer
+        # What the direct messages that wait for their receive are, by sender and transfer.
+        self.sources: dict[tuple[int, int], Own | Remote] = {}
         self._accepted: dict[int, dict[int, Remote]] = defaultdict(dict)
         self._headers: dict[Envelope, deque[Header]] = {}
         self._transfers = count()
@@ -89,19 +79,18 @@ class Network:
         return 1 + 2 * (next(self._transfers) % (self.largest_tag // 2))
 
     def announce(self, header: Header, peer: int) -> MPI.Request:
-        return MPI.Comm.isend(self.private, tuple(header), peer, HEADERS)
+        return MPI.Comm.Isend(self.private, header.encoded(), peer, HEADERS)
 
     def headers(self, envelope: Envelope) -> deque[Header]:
         """Those that wait under an envelope of which a token has come, so there is one at least."""
         _, peer, _ = envelope
         while envelope not in self._headers:  # it was sent before the token
-            header = Header(*self.private.recv(None, peer, HEADERS))
-            if header.protocol == "direct":
-                if peer == self.rank:
-                    remote: Own | Remote = self.own.pop(header.transfer)
-                else:
-                    remote = accept(self._accepted[peer], header.detail)
-                header = header._replace(detail=remote)
+            message = self.private.Mprobe(peer, HEADERS, status := MPI.Status())
+            message.Recv(data := bytearray(status.Get_count()))
+            header = Header.parse(data)
+            if header.protocol == "direct" and peer != self.rank:
+                offer = Offer(header.numbers, header.description)
+                self.sources[peer, header.transfer] = accept(self._accepted[peer], offer)
             self._headers.setdefault((header.context, peer, header.tag), deque()).append(header)
         return self._headers[envelope]
 

@@ -5,6 +5,7 @@ The sender decides what the receiver keeps, and its decisions arrive in order.
 
 from collections import OrderedDict
 from itertools import count
+from typing import NamedTuple
 
 from convertor.memory import Allocation, Device
 from convertor.region import Region
@@ -13,8 +14,9 @@ from convertor.sharing import mapped, share
 KEPT = 128  # for each peer. A halo has 26 messages for each set of arrays.
 
 
-# A message's number, its description the first time, and the numbers that are withdrawn.
-Offer = tuple[int, bytes | None, list[int]]
+class Offer(NamedTuple):
+    numbers: tuple[int, ...]  # the message's, and then those that are withdrawn
+    description: bytes = b""  # the first time
 
 
 class Offered:
@@ -29,7 +31,7 @@ class Offered:
         key, device = (region._first.address, region._layout._digest), region._first.device
         if key in self._kept and self._is_valid(key):
             self._kept.move_to_end(key)
-            return self._kept[key][0], None, []
+            return Offer((self._kept[key][0],))
         if device is None or (shared := share(region)) is None:
             return None
         # Memory that has been freed stays allocated until the peer unmaps it.
@@ -39,7 +41,7 @@ class Offered:
         ]
         withdrawn = [self._kept.pop(each)[0] for each in stale]
         self._kept[key] = next(self._numbers), device, shared.allocations
-        return self._kept[key][0], shared.description, withdrawn
+        return Offer((self._kept[key][0], *withdrawn), shared.description)
 
     def _is_valid(self, key: object) -> bool:
         _, device, allocations = self._kept[key]
@@ -73,9 +75,9 @@ class Own:
 
 def accept(kept: dict[int, Remote], offer: Offer) -> Remote:
     """The receiver's side."""
-    number, description, withdrawn = offer
+    (number, *withdrawn), description = offer
     for each in withdrawn:
         del kept[each]
-    if description is not None:
+    if description:
         kept[number] = Remote(description)
     return kept[number]

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from mpi4py import MPI
 
-from convertor.region import as_region
+from convertor.messages import as_region
 from convertor.standin import SEND, StandIn, at_once, declined, stand_in
 
 from .long_runs import as_derived

@@ -1,9 +1,9 @@
-"""The buffer methods of a connected communicator."""
+"""The sends and receives of buffers on a connected communicator."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,53 +11,20 @@ from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, PROC_NULL, Comm, Datatype, Status
 
 import convertor
-from convertor.piecewise import Piecewise, Reserve, wake_device_of
-from convertor.region import as_region
+from convertor.messages import as_region
+from convertor.piecewise import Piecewise, wake_device_of
 from convertor.sharing import share
-from convertor.standin import RECEIVE, arrived_at_once, stand_in
+from convertor.standin import arrived_at_once
 
-from .channel import Channel
-from .network import Header
-from .options import Options, settled
-from .plain import as_it_stands, is_empty, is_plain, size_at_a_glance
-from .point_to_point import Message, PointToPoint, like
-from .progress import lock, pending, step, until
+from .plain import is_empty, is_plain, size_at_a_glance
+from .point_to_point import PointToPoint, like
+from .progress import lock, pending
+from .receiving import Receiving, started
 from .request import Prequest, Request, abandoned, drive_abandoned
 from .slots import SLOT_BYTES
-from .transfers import FOREIGN, Exchange, Receive, Send, dense_stand_in, preferred
-from .wire import message_of
+from .transfers import FOREIGN, Exchange, Receive, Send, preferred
 
 _Recv: Any = Comm.Recv
-
-
-class Receiving(Options):
-    __slots__ = ()
-
-    _channel: Channel
-
-    def _receive(
-        self, post: Callable[[Any], MPI.Request], buf: Any, op: Any, stream: Any, persistent: bool
-    ) -> Receive:
-        """A receive that is checked, and not yet posted."""
-        receive, order = partial(Receive, self._channel, post, persistent=persistent), self._order
-        if op is None and is_plain(buf, order):
-            landing, ours = as_it_stands(buf)
-            return receive(landing, partial(Piecewise, ours, False, order, False, None), None)
-        eager_bytes = self._channel.tuning.eager_bytes
-        if op is None and not 0 < size_at_a_glance(buf) <= eager_bytes:
-            pieces = Piecewise(buf, False, order, self._gpu_aware, stream)
-            if pieces.nbytes > eager_bytes:
-                reserve = Reserve(pieces)
-                return receive(message_of(reserve), lambda: pieces, reserve)
-            buf = pieces.region
-        incoming = stand_in(buf, RECEIVE, order, False, op, stream)
-        incoming.ready()
-        return receive(message_of(incoming), partial(dense_stand_in, incoming), incoming)
-
-
-def _started(receive: Receive) -> Request:
-    receive.Start()
-    return Request(receive, None, receive.incoming)
 
 
 def _sends(mode: str) -> tuple[Any, Any, Any]:
@@ -171,7 +138,7 @@ class Pipelined(Receiving):
         stream: Any = None,
     ) -> Request:
         """Start to receive into any message."""
-        return _started(self._receive_from(buf, source, tag, op, stream))
+        return started(self._receive_from(buf, source, tag, op, stream))
 
     def Recv_init(
         self: Any,
@@ -250,45 +217,6 @@ class Pipelined(Receiving):
         )
         return request
 
-    def Iprobe(
-        self: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> bool:
-        """Whether a message has come."""
-        step()
-        with lock:
-            found = Comm.Iprobe(self, source, tag, status)
-            if found and status is not None:
-                self._channel.probed(status, matched=False)
-        return found
-
-    def Probe(
-        self: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> bool:
-        """Wait for a message."""
-        until(lambda: self.Iprobe(source, tag, status))
-        return True
-
-    def Improbe(
-        self: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> Matched | None:
-        """Match a message if one has come."""
-        step()
-        status = Status() if status is None else status
-        with lock:
-            if (found := Comm.Improbe(self, source, tag, status)) is None:
-                return None
-            message = _matched_class(self._gpu_aware, self._order)(found)
-            message._channel = self._channel
-            message._header = self._channel.probed(status, matched=True)
-        return message
-
-    def Mprobe(
-        self: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> Matched:
-        """Wait for a message and match it, to be received into any message."""
-        message: Matched = until(lambda: self.Improbe(source, tag, status))
-        return message
-
     def _in_pieces(self, buf: Any, dest: int, stream: Any) -> Piecewise | None:
         """None for a message that goes whole. An empty one cannot, since it would be a token."""
         eager_bytes = self._channel.tuning.eager_bytes
@@ -327,7 +255,7 @@ class Pipelined(Receiving):
         Comm.Iprobe(self, source, recvtag)  # to check them
         receive = self._receive_from(recvbuf, source, recvtag, op, stream)
         send = self.Isend(sendbuf, dest, sendtag, stream=stream)
-        return _started(receive), send
+        return started(receive), send
 
     def _copy(self, buf: Any, dest: int, stream: Any) -> Any:
         """The packed bytes of a message that is about to be overwritten."""
@@ -344,25 +272,3 @@ class Pipelined(Receiving):
                 request.Wait()
             return copy
         return convertor.pack(region, stream=stream)
-
-
-class Matched(Receiving, Message):
-    """A matched message."""
-
-    _header: Header | None
-
-    def Recv(
-        self, buf: Any, status: Status | None = None, *, op: Any = None, stream: Any = None
-    ) -> None:
-        self.Irecv(buf, op=op, stream=stream).Wait(status)
-
-    def Irecv(self, buf: Any, *, op: Any = None, stream: Any = None) -> Request:  # type: ignore[override]
-        buf, op = (None, None) if self._peer() == PROC_NULL else (buf, op)
-        receive = self._receive(partial(MPI.Message.Irecv, self), buf, op, stream, False)
-        receive.header = self._header
-        return _started(receive)
-
-
-@cache
-def _matched_class(gpu_aware: bool, order: str) -> type[Matched]:
-    return type("Message", (Matched,), settled(gpu_aware, order))

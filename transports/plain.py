@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from convertor import Region
 from convertor.arrays import as_array
-from convertor.region import list_items
+from convertor.messages import list_items
 from convertor.standin import is_dense
 from datatypes import Datatype
 from datatypes.coercion import as_datatype

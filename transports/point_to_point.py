@@ -97,9 +97,8 @@ class PointToPoint(Options):
             message, incoming = self._ready(buf, source, RECEIVE | BRIEFLY, op, stream)
             status = Status() if incoming and status is None else status
             _Recv(self, message, source, tag, status)
-            if incoming and status is not None:
-                incoming.arrived(0, bytes_received(status))
-        elif message is buf:
+            return _received(incoming, status)
+        if message is buf:
             _Recv(self, buf, source, tag, status)
         else:
             status = Status() if status is None else status

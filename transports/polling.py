@@ -1,40 +1,29 @@
-"""MPI's calls that complete requests, for our operations too, and driving them while they wait."""
+"""MPI's calls that test requests, for our operations too, which they drive."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mpi4py import MPI
 
-from .progress import Operation, pending, step, until
+from .progress import Operation, step, until
 
 Statuses = list[MPI.Status] | None
 
 
-def wait(request: Any, status: MPI.Status) -> bool:
-    if pending and not isinstance(request, Operation) and until(lambda: _outcome(request, status)):
-        return True
-    return (
-        request.Wait(status)
-        if isinstance(request, Operation)
-        else MPI.Request.Wait(request, status)
-    )
+def wait(request: MPI.Request, status: MPI.Status) -> bool:
+    # Not `Get_status`, after which MPICH 5.0 has lost the status of a persistent request.
+    return bool(until(partial(MPI.Request.Test, request, status)))
 
 
 def test(request: Any, status: MPI.Status) -> bool:
-    if pending and not isinstance(request, Operation):
+    if not isinstance(request, Operation):
         step()
     return bool(request.Test(status))
 
 
-def waitall(requests: Sequence[Any], statuses: Statuses) -> bool:
-    if not (pending or _has_operations(requests)):
-        return MPI.Request.Waitall(requests, statuses)
-    return _wait_for_each(requests, _enough(statuses, requests))
-
-
 def testall(requests: Sequence[Any], statuses: Statuses) -> bool:
-    if pending:
-        step()
+    step()
     if not _has_operations(requests):
         return MPI.Request.Testall(requests, statuses)
     ours = [(i, each) for i, each in enumerate(requests) if isinstance(each, Operation)]
@@ -51,30 +40,19 @@ def testall(requests: Sequence[Any], statuses: Statuses) -> bool:
         raise
     for status in statuses:
         status.error = MPI.SUCCESS
-    return _wait_for_each([each for _, each in ours], [statuses[i] for i, _ in ours])
-
-
-def waitany(requests: Sequence[Any], status: MPI.Status) -> tuple[int, bool]:
-    def decision() -> tuple[int, bool] | None:
-        index, decided = _any_done(requests, status)
-        return (index, True) if decided else None
-
-    if not (pending or _has_operations(requests)):
-        return MPI.Request.Waitany(requests, status), True
-    result: tuple[int, bool] = until(decision)
-    return result
+    return _complete_each([each for _, each in ours], [statuses[i] for i, _ in ours])
 
 
 def testany(requests: Sequence[Any], status: MPI.Status) -> tuple[int, bool]:
-    if pending:
-        step()
-    return _any_done(requests, status)
-
-
-def _outcome(request: MPI.Request, status: MPI.Status) -> int | None:
-    """1 once it has been completed, 0 once MPI may be left to wait for it, and else None."""
-    # Not `Get_status`, after which MPICH 5.0 has lost the status of a persistent request.
-    return 1 if MPI.Request.Test(request, status) else None if pending else 0
+    step()
+    theirs, none_active = list(requests), True
+    for index, request in enumerate(requests):
+        if isinstance(request, Operation):
+            if request.active and request.done:
+                return index, request.Wait(status)
+            theirs[index], none_active = MPI.Request(), none_active and not request.active
+    index, decided = MPI.Request.Testany(theirs, status)
+    return index, decided and (none_active or index != MPI.UNDEFINED)
 
 
 def _has_operations(requests: Sequence[Any]) -> bool:
@@ -87,11 +65,11 @@ def _enough(statuses: Statuses, requests: Sequence[Any]) -> list[MPI.Status]:
     return statuses
 
 
-def _wait_for_each(requests: Sequence[Any], statuses: list[MPI.Status]) -> bool:
+def _complete_each(requests: Sequence[Any], statuses: list[MPI.Status]) -> bool:
     failure = None
     for request, status in zip(requests, statuses, strict=False):
         try:
-            wait(request, status)
+            request.Wait(status)
             status.error = MPI.SUCCESS
         except Exception as error:
             is_mpis, failure = isinstance(error, MPI.Exception), failure or error
@@ -99,14 +77,3 @@ def _wait_for_each(requests: Sequence[Any], statuses: list[MPI.Status]) -> bool:
     if failure:
         raise MPI.Exception(MPI.ERR_IN_STATUS) from failure
     return True
-
-
-def _any_done(requests: Sequence[Any], status: MPI.Status) -> tuple[int, bool]:
-    theirs, none_active = list(requests), True
-    for index, request in enumerate(requests):
-        if isinstance(request, Operation):
-            if request.active and request.done:
-                return index, request.Wait(status)
-            theirs[index], none_active = MPI.Request(), none_active and not request.active
-    index, decided = MPI.Request.Testany(theirs, status)
-    return index, decided and (none_active or index != MPI.UNDEFINED)

@@ -7,6 +7,8 @@ from typing import Any, cast
 
 from mpi4py import MPI
 
+from . import interrupts
+
 Steps = Iterator[Any]  # a transfer as a generator, which yields wherever it would wait
 
 # After so many rounds of waiting, the peer may be waiting for our core.
@@ -21,6 +23,8 @@ _stepping = False
 def step() -> None:
     """Take each pending transfer as far as it goes without waiting."""
     global _stepping
+    if not pending:
+        return
     with lock:
         if _stepping:  # a module or a finaliser has called back in
             return
@@ -33,15 +37,32 @@ def step() -> None:
             _stepping = False
 
 
-def until(condition: Callable[[], Any]) -> Any:
-    """Drive the transfers until `condition` returns something other than None or False."""
-    spins = 0
-    while (result := condition()) is None or result is False:
-        if (spins := spins + 1) > SPINS:
+def repeat(attempt: Callable[[], Any], *, lengthy: bool = False) -> Any:
+    """Until `attempt` returns something other than None or False.
+
+    Ctrl-C comes between two attempts. Arranging that takes microseconds, so the first few go
+    without, unless they may be `lengthy`.
+    """
+    for _ in range(0 if lengthy else SPINS):
+        if (result := attempt()) is not None and result is not False:
+            return result
+    with interrupts.deferred() as act:
+        while (result := attempt()) is None or result is False:
+            act()
             MPI.COMM_SELF.Iprobe()  # waiting on shared memory alone would starve MPI's messages
             os.sched_yield()
-        step()
     return result
+
+
+def until(condition: Callable[[], Any]) -> Any:
+    """`repeat`, for a condition that does not drive the transfers itself."""
+
+    def attempt() -> Any:
+        if (result := condition()) is None or result is False:
+            step()
+        return result
+
+    return repeat(attempt)
 
 
 class Operation:

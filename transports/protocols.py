@@ -12,7 +12,8 @@ from convertor.memory import Pointer
 from convertor.piecewise import Piecewise
 from convertor.scratch import scratch
 
-from .network import Header, Network
+from .header import Header
+from .network import Network
 from .progress import Steps
 from .slots import Slot
 
@@ -90,7 +91,7 @@ def receive_shared(network: Network, peer: int, header: Header, target: Piecewis
     assert network.slots
     slots = network.slots.of(network.neighbours[peer])
     for number, window in enumerate(_windows(header)):
-        slot = slots[header.detail[number % len(header.detail)]]
+        slot = slots[header.numbers[number % len(header.numbers)]]
         while not slot.is_marked(True):
             yield
         if target:
@@ -109,9 +110,10 @@ def send_direct(network: Network, peer: int, header: Header, source: Piecewise) 
 
 
 def receive_direct(network: Network, peer: int, header: Header, target: Piecewise | None) -> Steps:
+    source = network.sources.pop((peer, header.transfer))
     can_copy = target and (target.is_direct or target.device is None)
     try:
-        theirs = header.detail.on(target.device) if target and can_copy else None
+        theirs = source.on(target.device) if target and can_copy else None
         if target and theirs:
             copied = target.copy_from(theirs)
             while not _is_done(target, copied):

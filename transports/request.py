@@ -1,4 +1,7 @@
-"""Requests that have work left to do when MPI has done its part."""
+"""Requests that have work left to do when MPI has done its part.
+
+A wait is a test, repeated. Inside MPI it would neither drive transfers nor let Ctrl-C through.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,22 @@ import ctypes
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from mpi4py import MPI
 
 from convertor.standin import StandIn, all_arrived, all_ready
 
 from . import polling
-from .progress import Operation
+from .progress import Operation, repeat
 from .wire import bytes_received
 
 AnyRequest: TypeAlias = "Request | MPI.Request"
 Statuses: TypeAlias = list[MPI.Status] | None
+Result = TypeVar("Result")
+
+LENGTHY_BYTES = 256 << 10  # take so long to arrive that guarding against Ctrl-C costs nothing
 
 
 class Request:
@@ -55,11 +62,19 @@ class Request:
 
     def Wait(self, status: MPI.Status | None = None) -> bool:
         """Wait for the send or receive to complete."""
-        return self._complete(polling.wait, status)
+        return _wait([self], partial(self.Test, MPI.Status() if status is None else status))
 
     def Test(self, status: MPI.Status | None = None) -> bool:
         """Complete the send or receive if that takes no waiting, and say whether it did."""
-        return self._complete(polling.test, status)
+        status = MPI.Status() if status is None else status
+        try:
+            done = polling.test(self._request, status)
+        except MPI.Exception:
+            _finish([(self, None)])
+            raise
+        if done:
+            _finish([(self, status)])
+        return done
 
     def Cancel(self) -> None:
         """Ask MPI to cancel it. It must still be completed."""
@@ -79,49 +94,64 @@ class Request:
     @classmethod
     def Waitall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Wait for all the requests, ours and mpi4py's, to complete."""
-        return _complete_all(polling.waitall, requests, statuses)
+        return _wait(requests, _all_tester(requests, statuses))
 
     @classmethod
     def Testall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Complete all the requests if that takes no waiting, and say whether it did."""
-        return _complete_all(polling.testall, requests, statuses)
+        return _all_tester(requests, statuses)()
 
     @classmethod
     def Waitany(cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None) -> int:
         """Wait for one to complete, and return its index, or MPI.UNDEFINED if none is active."""
-        return _complete_any(polling.waitany, requests, status)[0]
+
+        def attempt() -> int | None:
+            index, decided = cls.Testany(requests, status)
+            return index if decided else None
+
+        return _wait(requests, attempt)
 
     @classmethod
     def Testany(
         cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None
     ) -> tuple[int, bool]:
         """Like `Waitany` without waiting, and with whether it would have returned."""
-        return _complete_any(polling.testany, requests, status)
+        plain, status = _plain(requests), MPI.Status() if status is None else status
+        try:
+            index, done = polling.testany(plain, status)
+        except MPI.Exception:
+            _finish((each, None) for each in requests if isinstance(each, Request) and not each)
+            raise
+        request = None if index == MPI.UNDEFINED else requests[index]
+        _finish([(request, status)] if isinstance(request, Request) else [])
+        return index, done
 
     @classmethod
     def Waitsome(
         cls, requests: Sequence[AnyRequest], statuses: Statuses = None
     ) -> list[int] | None:
         """Wait for at least one, and return the indices of all that are complete, or None."""
-        return _complete_some(polling.waitany, requests, statuses)
+
+        def attempt() -> list[list[int] | None] | None:
+            indices = cls.Testsome(requests, statuses)
+            return None if indices == [] else [indices]
+
+        return _wait(requests, attempt)[0]
 
     @classmethod
     def Testsome(
         cls, requests: Sequence[AnyRequest], statuses: Statuses = None
     ) -> list[int] | None:
         """Like `Waitsome` without waiting, so the list may be empty."""
-        return _complete_some(polling.testany, requests, statuses)
-
-    def _complete(self, call: Callable[[Any, MPI.Status], bool], status: MPI.Status | None) -> bool:
-        status = MPI.Status() if status is None else status
-        try:
-            done = call(self._request, status)
-        except MPI.Exception:
-            _finish([(self, None)])
-            raise
-        if done:
-            _finish([(self, status)])
-        return done
+        # One by one, because MPI's own call, when one fails, does not say which others succeeded.
+        indices: list[int] = []
+        while True:
+            index, none_active = cls.Testany(requests, status := MPI.Status())
+            if index == MPI.UNDEFINED:
+                return None if none_active and not indices else indices
+            if statuses is not None:
+                statuses[len(indices) : len(indices) + 1] = [status]
+            indices.append(index)
 
     def _deactivate(self) -> None:
         self._active, self._outgoing, self._incoming = False, None, None
@@ -187,63 +217,39 @@ def _plain(requests: Sequence[AnyRequest]) -> list[Any]:
     return [each._request if isinstance(each, Request) else each for each in requests]
 
 
-def _complete_all(
-    call: Callable[[list[Any], Statuses], bool], requests: Sequence[AnyRequest], statuses: Statuses
-) -> bool:
-    plain = _plain(requests)
+def _wait(requests: Sequence[AnyRequest], attempt: Callable[[], Result | None]) -> Result:
+    """An interrupt must not fall between MPI's part of a receive and ours."""
+    lengthy = False
+    for each in requests if isinstance(requests, Sized) else ():
+        if isinstance(each, Request) and (incoming := each._incoming):
+            lengthy = lengthy or (
+                incoming.nbytes >= LENGTHY_BYTES and not isinstance(each._request, Operation)
+            )
+    result: Result = repeat(attempt, lengthy=lengthy)
+    return result
+
+
+def _all_tester(requests: Sequence[AnyRequest], given: Statuses) -> Callable[[], bool]:
+    plain, statuses = _plain(requests), [] if given is None else given  # mpi4py lengthens it
     ours = [(i, request) for i, request in enumerate(requests) if isinstance(request, Request)]
-    if not ours:
-        done = call(plain, statuses)
-        _finish([])
+
+    def test() -> bool:
+        try:
+            done = polling.testall(plain, statuses)
+        except MPI.Exception as error:
+            # One request's failure must not lose what the others received.
+            itemised = error.Get_error_class() == MPI.ERR_IN_STATUS
+            errors = [statuses[i].error if itemised else MPI.ERR_PENDING for i, _ in ours]
+            _finish(
+                (request, statuses[i] if code == MPI.SUCCESS else None)
+                for (i, request), code in zip(ours, errors, strict=True)
+                if not request or (isinstance(request, Prequest) and code != MPI.ERR_PENDING)
+            )
+            raise
+        _finish((request, statuses[i]) for i, request in (ours if done else ()))
         return done
-    statuses = [] if statuses is None else statuses  # mpi4py lengthens it
-    try:
-        done = call(plain, statuses)
-    except MPI.Exception as error:
-        # One request's failure must not lose what the others received.
-        itemised = error.Get_error_class() == MPI.ERR_IN_STATUS
-        errors = [statuses[i].error if itemised else MPI.ERR_PENDING for i, _ in ours]
-        _finish(
-            (request, statuses[i] if code == MPI.SUCCESS else None)
-            for (i, request), code in zip(ours, errors, strict=True)
-            if not request or (isinstance(request, Prequest) and code != MPI.ERR_PENDING)
-        )
-        raise
-    _finish((request, statuses[i]) for i, request in (ours if done else ()))
-    return done
 
-
-CompleteAny = Callable[[list[Any], MPI.Status], tuple[int, bool]]
-
-
-def _complete_any(
-    call: CompleteAny, requests: Sequence[AnyRequest], status: MPI.Status | None
-) -> tuple[int, bool]:
-    plain, status = _plain(requests), MPI.Status() if status is None else status
-    try:
-        index, done = call(plain, status)
-    except MPI.Exception:
-        _finish((each, None) for each in requests if isinstance(each, Request) and not each)
-        raise
-    request = None if index == MPI.UNDEFINED else requests[index]
-    _finish([(request, status)] if isinstance(request, Request) else [])
-    return index, done
-
-
-def _complete_some(
-    call: CompleteAny, requests: Sequence[AnyRequest], statuses: Statuses
-) -> list[int] | None:
-    # One by one, because MPI's own call, when one fails, does not say which others succeeded.
-    indices: list[int] = []
-    while True:
-        status = MPI.Status()
-        index, none_active = _complete_any(call, requests, status)
-        if index == MPI.UNDEFINED:
-            return None if none_active and not indices else indices
-        if statuses is not None:
-            statuses[len(indices) : len(indices) + 1] = [status]
-        indices.append(index)
-        call = polling.testany
+    return test
 
 
 # Requests that were freed or dropped, whose buffers MPI may still be using.

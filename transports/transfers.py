@@ -1,4 +1,4 @@
-"""The sends and receives of a connected communicator."""
+"""One send or receive on a connected communicator, from its matching to its last byte."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from convertor.standin import StandIn
 
 from . import protocols
 from .channel import Channel, is_token
-from .network import Header
-from .offers import Own
+from .header import Header
+from .network import Network
+from .offers import Offer, Own
 from .progress import Operation, Steps
 from .slots import SLOT_BYTES
 from .wire import buffer_of
@@ -56,29 +57,36 @@ class Send(Operation):
         self._post = self._poster(partial(send_token, TOKEN, dest, tag))
 
     def _begin(self) -> None:
-        channel, network, source = self._channel, self._channel.network, self._source
-        peer, protocol = channel.peers[self._dest], preferred(channel, source, self._dest)
+        channel, source = self._channel, self._source
+        network, peer = channel.network, channel.peers[self._dest]
         source.ready()
-        header = Header(
-            channel.context, self._tag, source.nbytes, "pipelined", network.new_transfer(),
-            channel.tuning.fragment_bytes, None,
-        )  # fmt: skip
-        steps = protocols.send_pipelined(network, peer, header, source)
+        header, steps = self._chosen(network, peer, source)
+        requests = [network.announce(header, peer), self._post()]
+        self.run(_to_the_end(self, self._then(steps, requests)))
+
+    def _chosen(self, network: Network, peer: int, source: Piecewise) -> tuple[Header, Steps]:
+        """The preferred protocol, or else the pipelined one."""
+        channel, transfer = self._channel, network.new_transfer()
+        protocol, length = preferred(channel, source, self._dest), channel.tuning.fragment_bytes
+        described = partial(Header, channel.context, self._tag, source.nbytes, transfer)
         if protocol == "shared" and network.slots:
-            length = min(header.fragment_bytes, SLOT_BYTES)
-            if ring := network.slots.claim(-(-source.nbytes // length)):
-                numbers = [slot.number for slot in ring]
-                header = header._replace(protocol=protocol, fragment_bytes=length, detail=numbers)
-                steps = protocols.send_shared(network, peer, ring, header, source)
+            in_slot = min(length, SLOT_BYTES)
+            if ring := network.slots.claim(-(-source.nbytes // in_slot)):
+                header = described(in_slot, protocol, tuple([slot.number for slot in ring]))
+                return header, protocols.send_shared(network, peer, ring, header, source)
         elif protocol == "direct":
             source.settle()
             if peer == network.rank:
-                offer, network.own[header.transfer] = None, Own(source.region)
-            if peer == network.rank or (offer := network.offered[peer].offer(source.region)):
-                header = header._replace(protocol=protocol, detail=offer)
-                steps = protocols.send_direct(network, peer, header, source)
-        requests = [network.announce(header, peer), self._post()]
-        self.run(_to_the_end(self, self._then(steps, requests)))
+                network.sources[peer, transfer] = Own(source.region)
+            if (
+                offer := Offer((0,))
+                if peer == network.rank
+                else network.offered[peer].offer(source.region)
+            ):
+                header = described(length, protocol, *offer)
+                return header, protocols.send_direct(network, peer, header, source)
+        header = described(length)
+        return header, protocols.send_pipelined(network, peer, header, source)
 
     def _then(self, steps: Steps, requests: list[MPI.Request]) -> Steps:
         yield from steps

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import gcd
 from typing import Any, cast
 
@@ -12,6 +13,8 @@ from .kernels import paired
 from .kernels.plan import Job, Plan
 from .kernels.steps import WIDEST_WORD
 from .module import Completion, Module, Move
+
+RELAY_BYTES = 16 << 20
 
 
 class Accelerator(Device):
@@ -40,6 +43,16 @@ class Accelerator(Device):
 
     def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         return [self.start(move) for move in moves]
+
+    def relayed(self, move: Move) -> tuple[Pointer, list[Move]]:
+        """Device memory for a move with pinned memory to stop in, and the moves that do so."""
+        spare, moves = self.scratch(min(move.nbytes, RELAY_BYTES)), []
+        for done in range(0, move.nbytes, RELAY_BYTES):
+            length = min(RELAY_BYTES, move.nbytes - done)
+            near = replace(move, packed=spare, start=move.start + done, nbytes=length)
+            across = Move(Run(length), spare, move.packed + done, 0, length, move.packing)
+            moves += [near, across] if move.packing else [across, near]
+        return spare, moves
 
     def copy(self, move: Move, source: Layout, widest: int = WIDEST_WORD) -> Completion | None:
         """See `Module.copy`."""

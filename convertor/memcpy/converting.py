@@ -1,6 +1,5 @@
 """Moves a strand's numbers to or from external32: by a device's kernel, or by way of the host."""
 
-import threading
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -16,12 +15,13 @@ from .codecs import Bytes, Codec, decode, encode
 from .flag import Flag
 from .kernels import paired
 from .kernels.source import integer
+from .locks import fork_safe_lock
 from .module import DONE, Completion, Module, Move
 from .registry import BUILT_IN
 from .selection import select
 
 # Two fragments that share a number each read it, change their part and write it back.
-_sharing = threading.Lock()
+_sharing = fork_safe_lock()
 
 
 @dataclass

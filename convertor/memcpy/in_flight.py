@@ -45,6 +45,11 @@ class InFlight(Completion):
                 move._event.synchronize()
 
     @classmethod
+    def release_all_finished(cls) -> None:
+        for move in tuple(cls._all):
+            move.test()
+
+    @classmethod
     def release_finished(cls) -> None:
         """Drop finished moves up to the first that is not, which goes to the back of the queue."""
         if not cls._lock.acquire(blocking=False):  # a finaliser may have called back in

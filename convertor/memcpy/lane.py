@@ -1,6 +1,7 @@
 """A stream of the library's own, which waits only for what it is told to."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -40,6 +41,10 @@ class Lane(ABC):
     @abstractmethod
     def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
         """A new array for the device that lies in host memory, and its first byte there."""
+
+    def when_possible(self, call: Callable[[], None]) -> None:
+        """For a finaliser, which may have interrupted this very thread in the middle of a move."""
+        call()
 
     def on_host(self, array: Any, writing: bool) -> AbstractContextManager[object]:
         """While the host uses a `mapped` array."""

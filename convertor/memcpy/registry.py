@@ -3,11 +3,13 @@
 import logging
 import sys
 import threading
+from importlib.metadata import entry_points  # here, since a fork amid an import hangs the child
 
 from . import cuda, opencl
 from .accelerator import OnDevice
 from .copier import Copier, Outside
 from .host import Host
+from .locks import fork_safe_lock
 from .module import UNRIVALLED, Module
 from .numpy import NumPy
 from .staged import Staged
@@ -26,7 +28,7 @@ failures: dict[str, str] = {}  # why an entry point gave no module, by its name
 
 _outside: dict[str, Outside] = {}
 _ranked: list[Module] = []
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _searching = threading.local()
 _complete = False
 
@@ -60,8 +62,6 @@ def _checked(module: Copier | type[Copier]) -> Outside:
 
 def _search() -> bool:
     """Load the entry points. False if a module is being imported, and moves something meanwhile."""
-    from importlib.metadata import entry_points
-
     try:
         entries = list(entry_points(group=GROUP))
     except Exception as error:  # some package's metadata is broken

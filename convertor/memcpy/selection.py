@@ -49,11 +49,6 @@ def is_default(name: str, allowed: Sequence[Module] | None) -> bool:
     return name in names and name in UNRIVALLED
 
 
-def host_is_default() -> bool:
-    """Whether nobody has asked for another module between two places in host memory."""
-    return bool(modules()) and "host" in UNRIVALLED and not settings.memcpy()
-
-
 def move_now(
     layout: Layout,
     first: Pointer,

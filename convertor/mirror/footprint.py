@@ -39,6 +39,17 @@ def as_view_index(where: Any) -> tuple[Any, ...]:
     return indices if any(each is Ellipsis for each in indices) else (*indices, ...)
 
 
+def tidy(where: Any, shape: tuple[int, ...]) -> Any:
+    """The same index with each empty slice as 0:0, since pyopencl misreads those such as 3:1."""
+    indices, axis = list(np.index_exp[where]), 0
+    named = sum(each is not None and each is not Ellipsis for each in indices)
+    for i, each in enumerate(indices):
+        if isinstance(each, slice) and not range(shape[axis])[each]:
+            indices[i] = slice(0, 0)
+        axis += len(shape) - named if each is Ellipsis else each is not None
+    return tuple(indices)
+
+
 def indexed(array: Array, where: tuple[Any, ...]) -> Array:
     whole = phantom(array.shape, array.strides)
     part = whole[where]

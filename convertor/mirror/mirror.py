@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,11 +15,12 @@ from datatypes.layout import EMPTY
 
 from ..arrays import Array, as_array, contiguous
 from ..memcpy import cuda, opencl
+from ..memcpy.in_flight import InFlight
 from ..memcpy.lane import Lane
 from ..memory import Pointer, host_bytes
 from .blocks import Blocks, Counters
 from .exclusion import Exclusion
-from .footprint import Footprint, as_view_index, footprint, indexed, is_basic
+from .footprint import Footprint, as_view_index, footprint, indexed, is_basic, tidy
 from .order import Order
 from .strategies import Mapped, Strategy, as_strategy
 
@@ -57,6 +59,8 @@ class Mirror:
         shape = tuple(naturals("shape", np.atleast_1d(shape)).tolist()) + dtype.shape
         if dtype.hasobject:
             raise TypeError(f"dtype {dtype} holds Python objects, not bytes")
+        if queue is None and not cuda.is_present():
+            raise BufferError("there is no CUDA device for a mirror; pass an OpenCL `queue`")
         lane = (cuda.current() if queue is None else opencl.device_of(queue)).lane(queue)
         mirror = cls.__new__(cls)
         if isinstance(strategy, Mapped):
@@ -80,9 +84,9 @@ class Mirror:
         assert view.pointer.device
         view.pointer.device.settle(view.pointer, None)
 
-        block_bytes = (
-            None if strategy.block_bytes is None else positive("block_bytes", strategy.block_bytes)
-        )
+        if (block_bytes := strategy.block_bytes) is not None:  # no element may be current in part
+            block_bytes = positive("block_bytes", block_bytes)
+            block_bytes += -block_bytes % (view.dtype.itemsize or 1)
         ours = Array(lane.own(view.pointer), view.shape, view.strides, view.dtype)
         self._blocks = Blocks(ours, self._host, block_bytes, lane, self._order)
         self._blocks._stale[:] = not self._is_mapped
@@ -129,7 +133,7 @@ class Mirror:
             self._section("device", mode, index) as blocks,
             self._lane.using(self._array, stream) as (array, stream),
         ):
-            array, whole = array if where is ... else array[where], False
+            array, whole = array if where is ... else array[tidy(where, self.shape)], False
             try:
                 self._blocks._enter(False, mode, blocks)
                 self._order.before_device(stream, writing)
@@ -163,7 +167,7 @@ class Mirror:
         """A copy, from a section of its own."""
         if not is_basic(where):
             with self.host("r") as values:
-                return values[where]
+                return copy.copy(values[where])  # a field's name gives a view
         with self.host("r", where) as values:
             return values.copy()[()]
 
@@ -171,8 +175,8 @@ class Mirror:
         if not is_basic(where):
             with self.host("rw") as values:
                 values[where] = value
-        else:
-            with self.host("w", where) as values:
+        else:  # assignment leaves the gaps of a record as they are
+            with self.host("w" if self.dtype.names is None else "rw", where) as values:
                 values[...] = value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -210,6 +214,10 @@ class Mirror:
 
 
 def _hand_back(blocks: Blocks, order: Order, lane: Lane) -> None:
-    blocks.upload(blocks.dirty())
-    order.before_host(writing=True)
-    lane.record(lane.stream).synchronize()
+    def finish() -> None:
+        blocks.upload(blocks.dirty())
+        order.before_host(writing=True)
+        lane.record(lane.stream).synchronize()
+        InFlight.release_all_finished()  # so that the pinned copy goes now, and not at a bad time
+
+    lane.when_possible(finish)

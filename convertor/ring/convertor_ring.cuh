@@ -13,7 +13,7 @@ typedef Count Ticket;  // of a copy
 
 enum Status {
     ok,
-    timed_out,  // the host has done nothing for the ring's timeout; nothing has been moved
+    timed_out,  // this queue has stood still for the ring's timeout; nothing has been moved
     closed,     // by the host
     wrong_size  // the type's size is not that of the ring's dtype
 };
@@ -135,12 +135,14 @@ CONVERTOR_INLINE bool copy_as(void* to, const void* from, Count nbytes, unsigned
 // Pass it by value. Any number of threads may use it at once.
 struct Ring {
     detail::Queue out, in, requests;
-    Count timeout;  // in nanoseconds
+    Count timeout;   // in nanoseconds
+    Count* gave_up;  // tells the host of a time-out, unless it is null
 
-    // The same ring with another timeout. With 0, a call looks at the host once.
+    // The same ring with another timeout, whose passing is for the kernel alone to deal with.
+    // With 0, a call looks at the host once.
     CONVERTOR_INLINE Ring within(Count nanoseconds) const
     {
-        return Ring{out, in, requests, nanoseconds};
+        return Ring{out, in, requests, nanoseconds, nullptr};
     }
 
     // For a kernel that does not wait for long stretches. Others learn it from a status.
@@ -159,7 +161,7 @@ struct Ring {
         if (sizeof(Record) != in.record_bytes)
             return wrong_size;
         Ticket ticket;
-        const Status status = in.claim(timeout, true, ticket);
+        const Status status = noted(in.claim(timeout, true, ticket));
         if (status == ok) {
             detail::fence();
             record = *(const Record*)in.slot(ticket);
@@ -198,17 +200,24 @@ struct Ring {
             return (seen & ~detail::CLOSED) > ticket + requests.capacity;
         });
         detail::fence();
-        return status;
+        return noted(status);
     }
 
     // `wait` without waiting: timed_out while the copy is not complete.
     CONVERTOR_INLINE Status test(Ticket ticket) const { return within(0).wait(ticket); }
 
 private:
+    CONVERTOR_INLINE Status noted(Status status) const
+    {
+        if (status == timed_out && gave_up)
+            *(volatile Count*)gave_up = 1;  // all threads write the same
+        return status;
+    }
+
     template <class Record>
     CONVERTOR_INLINE Status put(const detail::Queue& queue, const Record& record, Ticket& ticket) const
     {
-        const Status status = queue.claim(timeout, false, ticket);
+        const Status status = noted(queue.claim(timeout, false, ticket));
         if (status == ok) {
             *(Record*)queue.slot(ticket) = record;
             queue.finish(ticket);
@@ -223,7 +232,7 @@ private:
         const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
         const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
         if (thread == 0) {
-            outcome = queue.claim(timeout, popping, claimed);
+            outcome = noted(queue.claim(timeout, popping, claimed));
             detail::fence();
         }
         __syncthreads();

@@ -15,9 +15,10 @@ import numpy as np
 from datatypes.arguments import positive
 
 from ..memcpy import cuda
-from ..memcpy.host import Host, engine
+from ..memcpy.host import NOT_BUILT, engine
 from ..memcpy.in_flight import InFlight
-from ..region import as_region
+from ..memory import host_bytes
+from ..messages import as_region
 from .queues import NAP_SECONDS, PATIENCE_SECONDS, SPIN_SECONDS, new_queue
 from .requests import REQUEST, Copies
 from .server import Server
@@ -54,7 +55,7 @@ class Ring:
         if not 0 <= _seconds(timeout) < 1e9:
             raise ValueError(f"timeout must be finite, so that no kernel hangs; got {timeout!r}")
         if engine is None:
-            raise BufferError(f"a Ring needs the host module, but {Host().absence()}")
+            raise BufferError(f"a Ring needs the host module, but {NOT_BUILT}")
 
         self._gpu = gpu = cuda.current()
         # Streams that are made together get different hardware queues.
@@ -65,15 +66,18 @@ class Ring:
             new_queue(gpu, REQUEST, REQUESTS, sending=False),
         ]
         self._out, self._in, self._requests = ends = [queue.host for queue in queues]
-        words = [field for queue in queues for field in queue.fields] + [int(timeout * 1e9)]
+        flag = gpu.pinned(8)
+        self._timeout, self._gave_up = timeout, host_bytes(flag, 8)
+        self._gave_up.fill(0)
+        words = [field for queue in queues for field in queue.fields]
+        words += [int(timeout * 1e9), flag.address]
         self._handle = np.array(words, np.uint64).view(f"V{8 * len(words)}")
         self._handle.flags.writeable = False
         self._batch = max(1, capacity // 4)  # so that the kernel fills slots while these are read
         self._receiving, self._sending = threading.Lock(), threading.Lock()
-        self._may_send = True
         self._server: Server | None = None
         self._held: list[object] = []  # what the running kernels were launched with
-        self._shut = weakref.finalize(self, _shut, ends, self._lane, self._held)
+        self._shut = weakref.finalize(self, _shut, ends, self._lane, [self._held, flag])
 
     @classmethod
     def header(cls) -> str:
@@ -97,6 +101,7 @@ class Ring:
         self._check_open()
         if not self._is_running():
             self._held.clear()
+            InFlight.release_all_finished()  # freeing their memory later could wait for this kernel
         self._lane.follow(self.stream, self._lane.record(None))
         self._held.append((kernel, tuple(args)))
         self._gpu.as_current(self._start, kernel, grid, block, (self._handle, *args), options)
@@ -107,7 +112,7 @@ class Ring:
         self._check_open()
         if self._is_running():
             raise RuntimeError("register regions before the launch, since that loads kernels")
-        self._finish_copies()
+        self._raise_failure()
         if self._server is None:
             ends = self._out, self._in, self._requests
             self._server = Server(Copies(self._gpu, self._copy_lane), ends, self._shut)
@@ -118,7 +123,7 @@ class Ring:
         with self._receiving:
             if self._wait(self._out, timeout):
                 return self._out.take(self._batch)
-        self._finish_copies()
+        self._raise_failure()
         return None
 
     def send(self, records: Any, timeout: float | None = None) -> None:
@@ -134,31 +139,29 @@ class Ring:
         sent, count = 0, records.nbytes // dtype.itemsize
         with self._sending:
             try:
-                while self._may_send and (sent := sent + self._in.give(records, sent)) < count:
+                while (sent := sent + self._in.give(records, sent)) < count:
+                    if self._in.closed:
+                        raise ValueError("the ring is closed for sending")
                     if not self._wait(self._in, timeout):
                         raise BrokenPipeError(
                             "the ring is full, and no kernel is running to empty it"
                         )
-                if sent < count:
-                    raise ValueError("the ring is closed for sending")
             except BaseException as error:
                 error.sent = sent  # type: ignore[attr-defined]
                 raise
 
     def finish_sending(self) -> None:
         """The kernel's `pop` says `closed` once it has had all that was sent. It may still push."""
-        self._may_send = False
         self._in.close()
 
     def close(self) -> None:
         """End the kernel's waits, and wait for it to end. What it has pushed can still be read."""
-        self._may_send = False
         if self._shut.alive:
             for queue in self._out, self._in, self._requests:
                 queue.close()
             self._lane.record(self.stream).synchronize()
             try:
-                self._finish_copies()
+                self._raise_failure()
             finally:
                 self._shut()
 
@@ -197,18 +200,24 @@ class Ring:
                 time.sleep(NAP_SECONDS)
         return True
 
-    def _finish_copies(self) -> None:
-        """Once the kernel has ended, wait for those that it left, and raise what one has raised."""
+    def _raise_failure(self) -> None:
+        """Once the kernel has ended, wait for its last copies, and raise what went wrong."""
         if self._server:
             self._server.finish()
         elif self._requests.take(REQUESTS) is not None:
             raise IndexError("a kernel asked for a copy, but no region is registered")
+        if self._gave_up[0]:
+            self._gave_up[0] = 0
+            raise TimeoutError(
+                f"the kernel gave up after waiting {self._timeout} s for the host, so its results "
+                "may be incomplete; give the ring a longer timeout"
+            )
 
     def _is_running(self) -> bool:
         return not self.stream.done
 
     def _check_open(self) -> None:
-        if not self._shut.alive:
+        if self._out.closed:
             raise ValueError("the ring is closed")
 
 

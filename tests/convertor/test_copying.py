@@ -150,6 +150,12 @@ def test_a_forced_module_is_used(place, module, monkeypatch):
     assert calls and np.array_equal(get(target), arrays[0])
 
 
+def test_a_ctypes_array_of_numpys():
+    target = np.zeros(3)
+    convertor.copy(np.ctypeslib.as_ctypes(target), np.arange(6.0)[::2])
+    assert target.tolist() == [0, 2, 4]
+
+
 def test_a_source_may_be_broadcast_and_of_another_dtype():
     target = np.zeros((3, 4), "u4")
     convertor.copy(target[:, ::2], np.broadcast_to(np.array([1, 0, 2, 0], "<u2"), (3, 4)))

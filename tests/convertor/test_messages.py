@@ -63,6 +63,14 @@ def test_zero_strides_pack_but_do_not_unpack(place):
     assert get(row).tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("strides", [(8, 8), (16, 8), (-16, 8), (16, -8), (18, 8), (-6, -8)])
+def test_windows_that_slide_over_a_column_do_not_unpack(strides):
+    array = np.zeros(40, "i4")
+    with pytest.raises(ValueError, match="overlaps itself"):
+        convertor.unpack(np.ones(6, "i4"), np.ndarray((2, 3), "i4", array, 80, strides))
+    assert not array.any()
+
+
 @pytest.mark.parametrize("dtype", [">f8", "M8[s]", "S5", "U2", "V3", "g", ml_dtypes.bfloat16])
 def test_any_dtype_travels_as_it_is_stored(dtype):
     whole = noise((6, 7), dtype)
@@ -198,7 +206,7 @@ def test_the_offset_is_the_byte_under_the_origin():
     assert convertor.pack(convertor.Region(b"abcdef", late, offset=-99)).tobytes() == b"bc"
 
 
-TEN = np.zeros(10, "i4")
+TEN, HUGE = np.zeros(10, "i4"), np.broadcast_to(np.uint8(1), (2, 2**61))
 
 
 @pytest.mark.parametrize(
@@ -223,6 +231,9 @@ TEN = np.zeros(10, "i4")
         (lambda: np.array([None]), TypeError, "Python objects"),
         (lambda: types.SimpleNamespace(), TypeError, "SimpleNamespace"),
         (lambda: convertor.Region(TEN, dt.INT, offset=37), IndexError, "37 to 41"),
+        (lambda: convertor.take(TEN, [[1, 2], [3]]), ValueError, "indices.*ragged"),
+        (lambda: convertor.take(HUGE, [0] * 9), OverflowError, "size"),
+        (lambda: convertor.concat(HUGE, HUGE), OverflowError, "size"),
         (lambda: convertor.Region(TEN, count=2), ValueError, "need a datatype"),
     ],
 )

@@ -14,7 +14,7 @@ import convertor
 from convertor import Mirror
 from convertor.mirror import Lazy, Mapped, Rolling, Strategy
 from convertor.mirror.footprint import as_view_index
-from tests.places import QUEUE, get, needs, needs_gpu, noise, put
+from tests.places import QUEUE, get, needs, needs_gpu, noise, put, reinterpreted
 
 SHAPE = 9, 5, 7
 on_devices = pytest.mark.parametrize(
@@ -26,7 +26,7 @@ each_strategy = pytest.mark.parametrize("strategy", ["batch", "lazy", "rolling",
 class Eager(Strategy):
     """A user's own, which sends every write to the other side at once."""
 
-    block_bytes = 50  # which splits elements
+    block_bytes = 50  # which is no whole number of elements
 
     def after(self, blocks, side, mode, touched):
         (blocks.upload if side == "host" else blocks.download)(touched)
@@ -358,6 +358,45 @@ def test_the_array_is_handed_back_current(place, closed):
         del mirror
         gc.collect()
     assert get(array).tolist() == [0, 1, -1, 3, 4, 5]
+
+
+@on_devices
+def test_records_and_strings(place):
+    padded = np.dtype({"names": ["x"], "formats": ["i4"], "itemsize": 12})
+    raw = put(np.full(3 * 500, 5, "i4"), place)
+    mirror = Mirror(reinterpreted(raw, 500, padded), Lazy(64))
+    mirror[:] = (1,)
+    earlier, mirror["x"] = mirror["x"], 7
+    mirror.close()
+    assert (earlier == 1).all() and get(raw).tolist() == [7, 5, 5] * 500
+
+    mirror = Mirror(reinterpreted(raw, 500, "V12"), Lazy(64))
+    mirror[:250]
+    with suppress(Failure), mirror.host("w") as values:
+        values[...] = b"N" * 12
+        raise Failure
+    assert set(mirror[:].tolist()) == {b"N" * 12, np.array([7, 5, 5], "i4").tobytes()}
+    with mirror.device("w", np.s_[..., 3:1]) as nothing:
+        assert nothing.size == 0
+
+
+@on_devices
+def test_mirrors_that_the_collector_finds_in_the_middle_of_a_move(place):
+    array, other = put(np.zeros((4, 8)), place), put(np.zeros((4, 8)), place)
+    thresholds = gc.get_threshold()
+    try:
+        for value in range(1, 120):
+            gc.collect(0), gc.disable()
+            cycle = [Mirror(array[:, ::2])]
+            cycle[0][...] = value
+            cycle.append(cycle)
+            del cycle
+            gc.set_threshold(gc.get_count()[0] + value // 3), gc.enable()
+            convertor.copy(other[:, ::2], other[:, 1::2])
+            gc.collect(0)
+            assert get(array)[0, 0] == value
+    finally:
+        gc.set_threshold(*thresholds), gc.enable()
 
 
 @on_devices

@@ -66,6 +66,9 @@ VIEWS = {
     "itself": lambda owner: owner,
     "view": lambda owner: np.frombuffer(owner, "u1")[100:200][::-3],
     "over": lambda owner: np.ndarray(5, "u1", owner, 50),
+    "from_buffer": lambda owner: (
+        owner if type(owner) is bytes else (ctypes.c_char * 9).from_buffer(owner, 5)
+    ),
     "memoryview": lambda owner: memoryview(owner)[7:90:2],
     "as_strided": lambda owner: np.lib.stride_tricks.as_strided(
         np.frombuffer(owner, "u1")[9:], (3,), (5,)

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,7 +86,8 @@ def test_the_hosts_ends_of_both_queues_beside_a_thread_that_plays_the_kernel(len
         if up.host.spin(1e-4):
             received.append(up.host.take(3))
     assert np.array_equal(np.concatenate(received), sent) and up.host.take(3) is None
-    up.host.close()
+    up.host.close(), down.host.close()
+    assert down.host.give(sent, 0) == 0
     assert words(up.fields[2], 1)[0] == 2**63 + 207
 
 
@@ -169,7 +171,10 @@ def test_a_kernel_ends_without_a_reader_and_what_it_pushed_is_kept(ending):
     else:
         first.append(ring.receive())
         ring.close()
-    seen = numbers([*first, *ring])
+    with pytest.raises(TimeoutError, match="gave up") if ending == "deadline" else nullcontext():
+        for batch in ring:
+            first.append(batch)
+    seen = numbers(first)
     assert outcome[TIMED_OUT if ending == "deadline" else CLOSED] == 640
     assert len(set(seen.tolist())) == len(seen) == outcome[PUSHED] > 0
 

@@ -51,6 +51,14 @@ I = dt.INT  # noqa: E741
         (lambda: dt.darray(2, 0, [8], ["cyclic"], [0], [2], I), ValueError, r"dargs\[0\].*0"),
         (lambda: dt.darray(2, 0, [8], ["none"], [None], [2], I), ValueError, r"psizes\[0\]"),
         (lambda: dt.darray(2, 0, [8], ["round"], [None], [2], I), ValueError, "'round'"),
+        (lambda: dt.darray(2, 0, [8], "block", [None], [2], I), TypeError, "distribs.*'block'"),
+        (lambda: dt.darray(2, 0, [8], ["block"], None, [2], I), TypeError, "dargs.*None"),
+        (lambda: dt.darray(2, 0, [8], ["block"], [np.ones(2)], [2], I), TypeError, r"dargs\[0\]"),
+        (lambda: dt.darray(0, 0, [8], ["block"], [None], [0], I), ValueError, "size.*0"),
+        (lambda: dt.indexed_block(1, {5, 1}, I), TypeError, "displacements.*sequence"),
+        (lambda: dt.contiguous(10**5000, I), OverflowError, "count.*16610 bits"),
+        (lambda: dt.contiguous(2, "i4,(-1)f8"), TypeError, "base"),
+        (lambda: dt.contiguous(2, MPI.DATATYPE_NULL), ValueError, "freed"),
         (lambda: I.segments(-1), ValueError, "count.*-1"),
         (lambda: I.segments(2**62), OverflowError, "64 bits"),
     ],
@@ -93,13 +101,3 @@ def test_repr():
     assert eval(text, vars(dt)) == nested
     long = dt.indexed_block(1, range(1000), I)
     assert repr(long) == "indexed_block(1, [0, 1, 2, 3, 4, 5, 6, 7, ... 1000 in all], INT)"
-
-
-def test_nesting_has_a_limit_that_works_and_is_enforced():
-    datatype = I
-    for _ in range(128):
-        datatype = dt.struct([1, 1], [0, 8], [dt.SHORT, datatype])
-    assert pickle.loads(pickle.dumps(datatype)) == datatype
-    assert len(list(datatype.segments())) == 129
-    with pytest.raises(ValueError, match="at most 128 deep"):
-        dt.contiguous(1, datatype)

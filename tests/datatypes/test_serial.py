@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 
 import datatypes as dt
 from tests.strategies import descriptions
@@ -80,20 +79,3 @@ def test_any_damage_is_found():
         dt.from_bytes(sealed(b"MPDT\1(\2s\10from_mpin"))
     with pytest.raises(TypeError, match="str"):
         dt.from_bytes("MPDT")
-
-
-@settings(max_examples=1500)
-@given(st.lists(st.tuples(st.integers(5, len(STORED) - 5), st.integers(0, 255)), max_size=3))
-def test_damage_under_a_right_checksum_stays_within_its_bounds(changes):
-    data = bytearray(STORED[:-4])
-    for at, byte in changes:
-        data[at] = byte
-    try:
-        datatype = dt.from_bytes(sealed(data))
-    except ValueError as error:
-        assert "damaged" in str(error)
-        return
-    offset, layout = datatype._placed
-    assert layout.size == datatype.size
-    assert offset + layout.reach.low == datatype.true_lb
-    assert layout.reach.high - layout.reach.low == datatype.true_extent

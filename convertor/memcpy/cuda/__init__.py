@@ -20,6 +20,11 @@ def device_at(address: int) -> "Gpu":
 
 
 def current() -> "Gpu":
+    if not is_present():
+        _backend()  # which raises if that is for want of CuPy
+        raise BufferError(
+            "this needs a CUDA device, and there is none; see `python -m convertor info`"
+        )
     return device_at(0)
 
 

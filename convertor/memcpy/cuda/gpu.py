@@ -1,7 +1,8 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from math import gcd
 from typing import Any, TypeVar
 
@@ -9,34 +10,26 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from datatypes.layout import DeviceIndices, Layout, Run
+from datatypes.layout import DeviceIndices, Layout
+from datatypes.value import cached
 
 from ...arrays import Array
-from ...memory import Allocation, Parts, Pointer
+from ...memory import Allocation, Parts, Pointer, out_of_memory
 from ..accelerator import Accelerator
 from ..in_flight import InFlight
 from ..kernels import paired
-from ..kernels.plan import Job, Plan
+from ..kernels.plan import Job
 from ..kernels.source import text
 from ..lane import Lane
-from ..module import DONE, Completion, Move, Strand
+from ..module import Completion, Move, Strand
 from . import boxes, indices, ipc, pages, streams
 from .accumulate import ELEMENTS, combined
 from .lane import CudaLane
-from .launch import Launch, launch_kernel, window
+from .launch import Launch, launch_kernel
+from .moves import enqueue_move
 from .shortcut import Shortcut
 
 Result = TypeVar("Result")
-Enqueue = Callable[[int], list[object]]  # queues work on a stream, and returns the memory it needs
-
-# These libraries reuse freed memory in stream order, so a move need not keep their arrays alive.
-STREAM_ORDERED = ("cupy", "torch")
-
-# Stores that straddle the bus's packets cost a tenth (fft-pencil into a pinned NumPy array).
-PACKET_BYTES = 128
-# A kernel crosses the bus as fast as the copy engines, unless it moves single bytes (colour-plane:
-# 70%). Those stop in device memory on the way, this much at a time, from this size on.
-RELAY_BYTES, SMALLEST_RELAYED = 16 << 20, 4 << 20
 
 
 class Gpu(Accelerator):
@@ -76,20 +69,32 @@ class Gpu(Accelerator):
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
         memory = self.as_current(self._malloc, nbytes)
-        return Pointer(memory, memory.ptr, self)
+        return Pointer(memory, memory.ptr, self, lender="scratch")
 
     def _malloc(self, nbytes: int) -> Any:
         with self._uploads:  # the pool has a free list per stream
-            return self._pool.malloc(nbytes)
+            with suppress(MemoryError):
+                return self._pool.malloc(nbytes)
+            cupy.get_default_memory_pool().free_all_blocks()  # which may be what holds the rest
+            try:
+                return self._pool.malloc(nbytes)
+            except MemoryError as error:
+                raise out_of_memory(nbytes, str(self)) from error
 
     def pinned(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        memory = self.as_current(cupy.cuda.alloc_pinned_memory, nbytes)
+        memory = self.as_current(pages.allocated, cupy.cuda.alloc_pinned_memory, nbytes)
         return Pointer(memory, memory.ptr, lender="pinned")
 
     def compile(self, source: str) -> Any:
         # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
-        kernel = self.as_current(lambda: cupy.RawKernel(source, "move").kernel)
+        try:
+            kernel = self.as_current(lambda: cupy.RawKernel(source, "move").kernel)
+        except OSError as error:
+            raise OSError(
+                f"CuPy cannot store a compiled kernel ({error}); start with CUPY_CACHE_DIR at a "
+                "writable folder, or set CUPY_CACHE_IN_MEMORY=1"
+            ) from error
         self._kernels.append(kernel)
         return kernel.ptr
 
@@ -122,7 +127,7 @@ class Gpu(Accelerator):
         # The turn takes about 130 us on an H200, which then passes while the sender prepares.
         self.as_current(launch_kernel, self._idle, 1, 1, 1, 1, 1, 1, 0, self._uploads.ptr, 0, 0)
 
-    @cached_property
+    @cached
     def _idle(self) -> Any:
         return self.compile('extern "C" __global__ void move() {}')
 
@@ -147,7 +152,7 @@ class Gpu(Accelerator):
     def wait_for_mark(self, mark: ipc.Mark, stream: Any) -> None:
         self.as_current(ipc.wait_for, mark, streams.handle(stream, self.index))
 
-    @cached_property
+    @cached
     def _marks(self) -> ipc.Marks:
         return self.as_current(ipc.Marks)
 
@@ -173,8 +178,8 @@ class Gpu(Accelerator):
         return self.as_current(pages.is_mapped, host.address + low, host.address + high)
 
     def start(self, move: Move) -> Completion:
-        ends, enqueue = (move.user, move.packed), partial(self._enqueue, move)
-        return self.as_current(self._ordered, ends, move.stream, move.watched, enqueue)
+        ends, enqueue = (move.user, move.packed), partial(enqueue_move, self, move)
+        return self._ordered(ends, move.stream, move.watched, enqueue)
 
     def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
         ends = [move.user for move in moves] + [move.packed for move in moves]
@@ -199,7 +204,7 @@ class Gpu(Accelerator):
             return [array]
 
         ends, watched = [Pointer(array, 0, self, lender="cupy"), packed], packed.device is None
-        completion = self.as_current(self._ordered, ends, stream, watched, enqueue)
+        completion = self._ordered(ends, stream, watched, enqueue)
         if watched:
             completion.wait()
 
@@ -226,7 +231,7 @@ class Gpu(Accelerator):
             Launch(job, move.user.address, move.packed.address, move.packing).on(stream)
             return [each for chain in job.chains for each in chain.memory]
 
-        return self.as_current(self._ordered, ends, move.stream, move.watched, enqueue)
+        return self._ordered(ends, move.stream, move.watched, enqueue)
 
     def as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()
@@ -238,59 +243,9 @@ class Gpu(Accelerator):
                 runtime.setDevice(previous)
 
     def _ordered(
-        self, pointers: Sequence[Pointer], given: Any, watched: bool, enqueue: Enqueue
+        self, pointers: Sequence[Pointer], stream: Any, watched: bool, enqueue: streams.Enqueue
     ) -> Completion:
-        """Call `enqueue` between the work of those who lent the memory."""
-        stream = streams.handle(given, self.index)
-        for each in pointers:  # the host orders a move against the streams of another device
-            if each.device and each.device is not self:
-                each.device.settle(each, None)
-                ours = [pointer for pointer in pointers if pointer.device is not each.device]
-                self._ordered(ours, given, True, enqueue).wait()
-                return DONE
-        lenders = streams.borrow(pointers, stream, self.index)
-        needed = enqueue(stream)  # the rest is done while the device works
-        held = [each for each in streams.each_part(pointers) if each.lender not in STREAM_ORDERED]
-        memory = [*needed, *held]
-
-        if not (watched or lenders or memory) or streams.is_capturing(stream):
-            return DONE
-        event = streams.record(stream)
-        for lender in lenders:
-            runtime.streamWaitEvent(lender, event.ptr)
-        completion = InFlight(event, memory)
-        # DLPack does not name the lender's stream, so only the host can hold it back.
-        if any(pointer.lender == "dlpack" and not pointer.readonly for pointer in held):
-            completion.wait()
-        return completion
-
-    def _enqueue(self, move: Move, stream: int) -> list[object]:
-        user, packed, start = move.user.address, move.packed.address, move.start
-        if isinstance(move.layout, Run):
-            ends = (packed, user + start) if move.packing else (user + start, packed)
-            runtime.memcpyAsync(*ends, move.nbytes, runtime.memcpyDefault, stream)
-            return []
-        plan = move.layout.compiled(Plan, self)
-        crosses = move.packed.device is None and move.nbytes >= SMALLEST_RELAYED
-        if crosses and plan.word(user, packed, start) == 1 and not streams.is_capturing(stream):
-            return [self._relay(move, plan, stream), *plan.memory]
-        if head := crosses and -packed % PACKET_BYTES:
-            window(plan, user, packed, start, head, move.packing).on(stream)
-        window(plan, user, packed + head, start + head, move.nbytes - head, move.packing).on(stream)
-        return plan.memory
-
-    def _relay(self, move: Move, plan: Plan, stream: int) -> Pointer:
-        """Move to or from pinned memory by way of device memory, which is returned."""
-        spare = self.scratch(min(move.nbytes, RELAY_BYTES))
-        for done in range(0, move.nbytes, RELAY_BYTES):
-            start, length = move.start + done, min(RELAY_BYTES, move.nbytes - done)
-            pinned, kind = move.packed.address + done, runtime.memcpyDefault
-            if not move.packing:
-                runtime.memcpyAsync(spare.address, pinned, length, kind, stream)
-            window(plan, move.user.address, spare.address, start, length, move.packing).on(stream)
-            if move.packing:
-                runtime.memcpyAsync(pinned, spare.address, length, kind, stream)
-        return spare
+        return self.as_current(streams.ordered, self, pointers, stream, watched, enqueue)
 
     def _reaches_peer(self, pointer: Pointer) -> bool:
         """Peer access covers only what `cudaMalloc` has given, as IPC does."""

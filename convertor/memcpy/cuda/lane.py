@@ -17,7 +17,7 @@ from cupy.cuda import runtime
 from ...memory import Pointer
 from ..in_flight import Event
 from ..lane import Lane
-from . import streams
+from . import pages, streams
 
 if TYPE_CHECKING:
     from .gpu import Gpu
@@ -61,7 +61,9 @@ class CudaLane(Lane):
 
     def pinned(self, nbytes: int) -> Pointer:
         flags = runtime.hostAllocPortable | runtime.hostAllocMapped
-        memory = self._gpu.as_current(cupy.cuda.PinnedMemory, max(nbytes, 1), flags)
+        memory = self._gpu.as_current(
+            pages.allocated, cupy.cuda.PinnedMemory, max(nbytes, 1), flags
+        )
         return Pointer(cupy.cuda.PinnedMemoryPointer(memory, 0), memory.ptr, lender="pinned")
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

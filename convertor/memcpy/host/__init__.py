@@ -1,11 +1,21 @@
 """Compiled copy loops between two places in host memory."""
 
+import warnings
+
 from ..module import DONE, SHORTCUTS, Completion, Module, Move
+
+NOT_BUILT = (
+    "its extension is not built: with a C compiler at hand, run `pip install -e .` in the source "
+    "folder, or `pip install --force-reinstall mpi-convertor`"
+)
 
 try:
     from . import _engine as engine
 except ImportError:
     engine = None  # type: ignore[assignment]
+    warnings.warn(
+        f"mpi-convertor is slow on the host, since {NOT_BUILT}", RuntimeWarning, stacklevel=1
+    )
 else:
     SHORTCUTS.append(engine)
 
@@ -18,9 +28,7 @@ class Host(Module):
         return self.absence() if move.on_host else "it serves host memory only"
 
     def absence(self) -> str | None:
-        if engine is None:
-            return "its extension is not built (install mpi-convertor with a C compiler at hand)"
-        return None
+        return None if engine else NOT_BUILT
 
     def start(self, move: Move) -> Completion:
         program = move.layout.compiled(engine.Program)

@@ -69,6 +69,10 @@ cdef class Queue:
         self.flag = CLOSED
         self.advance(0)
 
+    @property
+    def closed(self):
+        return self.flag != 0
+
     def spin(self, double seconds):
         """Whether a slot has become the host's within that time."""
         cdef bint found = self.available(1)
@@ -97,9 +101,12 @@ cdef class Queue:
 
     def give(self, cnp.ndarray records not None, int64_t first):
         """Send what fits of a contiguous array from its record `first` on, and say how many."""
-        cdef int64_t count = self.available(cnp.PyArray_NBYTES(records) // self.record_bytes - first)
+        cdef int64_t left = cnp.PyArray_NBYTES(records) // self.record_bytes - first
+        cdef int64_t count = self.available(left)
         if count:
             self.move(cnp.PyArray_BYTES(records) + first * self.record_bytes, count, False)
+            if self.flag:  # another thread has closed it meanwhile, and the kernel may have gone
+                return 0
             self.advance(count)
         return count
 

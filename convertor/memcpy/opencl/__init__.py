@@ -32,6 +32,8 @@ def devices() -> list[str]:
     try:
         import pyopencl as cl
     except ModuleNotFoundError as error:
-        raise BufferError(f'it needs pyopencl ({error}): install the extra "opencl"') from error
+        raise BufferError(
+            f'it needs pyopencl ({error}): pip install "mpi-convertor[opencl]"'
+        ) from error
     found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     return [f"{d.name}, {d.global_mem_size / 2**30:.0f} GiB, {d.platform.name}" for d in found]

@@ -1,9 +1,8 @@
 """One OpenCL context: its memory, and the moves that its devices carry out."""
 
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import count
 from math import gcd
@@ -19,7 +18,7 @@ from datatypes.folding import strided_bytes
 from datatypes.layout import DeviceIndices, Indexed, Layout, Repeat, Run
 
 from ...arrays import Array
-from ...memory import Pointer, host_bytes
+from ...memory import Pointer, host_bytes, out_of_memory
 from ...scratch import Block, Lease, Pool
 from ..accelerator import Accelerator
 from ..in_flight import InFlight
@@ -27,14 +26,12 @@ from ..kernels.plan import Job, Plan
 from ..kernels.source import text
 from ..kernels.steps import WIDEST_WORD
 from ..lane import Lane
+from ..locks import Lock
 from ..module import Completion, Move
 from . import indices
 from .commands import Commands
 from .lane import OpenclLane
 from .loans import Loan
-
-# A kernel cannot reach host memory, so bytes stop in device memory on the way, this much at a time.
-RELAY_BYTES = 16 << 20
 
 flags = cl.mem_flags
 
@@ -51,16 +48,16 @@ class Context(Accelerator):
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self._queue))
         self._pinned = Pool(self.mapped)
         self._constant = lru_cache(maxsize=256)(self._filled)  # a program repeats its jobs
-        self._lock = threading.Lock()  # neither warning filters nor kernel arguments are per thread
+        self.lock = Lock()  # neither warning filters nor kernel arguments are per thread
 
     def __str__(self) -> str:
         return f"opencl:{self._number}"
 
     def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
         queue = self.stream(None, beside)
-        return cl.array.Array(
-            self.stream(stream) if queue == self._queue else queue, nbytes, np.uint8
-        )
+        queue = self.stream(stream) if queue == self._queue else queue
+        with _running_out(nbytes):
+            return cl.array.Array(queue, nbytes, np.uint8)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
         loan = pointer.owner
@@ -73,7 +70,8 @@ class Context(Accelerator):
 
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        return self.pointer(Loan(self._pool.allocate(max(nbytes, 1))))
+        with _running_out(nbytes):
+            return self.pointer(Loan(self._pool.allocate(max(nbytes, 1))))
 
     def pinned(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
@@ -88,7 +86,7 @@ class Context(Accelerator):
 
     def compile(self, source: str) -> Any:
         # NVIDIA's compiler has something to say about every kernel, whatever it is told.
-        with self._lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with self.lock, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             return cl.Kernel(cl.Program(self._context, source).build(["-w"]), "move")
 
     def settle(self, pointer: Pointer, stream: Any) -> None:
@@ -155,20 +153,11 @@ class Context(Accelerator):
                 _copy(commands, part.user + part.start, part.packed, part.nbytes, part.packing)
             elif part.packed.device:
                 self._run(self._job(part), part, None, commands)
-            else:
-                self._relay(part, commands)
-
-    def _relay(self, move: Move, commands: Commands) -> None:
-        spare = self.scratch(min(move.nbytes, RELAY_BYTES))
-        commands.memory.append(spare)
-        for done in range(0, move.nbytes, RELAY_BYTES):
-            length = min(RELAY_BYTES, move.nbytes - done)
-            near = replace(move, packed=spare, start=move.start + done, nbytes=length)
-            if not move.packing:
-                _copy(commands, spare, move.packed + done, length, False)
-            self._run(self._job(near), near, None, commands)
-            if move.packing:
-                _copy(commands, spare, move.packed + done, length, True)
+            else:  # a kernel cannot reach host memory
+                spare, legs = self.relayed(part)
+                commands.memory.append(spare)
+                for leg in legs:
+                    self._enqueue(leg, commands)
 
     def _job(self, move: Move) -> Job:
         plan, user, packed = move.layout.compiled(Plan, self), move.user, move.packed
@@ -185,7 +174,7 @@ class Context(Accelerator):
         buffers = [pointer and pointer.owner.buffer for pointer in pointers]
         arguments = pack("3q", *ends, move.packing), self._constant(job.parameter.tobytes())
         commands.memory += chosen
-        with self._lock:
+        with self.lock:
             for number, argument in enumerate([*arguments, *buffers]):
                 job.function.set_arg(number, argument)
             grid = job.blocks * job.threads, job.slabs
@@ -196,9 +185,10 @@ class Context(Accelerator):
 
     def mapped(self, nbytes: int) -> Block:
         """Drivers pin the memory of such a buffer, and copy to and from its mapping by DMA."""
-        buffer = cl.Buffer(self._context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        array, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
+        with _running_out(nbytes):
+            buffer = cl.Buffer(self._context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, nbytes)
+            array, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
         return array, array.ctypes.data
 
 
@@ -231,6 +221,16 @@ def viewed(source: Any, name: str) -> Array:
         )
     pointer = device_of(context).pointer(Loan(lent, queue, events))
     return Array(pointer + int(offset), shape, strides, dtype)
+
+
+@contextmanager
+def _running_out(nbytes: int) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        if isinstance(error, cl.MemoryError) or error.code == cl.status_code.INVALID_BUFFER_SIZE:
+            raise out_of_memory(nbytes, "OpenCL") from error
+        raise
 
 
 def _loans(ends: Sequence[Pointer]) -> list[Loan]:

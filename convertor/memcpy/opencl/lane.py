@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,9 @@ class OpenclLane(Lane):
         buffer = cl.Buffer(self.stream.context, flags, hostbuf=pages)
         array = cl.array.Array(self._theirs, shape, dtype, data=buffer)
         return array, Pointer(pages, pages.ctypes.data)
+
+    def when_possible(self, call: Callable[[], None]) -> None:
+        self._context.lock.outside(call)
 
     @contextmanager
     def on_host(self, array: Any, writing: bool) -> Iterator[None]:

@@ -31,7 +31,7 @@ class _Range:
 
 
 _ranges: WeakValueDictionary[int, _Range] = WeakValueDictionary()  # by a whole buffer's handle
-_lock = threading.Lock()
+_lock = threading.RLock()  # a finaliser may call back in
 
 
 class Loan:

@@ -11,6 +11,7 @@ import pytest
 import convertor
 import datatypes as dt
 from tests.convertor.checks import cuts
+from tests.convertor.memcpy.test_host import python
 from tests.places import get, needs_gpu, noise, put
 
 pytestmark = needs_gpu
@@ -296,6 +297,15 @@ def test_a_copy_is_one_node_of_a_graph(cupy, streams, ours, node):
     assert np.array_equal(array.get(), wanted)
 
 
+def test_a_move_with_a_temporary_is_not_captured(cupy, streams):
+    array, stream = cupy.arange(9.0), streams[0]
+    convertor.copy(array[1:], array[:-1])
+    stream.begin_capture()
+    with pytest.raises(BufferError, match="capture"):
+        convertor.copy(array[1:], array[:-1], stream=stream)
+    stream.end_capture()
+
+
 def test_copies_queue_behind_kernels(cupy, streams):
     source, target = cupy.zeros((N, 2)), cupy.zeros((N, 3))
     with streams[0] as stream:
@@ -327,3 +337,43 @@ def test_between_two_devices(cupy, streams, monkeypatch, peers):
             convertor.copy(into, far, stream=streams[1])
             source.fill(0)
             assert (into == value).all()
+
+
+def test_a_kernel_that_fails_to_compile(cupy, monkeypatch):
+    from convertor.memcpy.cuda.gpu import Gpu
+    from convertor.memcpy.kernels import plan
+
+    plan._function.cache_clear()
+    view = cupy.arange(77 * 5, dtype="u2").reshape(77, 5)[:, 3]
+    with monkeypatch.context() as patch, pytest.raises(cupy.cuda.compiler.CompileException):
+        patch.setattr(Gpu, "dialect", "#error broken\n")
+        convertor.pack(view)
+    assert cupy.array_equal(convertor.pack(view).view("u2"), view)
+
+
+def test_a_cache_folder_that_cannot_be_written():
+    program = """
+import os, cupy, convertor
+view = cupy.array(range(6))[::2]
+try:
+    convertor.pack(view)
+except OSError as error:
+    print(error)
+os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+print(convertor.pack(view).get().view(int))
+"""
+    output = python(program, CUPY_CACHE_DIR="/proc")  # which refuses even root
+    assert "CUPY_CACHE_DIR" in output and "[0 2 4]" in output
+
+
+def test_a_tensor_that_is_resized_under_its_region(cupy):
+    torch = pytest.importorskip("torch")
+    first, second = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")
+    regions = [convertor.Region(first[::2]), convertor.concat(second, first)]
+    kept = convertor.Region(second)
+    first.resize_(10**7), second.set_(torch.zeros(8, device="cuda"))
+    for region in regions:
+        with pytest.raises(BufferError, match="resized"):
+            convertor.pack(region)
+    torch.zeros(8, device="cuda")
+    assert convertor.pack(kept).view("f4").tolist() == [1] * 8

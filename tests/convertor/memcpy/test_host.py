@@ -82,17 +82,31 @@ for view in array[:100, :100], array[:, :1024], array[:, 1024:]:
     assert list(map(int, started)) == [0, threads - 1, threads - 1]
 
 
-def test_a_forked_child_has_threads_of_its_own():
+def test_a_child_that_is_forked_amid_threads_packs_with_threads_of_its_own():
     program = """
-import os, numpy, convertor
-view = numpy.arange(2.0**22)[::2]
-convertor.pack(view)
-if os.fork() == 0:
-    print(convertor.pack(view).tobytes() == view.tobytes(), flush=True)
-    os._exit(0)
-os.wait()
+import os, signal, threading, numpy, convertor, datatypes as dt
+view = numpy.arange(2.0**20)[::2]
+
+def work():
+    region = convertor.Region(view.base, dt.indexed([1, 2], [5, 0], "f8"))
+    convertor.Convertor(region, representation="external32").unpack(b"abc")
+    return convertor.pack(view[9:]).tobytes() == view[9:].tobytes()
+
+def keep_working():
+    while work():
+        pass
+
+for _ in range(3):
+    threading.Thread(target=keep_working, daemon=True).start()
+for _ in range(40):
+    if os.fork() == 0:
+        signal.alarm(20)
+        os._exit(not work())
+    assert os.wait()[1] == 0
+print("done", flush=True)
+os._exit(0)
 """
-    assert python(program, CONVERTOR_THREADS="2", PYTHONWARNINGS="ignore") == "True\n"
+    assert python(program, CONVERTOR_THREADS="2", PYTHONWARNINGS="ignore") == "done\n"
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "many", "1.5"])

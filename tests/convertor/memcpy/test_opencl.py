@@ -44,6 +44,17 @@ def held_up(cl, queue):
         gate.set_status(cl.command_execution_status.COMPLETE)
 
 
+def test_a_kernel_that_fails_to_compile(cl, monkeypatch):
+    from convertor.memcpy.opencl.context import Context
+
+    queue = cl.CommandQueue(cl.Context([QUEUE.device]))
+    view = cl.array.to_device(queue, np.arange(6, dtype="u1"))[::2]
+    with monkeypatch.context() as patch, pytest.raises(cl.RuntimeError, match="broken"):
+        patch.setattr(Context, "dialect", "#error broken\n")
+        convertor.pack(view)
+    assert convertor.pack(view).get().tolist() == [0, 2, 4]
+
+
 def test_raw_buffers(cl):
     buffer, out = raw(cl, np.arange(8, dtype="i4")), raw(cl, np.zeros(3, "i4"))
     packed = convertor.pack([buffer, 1, dt.vector(3, 1, 3, "i4")], out)

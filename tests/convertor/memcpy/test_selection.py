@@ -7,8 +7,8 @@ import pytest
 import convertor
 from convertor.memcpy.module import Move
 from convertor.memcpy.selection import select
+from convertor.messages import as_region
 from convertor.moving import packed_buffer
-from convertor.region import as_region
 from tests.places import ROUTES, put
 
 COLUMN = np.arange(12.0).reshape(3, 4)[:, 1]

@@ -1,4 +1,9 @@
 import gc
+import os
+import signal
+import threading
+import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +12,7 @@ from mpi4py import MPI
 import transports
 from tests.places import get, put
 from tests.transports.ranks.on_messages import COLUMN, NEXT, PREVIOUS, RANK, everywhere
+from transports import polling
 
 
 def test_the_wrapper_is_a_real_communicator(comm, plain):
@@ -117,8 +123,6 @@ def test_a_cancelled_receive_unpacks_nothing(comm, place):
 @everywhere
 @pytest.mark.parametrize("how", ["Recv", "Wait", "Waitall"])
 def test_a_truncated_receive_unpacks_nothing(make, plain, place, how):
-    if how == "Waitall" and MPI.get_vendor()[0] == "Open MPI" and MPI.get_vendor()[1] < (5,):
-        pytest.skip("Open MPI 4's own Waitall hangs on a request that has already failed")
     comm = make(plain, gpu_aware=False)
     array = put(np.zeros((3, 2)), place)
     sends = [comm.Isend(np.ones(3), NEXT, 1), comm.Isend(np.ones(4), NEXT, 2)]
@@ -133,3 +137,46 @@ def test_a_truncated_receive_unpacks_nothing(make, plain, place, how):
             transports.Request.Waitall([good, comm.Irecv(array[:, 1], PREVIOUS, 2)])
     transports.Request.Waitall([good, *sends])
     assert get(array).tolist() == [[1, 0]] * 3
+
+
+@pytest.mark.parametrize("length", [3, 10**5])
+@pytest.mark.parametrize("how", ["Wait", "Waitall", "Waitany", "Waitsome"])
+def test_ctrl_c_ends_a_wait_that_can_then_be_repeated(comm, how, length):
+    array, handler = np.zeros((length, 2)), signal.getsignal(signal.SIGINT)
+    request = comm.Irecv(array[:, 1], PREVIOUS)
+    wait = request.Wait if how == "Wait" else partial(getattr(transports.Request, how), [request])
+    threading.Timer(0.03, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        wait()
+    comm.Barrier()
+    send = comm.Isend(np.ones(length), NEXT)
+    wait(), send.Wait()
+    assert array[:, 1].all() and signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_just_as_a_large_message_arrives_loses_nothing(comm, monkeypatch):
+    def interrupted(request, status, test=polling.test):
+        time.sleep(0.001)
+        if done := test(request, status):
+            signal.raise_signal(signal.SIGINT)
+        return done
+
+    array = np.zeros((10**5, 2))
+    request, send = comm.Irecv(array[:, 1], PREVIOUS), comm.Isend(np.ones(10**5), NEXT)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(polling, "test", interrupted)
+        request.Wait()
+    request.Wait(), send.Wait()
+    assert array[:, 1].all()
+
+
+def test_memory_in_transit_can_be_dropped_but_not_resized(comm):
+    source, target = np.ones(2 * 10**5), np.zeros(2 * 10**5)
+    requests = [comm.Irecv(target[::2], PREVIOUS), comm.Irecv(np.zeros(2 * 10**5)[::2], PREVIOUS)]
+    with pytest.raises(ValueError, match="resize"):
+        target.resize(10**7, refcheck=False)
+    requests += [comm.Isend(source[::2], NEXT) for _ in range(2)]
+    del source
+    filler = np.full(2 * 10**5, 7.0)
+    transports.Request.Waitall(requests)
+    assert target.sum() == 10**5 and (filler == 7).all()

@@ -1,0 +1,73 @@
+"""Installs the package as users do, each way into a clean environment, and runs the halo example.
+
+    check_package.py [wheel] [sdist] [git]
+
+The wheel is built from the sdist, and gets the oldest NumPy and mpi4py that the package allows.
+`git` installs the last commit. Everything runs outside the checkout.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+import venv
+import zipfile
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = "datatypes", "convertor", "transports"
+WAYS = "wheel", "sdist", "git"
+
+environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+run = partial(subprocess.run, check=True, env=environment)
+
+
+def check_contents(wheel: Path) -> None:
+    """All that is read at run time, by Python, a type checker or a kernel compiler."""
+    files = [path.relative_to(ROOT) for name in PACKAGES for path in (ROOT / name).rglob("*")]
+    needed = [
+        path
+        for path in files
+        if path.suffix in (".py", ".pyi", ".typed", ".cuh")
+        or (path.suffix == ".h" and path.parent.name != "host")
+    ]
+    if missing := {path.as_posix() for path in needed} - set(zipfile.ZipFile(wheel).namelist()):
+        sys.exit(f"the wheel lacks {', '.join(sorted(missing))}")
+
+
+def requirements(way: str, folder: Path) -> list[str]:
+    if way == "git":
+        return [f"mpi-convertor[openmpi] @ git+{ROOT.as_uri()}"]
+    if not (folder / "dist").exists():
+        run([sys.executable, "-m", "build", "--quiet", "--outdir", folder / "dist", ROOT])
+    (file,) = (folder / "dist").glob("*.whl" if way == "wheel" else "*.tar.gz")
+    if way == "sdist":
+        return [f"{file}[openmpi]"]
+    check_contents(file)
+    bounds = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    return [f"{file}[openmpi]", *(bound.replace(">=", "==") for bound in bounds)]
+
+
+def main(ways: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for part in "examples", "scripts":
+            shutil.copytree(ROOT / part, folder / part)
+        for way in ways:
+            venv.create(folder / way)
+            python = folder / way / "bin/python"
+            pip = [sys.executable, "-m", "pip", "--python", python, "--quiet"]
+            run([*pip, "install", "--no-compile", *requirements(way, folder)])
+            run([python, "-W", "error", "-c", "import convertor"], cwd=folder)  # has its extension
+            halo = ["examples/halo_exchange.py", "--size", "32", "--steps", "2"]
+            run([python, "scripts/mpirun.py", "2", *halo], cwd=folder)
+            print(f"{way}: installs and runs", flush=True)
+
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(WAYS):
+        sys.exit(__doc__)
+    main(sys.argv[1:] or list(WAYS))

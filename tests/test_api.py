@@ -1,0 +1,72 @@
+"""The public names and signatures. Programs depend on every line of api.txt, so only add to it."""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from mpi4py import MPI
+
+import convertor
+import transports
+from convertor import exporting, pinning, textures
+from transports.connected import Connected
+from transports.point_to_point import Message
+
+PACKAGES = "datatypes", "convertor", "convertor.memcpy", "convertor.mirror", "transports"
+# Users get these from calls, and never name them.
+RESULTS = {
+    "pin()": pinning.Pin,
+    "box()": textures.Box,
+    "export()": exporting.Export,
+    "attach()": exporting.Attached,
+    "wrap()": type(transports.wrap(MPI.COMM_SELF).Create_cart([1])),
+    "wrap().Mprobe()": Message,
+    "connect()": Connected,
+}
+SPECIAL = "__enter__", "__getitem__", "__iter__", "__len__", "__next__", "__setitem__"
+MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest"}
+
+
+def signature(call):
+    whole = inspect.signature(call)
+    bare = [each.replace(annotation=each.empty) for each in whole.parameters.values()]
+    text = str(whole.replace(parameters=bare, return_annotation=whole.empty))
+    return (
+        text.replace(f"={MPI.ANY_SOURCE}", "=ANY")
+        .replace(f"={MPI.ANY_TAG}", "=ANY")
+        .replace(repr(MPI.SUM), "SUM")
+    )
+
+
+def is_ours(kind):
+    return kind.__module__.partition(".")[0] in PACKAGES and kind.__name__ != "Cartcomm"
+
+
+def described(name, thing):
+    if not inspect.isclass(thing):
+        yield name + (signature(thing) if callable(thing) else "")
+        return
+    yield name + ("" if name.endswith(")") or thing.__name__ in MADE_BY_US else signature(thing))
+    for member in sorted({each for kind in thing.__mro__ if is_ours(kind) for each in vars(kind)}):
+        if not member.startswith("_") or member in SPECIAL:
+            value = getattr(thing, member)
+            yield f"{name}.{member}" + (
+                signature(value) if inspect.isroutine(value) and callable(value) else ""
+            )
+
+
+def lines():
+    for package in map(importlib.import_module, PACKAGES):
+        for name in sorted(package.__all__):
+            yield from described(f"{package.__name__}.{name}", getattr(package, name))
+    for name, kind in RESULTS.items():
+        yield from described(name, kind)
+
+
+def test_the_public_surface_is_as_recorded():
+    assert list(lines()) == Path(__file__).with_name("api.txt").read_text().splitlines()
+
+
+def test_every_public_call_says_what_it_does():
+    for package in convertor, transports, importlib.import_module("datatypes"):
+        assert all(getattr(package, name).__doc__ for name in package.__all__)
