@@ -33,7 +33,14 @@ from .commands import Commands
 from .lane import OpenclLane
 from .loans import Loan
 
-flags = cl.mem_flags
+flags, codes = cl.mem_flags, cl.status_code
+
+TOO_MUCH = (
+    codes.MEM_OBJECT_ALLOCATION_FAILURE,
+    codes.OUT_OF_HOST_MEMORY,
+    codes.OUT_OF_RESOURCES,
+    codes.INVALID_BUFFER_SIZE,
+)
 
 
 class Context(Accelerator):
@@ -228,7 +235,7 @@ def _running_out(nbytes: int) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        if isinstance(error, cl.MemoryError) or error.code == cl.status_code.INVALID_BUFFER_SIZE:
+        if error.code in TOO_MUCH:
             raise out_of_memory(nbytes, "OpenCL") from error
         raise
 
