@@ -33,6 +33,7 @@ OPERATIONS = {
         Operation("bxor", np.bitwise_xor, BITS),
     ]
 }
+UNSUPPORTED = "MAXLOC", "MINLOC", "NO_OP", "OP_NULL"
 
 
 def as_operation(op: Any) -> Operation | None:
@@ -48,7 +49,8 @@ def as_operation(op: Any) -> Operation | None:
     else:
         raise TypeError(f"op must be the name of an operation or an MPI.Op, got {op!r}")
     if name not in names:
-        shown = repr(op) if isinstance(op, str) else "another MPI.Op"
+        others = (f"MPI.{each}" for each in UNSUPPORTED if op == getattr(mpi, each))
+        shown = repr(op) if isinstance(op, str) else next(others, "a user's MPI.Op")
         raise ValueError(f"op must be one of {', '.join(names)}, or its MPI.Op; got {shown}")
     return OPERATIONS.get(name)
 

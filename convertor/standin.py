@@ -102,6 +102,16 @@ def arrived_at_once(buffer: Any, nbytes: int, message: Any) -> None:
         Convertor(message).unpack(buffer.view(np.uint8)[:nbytes])
 
 
+class Held(StandIn):
+    """For a host message that a transport uses as it is: all this does is keep it in place."""
+
+    __slots__ = ("_held",)
+
+    def __init__(self, message: Any) -> None:
+        is_list = isinstance(message, list | tuple) and message
+        self._held = held(message[0] if is_list else message)
+
+
 class _Itself(StandIn):
     __slots__ = ("_first", "_stream")
 

@@ -27,13 +27,15 @@ def as_datatype(value: Any, name: str = "base") -> Datatype:
     from .mpi_types import from_mpi
     from .numpy_types import as_dtype, from_numpy
 
-    if is_mpi_datatype(value):
-        return from_mpi(value)
+    is_mpis = is_mpi_datatype(value)
     try:
-        dtype = as_dtype(value)
+        value = value if is_mpis else as_dtype(value)
     except (TypeError, ValueError, RecursionError):
         raise TypeError(
             f"{name} must be a datatype, an mpi4py datatype or a NumPy dtype, "
             f"got {reprlib.repr(value)}"
         ) from None
-    return from_numpy(dtype)
+    try:
+        return from_mpi(value) if is_mpis else from_numpy(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None

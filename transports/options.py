@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from mpi4py import MPI
 
 from convertor.messages import as_region
-from convertor.standin import SEND, StandIn, at_once, declined, stand_in
+from convertor.standin import SEND, Held, StandIn, at_once, declined, stand_in
 
 from .long_runs import as_derived
 from .plain import is_plain
@@ -41,7 +41,7 @@ class Options:
                 return message, None
             derived = as_derived(message, self._order)
             if derived and (use & SEND or message.flags.writeable):
-                return derived, None
+                return derived, Held(message)
         standin = self._stand_in(message, use, op, stream)
         return message_of(standin), standin
 

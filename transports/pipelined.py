@@ -14,8 +14,9 @@ import convertor
 from convertor.messages import as_region
 from convertor.piecewise import Piecewise, wake_device_of
 from convertor.sharing import share
-from convertor.standin import arrived_at_once
+from convertor.standin import Held, arrived_at_once
 
+from .interrupts import shielded
 from .plain import is_empty, is_plain, size_at_a_glance
 from .point_to_point import PointToPoint, like
 from .progress import lock, pending
@@ -25,6 +26,19 @@ from .slots import SLOT_BYTES
 from .transfers import FOREIGN, Exchange, Receive, Send, preferred
 
 _Recv: Any = Comm.Recv
+
+
+def _wait_or_cancel(receive: Request, status: Status | None, send: Request | None = None) -> None:
+    """The caller of a blocking call has no request, so an interrupt must leave none posted."""
+    try:
+        if send is not None:
+            send.Wait()
+        receive.Wait(status)
+    except KeyboardInterrupt:
+        if receive:
+            receive.Cancel()
+            receive.Wait()
+        raise
 
 
 def _sends(mode: str) -> tuple[Any, Any, Any]:
@@ -46,9 +60,9 @@ def _sends(mode: str) -> tuple[Any, Any, Any]:
     def Isend(self: Any, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> Request:
         if (request := operation(self, buf, dest, tag, stream, False)) is not None:
             request.Start()
-        else:
-            request = immediate(self, buf, dest, tag, stream=stream)
-        return request if isinstance(request, Request) else Request(request, None, None)
+            return Request(request, None, None)
+        request = immediate(self, buf, dest, tag, stream=stream)
+        return request if isinstance(request, Request) else Request(request, Held(buf), None)
 
     def send(self: Any, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> None:
         eager_bytes = 0 if pending else self._channel.tuning.eager_bytes
@@ -65,7 +79,7 @@ def _sends(mode: str) -> tuple[Any, Any, Any]:
     def Send_init(self: Any, buf: Any, dest: int, tag: int = 0, *, stream: Any = None) -> Prequest:
         if (request := operation(self, buf, dest, tag, stream, True)) is None:
             request = init(self, buf, dest, tag, stream=stream)
-        return request if isinstance(request, Prequest) else Prequest(request, None, None)
+        return request if isinstance(request, Prequest) else Prequest(request, Held(buf), None)
 
     return like(blocking, send), like(immediate, Isend), like(init, Send_init)
 
@@ -113,16 +127,12 @@ class Pipelined(Receiving):
                 and size_at_a_glance(buf) > self._channel.tuning.eager_bytes
             ):
                 wake_device_of(buf)
-            self.Irecv(buf, source, tag, op=op, stream=stream).Wait(status)
+            _wait_or_cancel(self.Irecv(buf, source, tag, op=op, stream=stream), status)
             return
         status = Status() if status is None else status
         _Recv(self, message, source, tag, status)
         if not (nbytes := status.Get_count()):
-            receive = self._receive(Comm.Irecv, buf, None, None, False)
-            with lock:
-                receive.active = True
-                receive.matched(Status(status))
-            Request(receive, None, receive.incoming).Wait(status)
+            self._follow_token(buf, status)
         elif message is not buf:
             arrived_at_once(message, nbytes, buf)
         if abandoned:
@@ -168,8 +178,7 @@ class Pipelined(Receiving):
     ) -> None:
         """Send any message and receive another."""
         receive, send = self._both(sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream)
-        send.Wait()
-        receive.Wait(status)
+        _wait_or_cancel(receive, status, send)
 
     def Sendrecv_replace(
         self: Any,
@@ -216,6 +225,15 @@ class Pipelined(Receiving):
             self._copy(buf, dest, None), dest, sendtag, buf, source, recvtag
         )
         return request
+
+    @shielded
+    def _follow_token(self: Any, buf: Any, status: Status) -> None:
+        """MPI's own receive has found that the message comes in fragments."""
+        receive = self._receive(Comm.Irecv, buf, None, None, False)
+        with lock:
+            receive.active = True
+            receive.matched(Status(status))
+        Request(receive, None, receive.incoming).Wait(status)
 
     def _in_pieces(self, buf: Any, dest: int, stream: Any) -> Piecewise | None:
         """None for a message that goes whole. An empty one cannot, since it would be a token."""

@@ -1,6 +1,7 @@
 """MPI's calls that test requests, for our operations too, which they drive."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,12 +25,12 @@ def test(request: Any, status: MPI.Status) -> bool:
 
 def testall(requests: Sequence[Any], statuses: Statuses) -> bool:
     step()
-    if not _has_operations(requests):
-        return MPI.Request.Testall(requests, statuses)
-    ours = [(i, each) for i, each in enumerate(requests) if isinstance(each, Operation)]
-    if any(each.active and not each.done for _, each in ours):
-        return False
-    theirs = [MPI.Request() if isinstance(each, Operation) else each for each in requests]
+    ours, theirs = [], requests
+    if _has_operations(requests):
+        ours = [(i, each) for i, each in enumerate(requests) if isinstance(each, Operation)]
+        if any(each.active and not each.done for _, each in ours):
+            return False
+        theirs = [MPI.Request() if isinstance(each, Operation) else each for each in requests]
     statuses = _enough(statuses, requests)
     try:
         if not MPI.Request.Testall(theirs, statuses):
@@ -37,7 +38,13 @@ def testall(requests: Sequence[Any], statuses: Statuses) -> bool:
     except MPI.Exception:
         for i, _ in ours:
             statuses[i].error = MPI.ERR_PENDING
+        for request, status in zip(theirs, statuses, strict=False):
+            if request and status.error not in (MPI.SUCCESS, MPI.ERR_PENDING):
+                with suppress(MPI.Exception):  # MPICH has reported it, but left it active
+                    request.Test()
         raise
+    if not ours:
+        return True
     for status in statuses:
         status.error = MPI.SUCCESS
     return _complete_each([each for _, each in ours], [statuses[i] for i, _ in ours])
@@ -49,7 +56,7 @@ def testany(requests: Sequence[Any], status: MPI.Status) -> tuple[int, bool]:
     for index, request in enumerate(requests):
         if isinstance(request, Operation):
             if request.active and request.done:
-                return index, request.Wait(status)
+                return index, request.Test(status)
             theirs[index], none_active = MPI.Request(), none_active and not request.active
     index, decided = MPI.Request.Testany(theirs, status)
     return index, decided and (none_active or index != MPI.UNDEFINED)
@@ -69,7 +76,7 @@ def _complete_each(requests: Sequence[Any], statuses: list[MPI.Status]) -> bool:
     failure = None
     for request, status in zip(requests, statuses, strict=False):
         try:
-            request.Wait(status)
+            request.Test(status)
             status.error = MPI.SUCCESS
         except Exception as error:
             is_mpis, failure = isinstance(error, MPI.Exception), failure or error

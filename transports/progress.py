@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
 
-from . import interrupts
+from .interrupts import let_through, shielded
 
 Steps = Iterator[Any]  # a transfer as a generator, which yields wherever it would wait
+Result = TypeVar("Result")
 
 # After so many rounds of waiting, the peer may be waiting for our core.
 SPINS = 64
@@ -22,9 +23,13 @@ _stepping = False
 
 def step() -> None:
     """Take each pending transfer as far as it goes without waiting."""
+    if pending:
+        _step()
+
+
+@shielded
+def _step() -> None:
     global _stepping
-    if not pending:
-        return
     with lock:
         if _stepping:  # a module or a finaliser has called back in
             return
@@ -37,18 +42,13 @@ def step() -> None:
             _stepping = False
 
 
-def repeat(attempt: Callable[[], Any], *, lengthy: bool = False) -> Any:
-    """Until `attempt` returns something other than None or False.
-
-    Ctrl-C comes between two attempts. Arranging that takes microseconds, so the first few go
-    without, unless they may be `lengthy`.
-    """
-    for _ in range(0 if lengthy else SPINS):
-        if (result := attempt()) is not None and result is not False:
-            return result
-    with interrupts.deferred() as act:
-        while (result := attempt()) is None or result is False:
-            act()
+@shielded
+def repeat(attempt: Callable[[], Result | None]) -> Result:
+    """Until `attempt` returns something other than None or False. Ctrl-C comes between two."""
+    spins = 0
+    while (result := attempt()) is None or result is False:
+        if (spins := spins + 1) > SPINS:
+            let_through()
             MPI.COMM_SELF.Iprobe()  # waiting on shared memory alone would starve MPI's messages
             os.sched_yield()
     return result
@@ -77,6 +77,7 @@ class Operation:
     def __bool__(self) -> bool:
         return self.active or self.persistent
 
+    @shielded
     def Start(self) -> None:
         self.done, self._error = False, None
         with lock:
@@ -89,11 +90,8 @@ class Operation:
     def Test(self, status: MPI.Status) -> bool:
         if self.active and not self.done:
             step()
-        return (self.done or not self.active) and self.Wait(status)
-
-    def Wait(self, status: MPI.Status) -> bool:
-        if self.active and not self.done:
-            until(lambda: self.done)
+            if not self.done:
+                return False
         status.tomemory()[:] = (self.status if self.active else MPI.Status()).tomemory()
         error, self._error, self.active = self._error, None, False
         if error:

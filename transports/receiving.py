@@ -9,7 +9,7 @@ from typing import Any
 from mpi4py import MPI
 
 from convertor.piecewise import Piecewise, Reserve
-from convertor.standin import RECEIVE, stand_in
+from convertor.standin import RECEIVE, Held, stand_in
 
 from .channel import Channel
 from .options import Options
@@ -31,7 +31,7 @@ class Receiving(Options):
         receive, order = partial(Receive, self._channel, post, persistent=persistent), self._order
         if op is None and is_plain(buf, order):
             landing, ours = as_it_stands(buf)
-            return receive(landing, partial(Piecewise, ours, False, order, False, None), None)
+            return receive(landing, partial(Piecewise, ours, False, order, False, None), Held(buf))
         eager_bytes = self._channel.tuning.eager_bytes
         if op is None and not 0 < size_at_a_glance(buf) <= eager_bytes:
             pieces = Piecewise(buf, False, order, self._gpu_aware, stream)

@@ -11,21 +11,19 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from mpi4py import MPI
 
 from convertor.standin import StandIn, all_arrived, all_ready
 
 from . import polling
+from .interrupts import shielded
 from .progress import Operation, repeat
 from .wire import bytes_received
 
 AnyRequest: TypeAlias = "Request | MPI.Request"
 Statuses: TypeAlias = list[MPI.Status] | None
-Result = TypeVar("Result")
-
-LENGTHY_BYTES = 256 << 10  # take so long to arrive that guarding against Ctrl-C costs nothing
 
 
 class Request:
@@ -62,19 +60,12 @@ class Request:
 
     def Wait(self, status: MPI.Status | None = None) -> bool:
         """Wait for the send or receive to complete."""
-        return _wait([self], partial(self.Test, MPI.Status() if status is None else status))
+        return repeat(partial(self._test, MPI.Status() if status is None else status))
 
+    @shielded
     def Test(self, status: MPI.Status | None = None) -> bool:
         """Complete the send or receive if that takes no waiting, and say whether it did."""
-        status = MPI.Status() if status is None else status
-        try:
-            done = polling.test(self._request, status)
-        except MPI.Exception:
-            _finish([(self, None)])
-            raise
-        if done:
-            _finish([(self, status)])
-        return done
+        return self._test(MPI.Status() if status is None else status)
 
     def Cancel(self) -> None:
         """Ask MPI to cancel it. It must still be completed."""
@@ -94,9 +85,10 @@ class Request:
     @classmethod
     def Waitall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Wait for all the requests, ours and mpi4py's, to complete."""
-        return _wait(requests, _all_tester(requests, statuses))
+        return repeat(_all_tester(requests, statuses))
 
     @classmethod
+    @shielded
     def Testall(cls, requests: Sequence[AnyRequest], statuses: Statuses = None) -> bool:
         """Complete all the requests if that takes no waiting, and say whether it did."""
         return _all_tester(requests, statuses)()
@@ -109,9 +101,10 @@ class Request:
             index, decided = cls.Testany(requests, status)
             return index if decided else None
 
-        return _wait(requests, attempt)
+        return repeat(attempt)
 
     @classmethod
+    @shielded
     def Testany(
         cls, requests: Sequence[AnyRequest], status: MPI.Status | None = None
     ) -> tuple[int, bool]:
@@ -136,9 +129,10 @@ class Request:
             indices = cls.Testsome(requests, statuses)
             return None if indices == [] else [indices]
 
-        return _wait(requests, attempt)[0]
+        return repeat(attempt)[0]
 
     @classmethod
+    @shielded
     def Testsome(
         cls, requests: Sequence[AnyRequest], statuses: Statuses = None
     ) -> list[int] | None:
@@ -152,6 +146,16 @@ class Request:
             if statuses is not None:
                 statuses[len(indices) : len(indices) + 1] = [status]
             indices.append(index)
+
+    def _test(self, status: MPI.Status) -> bool:
+        try:
+            done = polling.test(self._request, status)
+        except MPI.Exception:
+            _finish([(self, None)])
+            raise
+        if done:
+            _finish([(self, status)])
+        return done
 
     def _deactivate(self) -> None:
         self._active, self._outgoing, self._incoming = False, None, None
@@ -173,6 +177,7 @@ class Prequest(Request):
         self.Startall([self])
 
     @classmethod
+    @shielded
     def Startall(cls, requests: Sequence[Prequest | MPI.Prequest]) -> None:
         """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
         plain, ours = _plain(requests), [each for each in requests if isinstance(each, Request)]
@@ -215,18 +220,6 @@ def _plain(requests: Sequence[AnyRequest]) -> list[Any]:
     if not isinstance(requests, Sized):  # an iterator would be used up before the unpacking
         raise TypeError(f"requests must be a sequence, got a {type(requests).__name__}")
     return [each._request if isinstance(each, Request) else each for each in requests]
-
-
-def _wait(requests: Sequence[AnyRequest], attempt: Callable[[], Result | None]) -> Result:
-    """An interrupt must not fall between MPI's part of a receive and ours."""
-    lengthy = False
-    for each in requests if isinstance(requests, Sized) else ():
-        if isinstance(each, Request) and (incoming := each._incoming):
-            lengthy = lengthy or (
-                incoming.nbytes >= LENGTHY_BYTES and not isinstance(each._request, Operation)
-            )
-    result: Result = repeat(attempt, lengthy=lengthy)
-    return result
 
 
 def _all_tester(requests: Sequence[AnyRequest], given: Statuses) -> Callable[[], bool]:

@@ -130,7 +130,7 @@ def test_the_memory_lives_until_a_pickled_export_is_closed(anywhere):
     )
     pickle.loads(sent).close()
     convertor.memcpy.in_flight.InFlight.release_finished()
-    assert not alive()
+    assert alive() is None
     with pytest.raises(BufferError, match="has been closed"):
         anywhere(read_and_double, pickle.loads(sent))
 

@@ -218,6 +218,11 @@ class Gpu(Accelerator):
             name, size, count = f"float{4 * size}", size // 2, 2 * count
         if name not in ELEMENTS or gcd(first.address, layout.reach.grain) % size:
             return None
+        # The atomics of smaller elements touch whole words, which an allocation may end within.
+        parts = first.owner.parts if isinstance(first.owner, Parts) else [(first, layout)]
+        ends = [pointer.address + each.reach.high for pointer, each in parts] if size < 4 else []
+        if any(end % 4 and self.as_current(ipc.room_after, end - 1) < -end % 4 for end in ends):
+            return None
         job = paired.job(layout, where, range(count), combined(operation, name, size), self)
         return self.launch(
             job, Move(layout, first, packed + offset, 0, count * size, False, stream, False)

@@ -27,6 +27,12 @@ def number_at(address: int) -> int | None:
     return None if error else int(number)
 
 
+def room_after(address: int) -> int:
+    """How many bytes of its allocation follow the one at an address."""
+    error, base, size = driver.cuMemGetAddressRange(address)
+    return 0 if error else int(base) + int(size) - address - 1
+
+
 def allocation_at(address: int) -> Allocation | None:
     """None for managed memory, and that of `cudaMallocAsync` or of virtual memory management."""
     number, (error, base, size) = number_at(address), driver.cuMemGetAddressRange(address)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import count
 from math import gcd
@@ -18,7 +17,7 @@ from datatypes.folding import strided_bytes
 from datatypes.layout import DeviceIndices, Indexed, Layout, Repeat, Run
 
 from ...arrays import Array
-from ...memory import Pointer, host_bytes, out_of_memory
+from ...memory import Pointer, host_bytes
 from ...scratch import Block, Lease, Pool
 from ..accelerator import Accelerator
 from ..in_flight import InFlight
@@ -30,17 +29,11 @@ from ..locks import Lock
 from ..module import Completion, Move
 from . import indices
 from .commands import Commands
+from .errors import running_out
 from .lane import OpenclLane
 from .loans import Loan
 
-flags, codes = cl.mem_flags, cl.status_code
-
-TOO_MUCH = (
-    codes.MEM_OBJECT_ALLOCATION_FAILURE,
-    codes.OUT_OF_HOST_MEMORY,
-    codes.OUT_OF_RESOURCES,
-    codes.INVALID_BUFFER_SIZE,
-)
+flags = cl.mem_flags
 
 
 class Context(Accelerator):
@@ -63,7 +56,7 @@ class Context(Accelerator):
     def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
         queue = self.stream(None, beside)
         queue = self.stream(stream) if queue == self._queue else queue
-        with _running_out(nbytes):
+        with running_out(nbytes):
             return cl.array.Array(queue, nbytes, np.uint8)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
@@ -77,7 +70,7 @@ class Context(Accelerator):
 
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        with _running_out(nbytes):
+        with running_out(nbytes):
             return self.pointer(Loan(self._pool.allocate(max(nbytes, 1))))
 
     def pinned(self, nbytes: int) -> Pointer:
@@ -193,7 +186,7 @@ class Context(Accelerator):
     def mapped(self, nbytes: int) -> Block:
         """Drivers pin the memory of such a buffer, and copy to and from its mapping by DMA."""
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        with _running_out(nbytes):
+        with running_out(nbytes):
             buffer = cl.Buffer(self._context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, nbytes)
             array, _ = cl.enqueue_map_buffer(self._queue, buffer, access, 0, (nbytes,), np.uint8)
         return array, array.ctypes.data
@@ -228,16 +221,6 @@ def viewed(source: Any, name: str) -> Array:
         )
     pointer = device_of(context).pointer(Loan(lent, queue, events))
     return Array(pointer + int(offset), shape, strides, dtype)
-
-
-@contextmanager
-def _running_out(nbytes: int) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        if error.code in TOO_MUCH:
-            raise out_of_memory(nbytes, "OpenCL") from error
-        raise
 
 
 def _loans(ends: Sequence[Pointer]) -> list[Loan]:

@@ -16,6 +16,7 @@ from ...memory import Pointer
 from ..in_flight import Event
 from ..lane import Lane
 from .commands import Marker
+from .errors import running_out
 from .loans import Loan
 
 if TYPE_CHECKING:
@@ -50,12 +51,16 @@ class OpenclLane(Lane):
         return Pointer(*self._context.mapped(max(nbytes, 1)), lender="pinned")
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return cl.array.zeros(self._theirs, shape, dtype)
+        with running_out(math.prod(shape) * dtype.itemsize):
+            return cl.array.zeros(self._theirs, shape, dtype)
 
     def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
-        pages = np.frombuffer(mmap.mmap(-1, max(math.prod(shape) * dtype.itemsize, 1)), np.uint8)
+        nbytes = max(math.prod(shape) * dtype.itemsize, 1)
+        block = np.empty(nbytes + mmap.PAGESIZE, np.uint8)
+        pages = block[-block.ctypes.data % mmap.PAGESIZE :][:nbytes]
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
-        buffer = cl.Buffer(self.stream.context, flags, hostbuf=pages)
+        with running_out(nbytes):
+            buffer = cl.Buffer(self.stream.context, flags, hostbuf=pages)
         array = cl.array.Array(self._theirs, shape, dtype, data=buffer)
         return array, Pointer(pages, pages.ctypes.data)
 

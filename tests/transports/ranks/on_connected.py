@@ -1,6 +1,8 @@
 """What is `connect`'s own: its protocols, and that MPI's semantics hold across them."""
 
+import os
 import random
+import signal
 import threading
 import tracemalloc
 from collections import Counter
@@ -293,6 +295,27 @@ def test_a_freed_receive_is_delivered_by_a_later_call(comm):
     comm.Ssend(array[:, 0], NEXT)
     comm.Barrier(), comm.Barrier()
     assert arrived(array)
+
+
+@pytest.mark.parametrize("call", ["Recv", "Sendrecv"])
+def test_an_interrupted_blocking_receive_is_withdrawn(comm, call):
+    abandoned, array = pair(), pair()
+    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        getattr(comm, call)(*[None, MPI.PROC_NULL, 0] * (call != "Recv"), abandoned[:, 1], PREVIOUS)
+    comm.Barrier()
+    comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
+    assert arrived(array) and not abandoned[:, 1].any()
+
+
+def test_contiguous_messages_cannot_be_resized_either(comm):
+    source, target = np.ones(10), np.zeros(10)
+    requests = [comm.Irecv([target[:5], MPI.DOUBLE], PREVIOUS), comm.Isend(source[:5], NEXT)]
+    for array in source, target:
+        with pytest.raises(ValueError, match="resize"):
+            array.resize(10**6, refcheck=False)
+    Request.Waitall(requests)
+    assert target.sum() == 5
 
 
 def test_isendrecv(comm):

@@ -1,8 +1,11 @@
 import gc
 import os
 import signal
+import sys
 import threading
 import time
+import weakref
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -180,3 +183,38 @@ def test_memory_in_transit_can_be_dropped_but_not_resized(comm):
     filler = np.full(2 * 10**5, 7.0)
     transports.Request.Waitall(requests)
     assert target.sum() == 10**5 and (filler == 7).all()
+
+
+@pytest.mark.parametrize("length", [4, 2 * 10**4])
+def test_ctrl_c_after_any_line_of_a_wait_loses_nothing(make, length):
+    def interrupt(*_):
+        nonlocal left
+        if (left := left - 1) == 0:
+            signal.raise_signal(signal.SIGINT)
+        return interrupt
+
+    comm = make(MPI.COMM_SELF)
+    for lines in range(1, 600, 3):
+        array, left = np.zeros((length, 2)), lines
+        requests = [comm.Irecv(array[:, 1], 0), comm.Isend(np.ones(length), 0)]
+        with suppress(KeyboardInterrupt):
+            try:
+                sys.settrace(interrupt)
+                transports.Request.Waitall(requests)
+            finally:
+                sys.settrace(None)
+        transports.Request.Waitall(requests)
+        assert array[:, 1].all()
+
+
+def test_a_dropped_receive_into_long_rows_keeps_its_memory(comm):
+    array = np.zeros((64, 1024))
+    alive = weakref.ref(array)
+    comm.Irecv(array[:, :512], PREVIOUS)
+    del array
+    array = alive()
+    comm.Barrier()
+    comm.Send(np.ones((64, 512)), NEXT)
+    while not array[-1, 511]:
+        transports.Request.Testall([])
+    assert array.sum() == 64 * 512
