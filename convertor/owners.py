@@ -33,6 +33,10 @@ def held(source: Any) -> list[object]:
     A reference alone would not do: a NumPy view lets `resize(refcheck=False)` move its memory, and
     an `mmap` under it be closed.
     """
+    if type(source) is np.ndarray:
+        owner = source if source.base is None else source.base
+        if type(owner) is np.ndarray and owner.base is None:  # the common case, at once
+            return [source, weakref.ref(owner)]
     holds = [source]
     for each in lineage(source):
         if isinstance(each, np.ndarray):

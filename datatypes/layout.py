@@ -193,6 +193,7 @@ class Sequence(Layout):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", int(self.starts[-1]))
+        _ = self.reach  # now, while that needs no recursion
 
     @cached
     def all_regular(self) -> bool:
