@@ -27,9 +27,11 @@ def fitting(name: str, value: int) -> int:
 
 def integer(name: str, value: SupportsIndex) -> int:
     try:
-        return fitting(name, operator.index(value))
+        if not isinstance(value, np.bool_):  # which older NumPy lets pass, so a mask would
+            return fitting(name, operator.index(value))
     except TypeError:
-        raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}") from None
+        pass
+    raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}")
 
 
 def natural(name: str, value: SupportsIndex) -> int:

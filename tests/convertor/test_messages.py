@@ -140,7 +140,7 @@ def test_host_protocols(protocol, view):
 def test_read_only_survives_each_protocol(protocol):
     frozen = np.zeros(4)
     frozen.flags.writeable = False
-    with pytest.raises(BufferError, match="read-only"):
+    with pytest.raises(BufferError, match=r"read-?only"):  # NumPy 2.0 itself refuses to export it
         convertor.unpack(np.ones(4), protocol(frozen))
     assert not frozen.any()
 
