@@ -171,7 +171,8 @@ class Context(Accelerator):
         tables = [chain.tables for chain in job.chains]
         # As MOVE in dialect.h lists them.
         pointers = [move.user, move.packed, flag, *(chosen or [None]), *[*tables, None][:2]]
-        buffers = [pointer and pointer.owner.buffer for pointer in pointers]
+        # Any buffer will do for those that are unused. Most releases of pyopencl refuse None.
+        buffers = [(pointer or move.user).owner.buffer for pointer in pointers]
         arguments = pack("3q", *ends, move.packing), self._constant(job.parameter.tobytes())
         commands.memory += chosen
         with self.lock:

@@ -11,7 +11,7 @@ typedef long Address;
 #define INLINE static inline __attribute__((always_inline))
 #define NOT_INLINE static __attribute__((noinline))
 
-// A pointer reaches a kernel only as an argument, so every buffer is one. Those unused are null.
+// A pointer reaches a kernel only as an argument, so every buffer is one. Some go unused.
 #define MOVE(Job)                                                                              \
     __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void move(                   \
         const Ends ends, PARAMETER Job* given, GLOBAL char* user_buffer,                       \
