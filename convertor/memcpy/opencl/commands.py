@@ -5,6 +5,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from ...memory import out_of_memory
 from ..in_flight import InFlight
 from ..module import Completion
 from .loans import Loan
@@ -27,7 +28,10 @@ class Commands:
         self.memory: list[object] = [loan for loan in loans if loan.recycled]
 
     def add(self, enqueue: Callable[..., Any], *arguments: Any, **options: Any) -> None:
-        event = enqueue(self._queue, *arguments, wait_for=self._after, **options)
+        try:
+            event = enqueue(self._queue, *arguments, wait_for=self._after, **options)
+        except cl.MemoryError as error:  # NVIDIA's driver allocates a buffer at its first use
+            raise out_of_memory(sum(loan.buffer.size for loan in self._loans), "OpenCL") from error
         # Those of copies with the host would block if they were dropped before they are complete.
         self.memory += [each for each in (*self._after, event) if isinstance(each, cl.NannyEvent)]
         self._after = [event]

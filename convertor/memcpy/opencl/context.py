@@ -182,7 +182,8 @@ class Context(Accelerator):
             commands.add(cl.enqueue_nd_range_kernel, job.function, grid, (job.threads, 1))
 
     def _filled(self, data: Any) -> Any:
-        return cl.Buffer(self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
+        with running_out(len(data)):
+            return cl.Buffer(self._context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data)
 
     def mapped(self, nbytes: int) -> Block:
         """Drivers pin the memory of such a buffer, and copy to and from its mapping by DMA."""
