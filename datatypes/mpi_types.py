@@ -120,6 +120,9 @@ def _decoded(mpi_type: MPI.Datatype) -> Datatype:
         return bases[0]
     if name == "struct":
         return constructors.struct(**parameters, types=bases)
+    if name == "resized" and bases[0]._name == "resized":
+        # Matching a library's bounds adds these, which must not count against the depth.
+        bases = list(bases[0]._bases())
     constructor = getattr(grids if "order" in parameters else constructors, name)
     datatype: Datatype = constructor(**parameters, base=bases[0])
     return datatype
