@@ -61,7 +61,7 @@ def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
     with ExitStack() as temporaries:
         for each in members_first(datatype):
             done[id(each)] = _encoded(each, done, temporaries)
-        return done[id(datatype)].Dup().Commit()
+        return _bounded(datatype, done, temporaries).Dup().Commit()
 
 
 def load_mpi() -> ModuleType:
@@ -131,7 +131,7 @@ def _decoded(mpi_type: MPI.Datatype) -> Datatype:
 def _encoded(
     datatype: Datatype, done: dict[int, MPI.Datatype], temporaries: ExitStack
 ) -> MPI.Datatype:
-    """`datatype` in MPI, with our bounds at every level, since the libraries' own differ."""
+    """`datatype` in MPI, with our bounds for its members and the library's for itself."""
     from mpi4py import MPI
 
     if predefined := predefined_mpi_type(datatype._name):
@@ -139,8 +139,10 @@ def _encoded(
 
     def plain(argument: Any) -> Any:
         match argument:
-            case Datatype():
+            case Datatype() if datatype._name == "resized":
                 return done[id(argument)]
+            case Datatype():
+                return _bounded(argument, done, temporaries)
             case np.ndarray():
                 return argument.tolist()
             case tuple():
@@ -159,6 +161,14 @@ def _encoded(
         base = arguments.pop(-2 if isinstance(datatype._arguments[-1], str) else -1)
         result = getattr(base, f"Create_{datatype._name}")(*arguments)
     temporaries.callback(result.Free)
+    return result
+
+
+def _bounded(
+    datatype: Datatype, done: dict[int, MPI.Datatype], temporaries: ExitStack
+) -> MPI.Datatype:
+    """With our bounds, since the libraries' own differ."""
+    result = done[id(datatype)]
     if result.Get_extent() != (datatype.lb, datatype.extent):
         result = result.Create_resized(datatype.lb, datatype.extent)
         temporaries.callback(result.Free)
