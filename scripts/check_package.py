@@ -16,6 +16,7 @@ import venv
 import zipfile
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = "datatypes", "convertor", "transports"
@@ -39,8 +40,8 @@ def check_contents(wheel: Path) -> None:
 
 
 def requirements(way: str, folder: Path) -> list[str]:
-    if way == "git":
-        return [f"mpi-convertor[openmpi] @ git+{ROOT.as_uri()}"]
+    if way == "git":  # older releases of pip refuse an address with no host
+        return [f"mpi-convertor[openmpi] @ git+file://localhost{quote(str(ROOT))}"]
     if not (folder / "dist").exists():
         run([sys.executable, "-m", "build", "--quiet", "--outdir", folder / "dist", ROOT])
     (file,) = (folder / "dist").glob("*.whl" if way == "wheel" else "*.tar.gz")
