@@ -18,8 +18,7 @@ from ..memcpy.lane import Lane
 from ..memcpy.module import Completion, Move
 from ..memcpy.selection import allowed_modules
 from ..memory import Pointer
-from .footprint import Footprint, indexed
-from .footprint import Numbers as Numbers
+from .footprint import Footprint, Numbers, indexed
 from .order import Order
 
 # From so many runs on, one kernel with a table is quicker than a copy for each (few-elements).

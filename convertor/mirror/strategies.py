@@ -2,7 +2,8 @@
 
 from datatypes.arguments import positive
 
-from .blocks import Blocks, Numbers
+from .blocks import Blocks
+from .footprint import Numbers
 
 # A copy costs the host about as long as the bus takes for a few of these.
 BLOCK_BYTES = 64 << 10
