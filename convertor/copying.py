@@ -1,7 +1,6 @@
 """From one layout to another, between any two memories."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -98,9 +97,7 @@ def _in_fragments(move: Move, source: Layout, allowed: Sequence[Module] | None) 
     device = move.user.device
     length = min(move.nbytes, RELAYED_DEVICE_BYTES if device else RELAYED_BYTES)
     spare = scratch(device, length)
-    fill = Move(source, move.packed, spare, 0, length, True, move.packed_stream)
-    drain = replace(move, packed=spare, watched=True)
-    legs = [(select(leg, allowed), leg) for leg in (fill, drain)]
+    legs = [(select(leg, allowed), leg) for leg in move.legs(source, 0, length, spare)]
     for position in range(0, move.nbytes, length):
         for module, leg in legs:
             leg.start, leg.nbytes = position, min(length, move.nbytes - position)

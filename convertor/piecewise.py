@@ -66,10 +66,8 @@ class Piecewise:
         self, fragment: Pointer, position: int, nbytes: int, uncached: bool = False
     ) -> Completion:
         """Pack into `fragment` if the message is being sent, and else unpack from it."""
-        layout, first, sending = self._layout, self._first, self._sending
-        move = Move(
-            layout, first, fragment, position, nbytes, sending, self._stream, True, uncached
-        )
+        move = self._move(fragment, position, nbytes)
+        move.uncached = uncached
         if self.device or not self._module:  # on the host, all fragments take the same
             self._module = select(move, self._allowed)
         return self._module.start(move)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from mpi4py import MPI
 
 from convertor import settings
+from datatypes.value import cached
 
 from .header import Header
 from .network import Envelope, Network
@@ -48,6 +49,12 @@ class Channel:
         """All ranks duplicate in the same order, so this needs no word among them."""
         context = hash((self.context, next(self._duplicates)))
         return Channel(self.network, context, self.peers, self.tuning)
+
+    @cached
+    def hidden(self) -> Channel:
+        """For its collectives, which go over the network's own communicator."""
+        everyone = list(range(self.network.group.size))
+        return Channel(self.network, ~self.context, everyone, self.tuning)
 
     def check(self, dest: int, tag: int) -> None:
         """Raise what MPI would, since a header must never go out without its token."""

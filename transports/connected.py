@@ -64,8 +64,7 @@ class Connected(Pipelined, Probing, Objects, Communicator):  # type: ignore[misc
     ) -> None:
         """As sends and receives, on a communicator that the user's wildcards cannot see."""
         ours, network = self._channel, self._channel.network
-        channel = Channel(network, ~ours.context, list(range(network.group.size)), ours.tuning)
-        hidden = _connected(network.collectives, self._gpu_aware, "C", channel)
+        hidden = _connected(network.collectives, self._gpu_aware, "C", ours.hidden)
         tag = 2 * (ours.context % (network.largest_tag // 2))  # threads use other communicators
         blocks = [
             [

@@ -9,6 +9,8 @@ from typing import Any
 
 from mpi4py import MPI
 
+from convertor.region import Region
+
 from .header import Header
 from .offers import Offer, Offered, Own, Remote, accept
 from .slots import Filler, Slots
@@ -40,7 +42,7 @@ class Network:
         node.Free()
         self.fillers: dict[int, Filler] = defaultdict(Filler)
 
-        self.offered: dict[int, Offered] = defaultdict(Offered)
+        self._offered: dict[int, Offered] = defaultdict(Offered)
         # What the direct messages that wait for their receive are, by sender and transfer.
         self.sources: dict[tuple[int, int], Own | Remote] = {}
         self._accepted: dict[int, dict[int, Remote]] = defaultdict(dict)
@@ -77,6 +79,13 @@ class Network:
 
     def new_transfer(self) -> int:
         return 1 + 2 * (next(self._transfers) % (self.largest_tag // 2))
+
+    def offer(self, peer: int, transfer: int, region: Region) -> Offer | None:
+        """What lets `peer` read a direct message, or None if its memory cannot be shared."""
+        if peer != self.rank:
+            return self._offered[peer].offer(region)
+        self.sources[peer, transfer] = Own(region)
+        return Offer((0,))
 
     def announce(self, header: Header, peer: int) -> MPI.Request:
         return MPI.Comm.Isend(self.private, header.encoded(), peer, HEADERS)

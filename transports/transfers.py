@@ -16,7 +16,6 @@ from . import protocols
 from .channel import Channel, is_token
 from .header import Header
 from .network import Network
-from .offers import Offer, Own
 from .progress import Operation, Steps
 from .slots import SLOT_BYTES
 from .wire import buffer_of
@@ -76,13 +75,7 @@ class Send(Operation):
                 return header, protocols.send_shared(network, peer, ring, header, source)
         elif protocol == "direct":
             source.settle()
-            if peer == network.rank:
-                network.sources[peer, transfer] = Own(source.region)
-            if (
-                offer := Offer((0,))
-                if peer == network.rank
-                else network.offered[peer].offer(source.region)
-            ):
+            if offer := network.offer(peer, transfer, source.region):
                 header = described(length, protocol, *offer)
                 return header, protocols.send_direct(network, peer, header, source)
         header = described(length)

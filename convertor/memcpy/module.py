@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,6 +38,13 @@ class Move:
         """Decide on the stream now, so that all the steps of the move share it."""
         if device := self.user.device:
             self.stream = device.stream(self.stream, self.user, self.packed)
+
+    def legs(self, other: Layout, done: int, length: int, spare: Pointer) -> tuple["Move", "Move"]:
+        """A fragment's moves into `spare` and out of it. `other` is the packed side's layout."""
+        length = min(length, self.nbytes - done)
+        ours = replace(self, packed=spare, start=self.start + done, nbytes=length, watched=True)
+        theirs = Move(other, self.packed, spare, done, length, not self.packing, self.packed_stream)
+        return (ours, theirs) if self.packing else (theirs, ours)
 
     @property
     def packed_stream(self) -> Any:

@@ -5,7 +5,6 @@ modules carry out the legs, and the legs of neighbouring fragments overlap.
 """
 
 from collections import defaultdict, deque
-from dataclasses import replace
 
 from datatypes.layout import Layout, Run
 
@@ -61,7 +60,7 @@ class Staged(Module):
         for step in range(count + lead):
             if step < count:
                 slot = ring + step % SLOTS * SLOT_BYTES
-                fill, drain = _legs(move, other, step * length, length, slot)
+                fill, drain = move.legs(other, step * length, length, slot)
                 self._follow(slots, step, fill)
                 drains.append(drain)
             if step >= lead:
@@ -82,11 +81,3 @@ class Staged(Module):
 def _fragment_length(nbytes: int) -> int:
     pieces = nbytes // (2 * SLOTS * SMALLEST_FRAGMENT)
     return min(SLOT_BYTES, max(1, pieces) * SMALLEST_FRAGMENT)
-
-
-def _legs(move: Move, other: Layout, done: int, length: int, slot: Pointer) -> tuple[Move, Move]:
-    """The move of one fragment into `slot`, and the move out of it."""
-    length = min(length, move.nbytes - done)
-    ours = replace(move, packed=slot, start=move.start + done, nbytes=length, watched=True)
-    theirs = Move(other, move.packed, slot, done, length, not move.packing, move.packed_stream)
-    return (ours, theirs) if move.packing else (theirs, ours)

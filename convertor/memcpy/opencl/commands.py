@@ -43,10 +43,10 @@ class Commands:
             cl.enqueue_barrier(other, wait_for=[last])
         for loan in self._loans:
             loan.events[:] = [last]  # which comes after all that were there
-        return InFlight(Marker(last), self.memory)
+        return InFlight(OpenclEvent(last), self.memory)
 
 
-class Marker:
+class OpenclEvent:
     """It is an `in_flight.Event`."""
 
     def __init__(self, event: Any) -> None:

@@ -15,7 +15,7 @@ import pyopencl.array
 from ...memory import Pointer
 from ..in_flight import Event
 from ..lane import Lane
-from .commands import Marker
+from .commands import OpenclEvent
 from .errors import running_out
 from .loans import Loan
 
@@ -36,7 +36,7 @@ class OpenclLane(Lane):
     def record(self, stream: Any) -> Event:
         event = cl.enqueue_marker(stream)
         stream.flush()
-        return Marker(event)
+        return OpenclEvent(event)
 
     def follow(self, stream: Any, event: Any) -> None:
         cl.enqueue_barrier(stream, wait_for=[event.event])
