@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import threading
 import time
@@ -99,9 +100,11 @@ class Ring:
     ) -> None:
         """Start a CuPy kernel whose first argument is the ring, after the current stream's work."""
         self._check_open()
-        if not self._is_running():
+        if not self._is_running():  # what is freed later could wait for this kernel
+            if not self._held:  # the first launch only, since it takes tens of milliseconds
+                gc.collect()
             self._held.clear()
-            InFlight.release_all_finished()  # freeing their memory later could wait for this kernel
+            InFlight.release_all_finished()
         self._lane.follow(self.stream, self._lane.record(None))
         self._held.append((kernel, tuple(args)))
         self._gpu.as_current(self._start, kernel, grid, block, (self._handle, *args), options)
@@ -164,6 +167,8 @@ class Ring:
                 self._raise_failure()
             finally:
                 self._shut()
+                if self._server:
+                    self._server.join()
 
     def __iter__(self) -> Iterator[Batch]:
         return self

@@ -28,6 +28,10 @@ class Server:
         if error:
             raise error
 
+    def join(self) -> None:
+        """Once the ring is shut. The thread must not free the regions under a later kernel."""
+        self._thread.join()
+
     def _serve(self) -> None:
         patience = 0.0
         try:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -188,6 +189,29 @@ def test_a_dropped_ring_is_closed(name):
     gc.collect()
     stream.synchronize()
     assert outcome[CLOSED] == 64
+
+
+@needs_gpu
+def test_garbage_from_before_the_launch_is_not_freed_while_the_kernel_waits():
+    with Ring(RECORD, timeout=3, send_dtype=u64) as ring:
+        cycle = [convertor.Mirror.zeros(1000)]  # freeing its pinned copy waits for all kernels
+        cycle.append(cycle)
+        gc.collect()  # so that only a full collection finds it
+        del cycle
+        launch(ring, "echo", 1, 1)
+        gc.collect()
+        ring.send(3)
+        assert numbers([ring.receive()]).tolist() == [3]
+
+
+@needs_gpu
+def test_the_regions_of_a_closed_ring_go_with_it():
+    array = np.zeros(3)
+    alive = weakref.ref(array)
+    with Ring("u1") as ring:
+        ring.register(array)
+    del ring, array
+    assert alive() is None
 
 
 @needs_gpu
