@@ -24,6 +24,7 @@ from ..lane import Lane
 from ..module import Completion, Move, Strand
 from . import boxes, indices, ipc, pages, streams
 from .accumulate import ELEMENTS, combined
+from .errors import allocated
 from .lane import CudaLane
 from .launch import Launch, launch_kernel
 from .moves import enqueue_move
@@ -50,7 +51,7 @@ class Gpu(Accelerator):
 
     def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
         with cupy.cuda.Device(self.index):
-            return cupy.ndarray(nbytes, np.uint8)
+            return allocated(self, cupy.ndarray, nbytes, np.uint8)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
         return self.array(Array(pointer, (nbytes,), (1,), np.dtype(np.uint8)))
@@ -83,7 +84,7 @@ class Gpu(Accelerator):
 
     def pinned(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
-        memory = self.as_current(pages.allocated, cupy.cuda.alloc_pinned_memory, nbytes)
+        memory = self.as_current(allocated, "pinned", cupy.cuda.alloc_pinned_memory, nbytes)
         return Pointer(memory, memory.ptr, lender="pinned")
 
     def compile(self, source: str) -> Any:

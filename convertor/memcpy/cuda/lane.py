@@ -17,7 +17,8 @@ from cupy.cuda import runtime
 from ...memory import Pointer
 from ..in_flight import Event
 from ..lane import Lane
-from . import pages, streams
+from . import streams
+from .errors import allocated
 
 if TYPE_CHECKING:
     from .gpu import Gpu
@@ -62,12 +63,13 @@ class CudaLane(Lane):
     def pinned(self, nbytes: int) -> Pointer:
         flags = runtime.hostAllocPortable | runtime.hostAllocMapped
         memory = self._gpu.as_current(
-            pages.allocated, cupy.cuda.PinnedMemory, max(nbytes, 1), flags
+            allocated, "pinned", cupy.cuda.PinnedMemory, max(nbytes, 1), flags
         )
         return Pointer(cupy.cuda.PinnedMemoryPointer(memory, 0), memory.ptr, lender="pinned")
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return self._gpu.as_current(cupy.zeros, shape, dtype)
+        gpu, nbytes = self._gpu, math.prod(shape) * dtype.itemsize
+        return gpu.as_current(allocated, gpu, lambda _: cupy.zeros(shape, dtype), nbytes)
 
     def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
         nbytes = math.prod(shape) * dtype.itemsize

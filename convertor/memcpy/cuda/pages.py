@@ -1,12 +1,6 @@
 """Page-locked host memory. These calls need a current context."""
 
-from collections.abc import Callable
-from typing import Any
-
 from cuda.bindings import driver
-from cupy.cuda import runtime
-
-from ...memory import out_of_memory
 
 ATTRIBUTES = [
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -16,8 +10,6 @@ ATTRIBUTES = [
 ]
 EVERYWHERE = driver.CU_MEMHOSTREGISTER_PORTABLE | driver.CU_MEMHOSTREGISTER_DEVICEMAP
 
-# The driver's numbers are the runtime's too. A size beyond all memory may count as invalid.
-TOO_MUCH = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, driver.CUresult.CUDA_ERROR_INVALID_VALUE
 REASONS = {
     driver.CUresult.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: (
         "other code has registered a part of them; unregister that first"
@@ -25,15 +17,6 @@ REASONS = {
     driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY: "too little memory can be locked; release other pins",
 }
 OTHER_REASON = "the system will not lock such pages (a writable map of a file on disk, say)"
-
-
-def allocated(allocate: Callable[..., Any], nbytes: int, *options: int) -> Any:
-    try:
-        return allocate(nbytes, *options)
-    except runtime.CUDARuntimeError as error:
-        if error.status in TOO_MUCH:
-            raise out_of_memory(nbytes, "pinned") from error
-        raise
 
 
 def is_mapped(begin: int, end: int) -> bool:

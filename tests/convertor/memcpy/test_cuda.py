@@ -339,6 +339,16 @@ def test_between_two_devices(cupy, streams, monkeypatch, peers):
             assert (into == value).all()
 
 
+def test_running_out_of_memory_without_cupys_pool(cupy):
+    array = cupy.arange(4, dtype="u1")
+    with cupy.cuda.using_allocator(None):
+        with pytest.raises(MemoryError, match=f"{2**50} bytes of cuda"):
+            convertor.pack(cupy.broadcast_to(array, (2**48, 4)))
+        with pytest.raises(MemoryError, match=f"{2**50} bytes of cuda"):
+            convertor.Mirror.zeros(2**47)
+        assert convertor.pack(array[::2]).tolist() == [0, 2]
+
+
 def test_a_kernel_that_fails_to_compile(cupy, monkeypatch):
     from convertor.memcpy.cuda.gpu import Gpu
     from convertor.memcpy.kernels import plan
