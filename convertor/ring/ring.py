@@ -101,7 +101,7 @@ class Ring:
         """Start a CuPy kernel whose first argument is the ring, after the current stream's work."""
         self._check_open()
         if not self._is_running():  # what is freed later could wait for this kernel
-            if not self._held:  # the first launch only, since it takes tens of milliseconds
+            if not self._held:  # the first launch only, since it walks the whole heap
                 gc.collect()
             self._held.clear()
             InFlight.release_all_finished()
