@@ -12,11 +12,11 @@ from datatypes import BYTE, Datatype, from_numpy
 from datatypes.arguments import integer, natural
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.datatype import place, sole
+from datatypes.elements import only
 from datatypes.folding import Placed
 from datatypes.layout import Layout, run_divisor
 from datatypes.primitives import PREDEFINED
 from datatypes.signature import Size, native_size
-from datatypes.strands import strand
 
 from .arrays import Array, as_array
 from .memcpy.host import engine
@@ -152,7 +152,7 @@ def strand_of(
 ) -> tuple[Pointer, Layout, Placed]:
     """Where the region's elements of some types are in memory, and among its packed bytes."""
     item = as_datatype(region._item)
-    laid_out, packed = item._derived(strand, elements, size)
+    laid_out, packed = item._derived(only, elements, size)
     return *region._arrange(laid_out), place(packed, region.size // item.size)
 
 

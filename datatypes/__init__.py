@@ -1,5 +1,7 @@
 """What the bytes are: MPI's derived datatypes as immutable values."""
 
+import copyreg
+
 from . import primitives
 from .constructors import (
     contiguous,
@@ -49,3 +51,6 @@ def _rebuild(name: str, *arguments: object) -> Datatype:
     """Stored pickles call this by name, with public names and arguments alone. Never move it."""
     datatype: Datatype = globals()[name](*arguments) if arguments else globals()[name]
     return datatype
+
+
+copyreg.pickle(Datatype, lambda datatype: (_rebuild, ("from_bytes", to_bytes(datatype))))

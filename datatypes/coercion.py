@@ -2,8 +2,10 @@
 
 import reprlib
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from .datatype import Datatype
@@ -13,20 +15,29 @@ if TYPE_CHECKING:
 
 DatatypeLike: TypeAlias = "Datatype | MPI.Datatype | DTypeLike"
 
+# `from_mpi` and `from_numpy`. They add themselves, because they call the constructors, which call
+# `as_datatype`.
+converters: dict[str, Callable[[Any], Datatype]] = {}
+
 
 def is_mpi_datatype(value: object) -> bool:
     mpi = sys.modules.get("mpi4py.MPI")  # nobody holds one unless this is loaded
     return mpi is not None and isinstance(value, mpi.Datatype)
 
 
+def as_dtype(value: Any) -> np.dtype[Any]:
+    if isinstance(value, np.dtype):
+        return value
+    # NumPy reads None as float64, and an array or a scalar as its dtype. Here they are mistakes.
+    if not isinstance(value, type | str | list | tuple | dict):
+        raise TypeError(f"expected a NumPy dtype, got a {type(value).__name__}")
+    dtype: np.dtype[Any] = np.dtype(value)  # type: ignore[arg-type]
+    return dtype
+
+
 def as_datatype(value: Any, name: str = "base") -> Datatype:
     if isinstance(value, Datatype):
         return value
-
-    # Both of these call the constructors, which call this function.
-    from .mpi_types import from_mpi
-    from .numpy_types import as_dtype, from_numpy
-
     is_mpis = is_mpi_datatype(value)
     try:
         value = value if is_mpis else as_dtype(value)
@@ -36,6 +47,6 @@ def as_datatype(value: Any, name: str = "base") -> Datatype:
             f"got {reprlib.repr(value)}"
         ) from None
     try:
-        return from_mpi(value) if is_mpis else from_numpy(value)
+        return converters["mpi" if is_mpis else "numpy"](value)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {error}") from None

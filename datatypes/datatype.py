@@ -83,11 +83,6 @@ class Datatype(Value):
         parts = (each if isinstance(each, tuple) else (each,) for each in self._arguments)
         return [part for each in parts for part in each if isinstance(part, Datatype)]
 
-    def __reduce__(self) -> tuple[object, ...]:
-        from . import _rebuild, to_bytes
-
-        return _rebuild, ("from_bytes", to_bytes(self))
-
     def __repr__(self) -> str:
         budget = iter(range(SHOWN_TYPES))
 

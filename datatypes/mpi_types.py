@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import constructors, grids
-from .coercion import DatatypeLike, as_datatype, is_mpi_datatype
+from .coercion import DatatypeLike, as_datatype, converters, is_mpi_datatype
 from .datatype import Datatype, members_first, too_deep
 from .numpy_types import from_numpy
 from .primitives import PREDEFINED
@@ -35,11 +35,14 @@ def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
         raise too_deep("an mpi4py datatype with more levels") from None
 
 
+converters["mpi"] = from_mpi
+
+
 def _known(mpi_type: MPI.Datatype) -> Datatype:
     if mpi_type.handle in _predefined():
         return _predefined()[mpi_type.handle]
     if mpi_type.is_predefined:
-        return _foreign(mpi_type)
+        return _mpi_only(mpi_type)
 
     # An attribute dies with its type. A cache keyed on the handle would outlive it, and MPI
     # hands out a freed handle again at once.
@@ -96,7 +99,7 @@ def _keyval() -> int:
     return MPI.Datatype.Create_keyval()
 
 
-def _foreign(mpi_type: MPI.Datatype) -> Datatype:
+def _mpi_only(mpi_type: MPI.Datatype) -> Datatype:
     """A predefined Fortran or C++ type, as the C type with the same representation."""
     try:
         datatype = from_numpy(mpi_type.typestr)

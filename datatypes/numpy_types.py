@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import primitives as p
+from .coercion import as_dtype, converters
 from .constructors import contiguous, resized, struct
 from .datatype import Datatype, too_deep
 
@@ -47,16 +48,6 @@ def bfloat16() -> np.dtype[Any] | None:
     return dtype
 
 
-def as_dtype(value: Any) -> np.dtype[Any]:
-    if isinstance(value, np.dtype):
-        return value
-    # NumPy reads None as float64, and an array or a scalar as its dtype. Here they are mistakes.
-    if not isinstance(value, type | str | list | tuple | dict):
-        raise TypeError(f"expected a NumPy dtype, got a {type(value).__name__}")
-    dtype: np.dtype[Any] = np.dtype(value)  # type: ignore[arg-type]
-    return dtype
-
-
 def from_numpy(dtype: DTypeLike) -> Datatype:
     """The datatype of one array element, with the dtype's itemsize as its extent.
 
@@ -67,6 +58,9 @@ def from_numpy(dtype: DTypeLike) -> Datatype:
         return _from_dtype(as_dtype(dtype))
     except RecursionError:
         raise too_deep("a dtype with more levels") from None
+
+
+converters["numpy"] = from_numpy
 
 
 @lru_cache(maxsize=256)

@@ -4,19 +4,24 @@ Nothing that is compiled is stored. Reading calls the constructors, with all the
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from . import constructors as c
+from . import grids
 from .coercion import DatatypeLike, as_datatype
 from .datatype import Datatype, members_first
 from .primitives import PREDEFINED
 
 MAGIC, VERSION = b"MPDT", 1
-CONSTRUCTORS = {
-    *("contiguous", "vector", "hvector", "indexed", "hindexed", "indexed_block"),
-    *("hindexed_block", "struct", "subarray", "darray", "resized"),
+CONSTRUCTORS: dict[str, Callable[..., Datatype]] = {
+    each.__name__: each
+    for each in (
+        *(c.contiguous, c.vector, c.hvector, c.indexed, c.hindexed, c.indexed_block),
+        *(c.hindexed_block, c.struct, grids.subarray, grids.darray, c.resized),
+    )
 }
 WIDTHS = 1, 2, 4, 8
 
@@ -74,13 +79,11 @@ class _Reader:
         self._types: list[Datatype] = []
 
     def datatype(self) -> Datatype:
-        from . import _rebuild
-
         while self._rest or not self._types:
             name, *arguments = self._value(depth=2)
             if name not in (CONSTRUCTORS if arguments else PREDEFINED):
                 raise ValueError(f"{name!r} is no {'constructor' if arguments else 'basic type'}")
-            self._types.append(_rebuild(name, *arguments))
+            self._types.append(CONSTRUCTORS[name](*arguments) if arguments else PREDEFINED[name])
         return self._types[-1]
 
     def _value(self, depth: int) -> Any:

@@ -3,19 +3,19 @@
 from collections.abc import Set
 from itertools import accumulate
 
-from . import _rebuild
 from .constructors import contiguous, struct
 from .datatype import Datatype, members_first
 from .primitives import BYTE
+from .serial import CONSTRUCTORS
 from .signature import Size, as_record, census, native_size
 
 NOTHING = contiguous(0, BYTE)
 
 
-def strand(
+def only(
     datatype: Datatype, elements: Set[str], size: Size = native_size
 ) -> tuple[Datatype, Datatype]:
-    """Those elements as a type with the same bounds, and as a type over the item's packed bytes."""
+    """Only those elements: as a type with the same bounds, and over the item's packed bytes."""
     done: dict[int, tuple[Datatype, Datatype]] = {}
 
     def split(whole: Datatype) -> tuple[Datatype, Datatype]:
@@ -32,7 +32,7 @@ def strand(
         (base,) = whole._bases()
         inside, pack = bounded(base)
         arguments = (inside if each is base else each for each in whole._arguments)
-        return _rebuild(whole._name, *arguments), contiguous(whole.size // base.size, pack)
+        return CONSTRUCTORS[whole._name](*arguments), contiguous(whole.size // base.size, pack)
 
     def bounded(whole: Datatype) -> tuple[Datatype, Datatype]:
         if id(whole) not in done:
@@ -45,4 +45,4 @@ def strand(
 
 def _bare(lb: int, extent: int, base: Datatype) -> Datatype:
     """As `resized`, but without a description, which would make it deeper than its whole."""
-    return Datatype("strand", (), base._bounds.resized(lb, extent), base._placed)
+    return Datatype("elements", (), base._bounds.resized(lb, extent), base._placed)
