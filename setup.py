@@ -1,7 +1,8 @@
-"""Builds the one extension. All else is in pyproject.toml."""
+"""Builds an extension from each .pyx file. All else is in pyproject.toml."""
 
 import os
 from glob import glob
+from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
@@ -12,17 +13,33 @@ HOST = "convertor/memcpy/host"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
 
-engine = Extension(
-    "convertor.memcpy.host._engine",
-    sources=[f"{HOST}/_engine.pyx", *sorted(glob(f"{HOST}/*.c"))],
-    depends=sorted(glob(f"{HOST}/*.h")),
-    include_dirs=[HOST, numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    extra_compile_args=[
-        "-fvisibility=hidden",
-        *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else ["-O3", "-g0"]),
-    ],
-    extra_link_args=SANITIZERS if sanitized else [],
-)
 
-setup(ext_modules=cythonize([engine], build_dir="build"))
+def extension(source: str) -> Extension:
+    is_engine = source.startswith(HOST)
+    optimized = ["-O3" if is_engine else "-O2", "-g0"]
+    return Extension(
+        ".".join(Path(source).with_suffix("").parts),
+        sources=[source, *sorted(glob(f"{HOST}/*.c") if is_engine else [])],
+        depends=sorted(glob(f"{HOST}/*.h") if is_engine else []),
+        include_dirs=[HOST, numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=[
+            "-fvisibility=hidden",
+            *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else optimized),
+        ],
+        extra_link_args=SANITIZERS if sanitized else [],
+    )
+
+
+sources = sorted(
+    glob("convertor/**/*.pyx", recursive=True) + glob("transports/**/*.pyx", recursive=True)
+)
+sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest, so starts first
+setup(
+    ext_modules=cythonize(
+        list(map(extension, sources)),
+        build_dir="build",
+        compiler_directives={"language_level": 3, "auto_pickle": False},
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -18,11 +18,14 @@ from .chart import draw
 from .churn import churn
 from .compiling import compiling
 from .copies import copies
-from .exchanges import connected, exchanges
+from .exchanges import exchanges
 from .external import external
+from .fragments import fragments
 from .halo import halo
 from .layouts import LAYOUTS
+from .messages import messages
 from .mirror import mirror
+from .new_shapes import new_shapes
 from .other_mpi import OtherMPI
 from .report import show, summarise
 from .ring import ring
@@ -31,22 +34,22 @@ from .staging import staging
 from .steady import steady
 from .table import compare
 from .variants import SHAPES, SWEEP
-from .windows import windows
 
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 OTHERS = {
     each.__name__: each
     for each in (
         calls,
-        windows,
+        new_shapes,
+        fragments,
         copies,
         staging,
         scale,
         compiling,
         external,
         halo,
+        messages,
         exchanges,
-        connected,
         steady,
         churn,
         mirror,

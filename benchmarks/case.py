@@ -55,7 +55,7 @@ class Case:
             raise SystemExit(f"{name} moves the wrong bytes for {self.layout.name}")
         return packing, unpacking
 
-    def dense_copy(self) -> Call:
+    def contiguous_copy(self) -> Call:
         source, target = self.packed.copy(), self.packed.copy()
         return partial(self.xp.copyto, target, source)
 

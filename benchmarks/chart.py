@@ -10,7 +10,7 @@ import numpy as np
 
 from .case import OPERATIONS
 from .report import large
-from .timing import DENSE, Row
+from .timing import CONTIGUOUS, Row
 
 COLOURS = {"pack": "#1f6fb2", "unpack": "#e08a1e"}
 
@@ -62,7 +62,7 @@ def _lines(axis: Any, rows: list[Row]) -> None:
     for name in rows[0].times:
         if name != "ours, 2 threads":
             rates = [row.nbytes / row.times.get(name, np.nan) / 1e3 for row in rows]
-            style = {"color": "grey", "linestyle": ":"} if name == DENSE else {"marker": "."}
+            style = {"color": "grey", "linestyle": ":"} if name == CONTIGUOUS else {"marker": "."}
             axis.semilogx(lengths, rates, base=2, label=name.partition(",")[0], **style)
     axis.set(xlabel="bytes in a run (gaps as long)", ylabel="packed GB/s", ylim=(0, None))
     axis.legend(frameon=False, fontsize=8)

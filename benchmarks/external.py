@@ -11,19 +11,19 @@ import convertor
 
 from .case import OPERATIONS
 from .layouts import LAYOUTS, Layout, record_fields
-from .timing import DENSE, Row, device_times, host_times, noise
+from .timing import CONTIGUOUS, Row, device_times, host_times, noise
 
 
-def _dense(name: str, dtype: str, element: str) -> Layout:
+def _contiguous(name: str, dtype: str, element: str) -> Layout:
     return Layout(name, ((1 << 20,), dtype), lambda MPI: getattr(MPI, element), None, 1 << 20)
 
 
 CASES = [
     *LAYOUTS,
     Layout("tiny-records", ((32, 16), "i4"), LAYOUTS[-1].datatype, record_fields, count=32),
-    _dense("doubles", "f8", "DOUBLE"),
-    _dense("longs", "i8", "LONG"),
-    _dense("long-doubles", "g", "LONG_DOUBLE"),
+    _contiguous("doubles", "f8", "DOUBLE"),
+    _contiguous("longs", "i8", "LONG"),
+    _contiguous("long-doubles", "g", "LONG_DOUBLE"),
 ]
 # MPICH aborts on records, and Open MPI gives other bytes than the standard for these types.
 BEYOND = {"MPICH": {"record-fields", "tiny-records"}, "Open MPI": {"longs", "long-doubles"}}
@@ -58,6 +58,6 @@ def _rows(xp: Any, layout: Layout) -> Iterator[Row]:
             raise SystemExit(f"the external32 bytes of {layout.name} differ from {mpi}'s")
 
     for operation, contenders in zip(OPERATIONS, calls, strict=True):
-        timed = {DENSE: partial(xp.copyto, packed.copy(), spare)} | contenders
+        timed = {CONTIGUOUS: partial(xp.copyto, packed.copy(), spare)} | contenders
         times = host_times(timed, rounds=5) if xp is np else device_times(xp, timed)
         yield Row(layout.name, operation, cursor.size, times)

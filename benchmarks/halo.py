@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import convertor
-from convertor.standin import RECEIVE, SEND, all_arrived, all_ready, stand_in
+from transports.core.argument import Options, Use, pack_all, unpack_all
+from transports.core.forms import single
 
 from .timing import Row, finished, noise, wall_times
 
@@ -34,15 +36,16 @@ def _measured(cupy: Any, operation: str, neighbours: list[list[Any]]) -> Row:
         raise SystemExit("wrong bytes for the halo")
 
     # What Startall and Waitall do for a request to each neighbour, without MPI's own time.
-    use = SEND if packing else RECEIVE
-    standins = [stand_in(convertor.concat(*each), use, "C", True) for each in neighbours]
-    arrivals = [(each, each.nbytes) for each in standins]
+    options, use = Options(True, None), Use.SEND if packing else Use.RECEIVE
+    arguments = [single(options, convertor.concat(*each), use, None, None) for each in neighbours]
+
+    def arrive() -> None:
+        for argument in arguments:
+            argument.arrived = argument.nbytes
+        unpack_all(arguments)
+
     calls = {
-        "ours, 26 requests": lambda: (
-            all_ready(standins, recurring=True)
-            if packing
-            else all_arrived(arrivals, recurring=True)
-        ),
+        "ours, 26 requests": partial(pack_all, arguments) if packing else arrive,
         "ours, one concat": lambda: (
             convertor.pack(whole, packed) if packing else convertor.unpack(packed, whole)
         ),

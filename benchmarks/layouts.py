@@ -54,12 +54,12 @@ def through_index(index, width):
 
 
 def box(name, shape, dtype, element, subsizes, starts):
-    window = tuple(slice(s, s + n) for s, n in zip(starts, subsizes, strict=True))
+    box = tuple(slice(s, s + n) for s, n in zip(starts, subsizes, strict=True))
     return Layout(
         name,
         (shape, dtype),
         lambda MPI: getattr(MPI, element).Create_subarray(shape, subsizes, starts),
-        through_view(lambda a: a[window]),
+        through_view(lambda a: a[box]),
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from convertor import Ring
 
-from .timing import DENSE, Row, in_turns, noise, sample, sample_on_threads
+from .timing import CONTIGUOUS, Row, in_turns, noise, sample, sample_on_threads
 
 TRIPS = 5000
 
@@ -51,7 +51,7 @@ def ring(cupy: Any) -> Iterator[Row]:
                 raise SystemExit(f"wrong {name}")
             stream = partial(lambda start, ring: (start(), sum(map(len, ring))), start, ring)
             samplers = {
-                DENSE: partial(sample, partial(records.get, out=host)),
+                CONTIGUOUS: partial(sample, partial(records.get, out=host)),
                 "ours": partial(sample, stream),
                 "ours, 1 thread": partial(sample_on_threads, stream, 1),
             }
@@ -72,5 +72,7 @@ def ring(cupy: Any) -> Iterator[Row]:
 
         if not (requests() and np.array_equal(host, values.get())):
             raise SystemExit("the requested copy is wrong")
-        times = in_turns({DENSE: partial(sample, partial(values.get, out=host)), "ours": requests})
+        times = in_turns(
+            {CONTIGUOUS: partial(sample, partial(values.get, out=host)), "ours": requests}
+        )
     yield Row("requested copy", "", values.nbytes, times)

@@ -11,7 +11,7 @@ import numpy as np
 import convertor
 
 from .case import OPERATIONS
-from .timing import DENSE, Call, Row, device_times, host_times, noise
+from .timing import CONTIGUOUS, Call, Row, device_times, host_times, noise
 
 SIZES = 128 << 20, 1 << 30, 4608 << 20
 # Each as the shape of one entry along the first axis, its dtype, and the view.
@@ -42,9 +42,9 @@ def _measured(xp: Any, name: str, array: Any, view: Callable[[Any], Any]) -> Ite
     ours[1]()
     _check(xp, name, seen, packed)
 
-    dense = partial(xp.copyto, packed, array.ravel()[: seen.size])
+    contiguous = partial(xp.copyto, packed, array.ravel()[: seen.size])
     for operation, call in zip(OPERATIONS, ours, strict=True):
-        calls = {DENSE: dense, "ours": call}
+        calls = {CONTIGUOUS: contiguous, "ours": call}
         times = host_times(calls, rounds=3) if xp is np else device_times(xp, calls)
         rates = " and ".join(f"{packed.nbytes / t / 1e3:,.1f}" for t in list(times.values())[1:])
         yield Row(name, operation, packed.nbytes, times, f"{rates} GB/s, {extra >> 10} KiB extra")

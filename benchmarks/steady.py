@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from convertor import scratch
+from convertor.memory.pool import PAGEABLE
 
 from .timing import Row
 
@@ -62,7 +62,7 @@ def _counters(xp: Any, stack: ExitStack) -> dict[str, mock.Mock]:
     def counted(owner: Any, name: str) -> mock.Mock:
         return stack.enter_context(mock.patch.object(owner, name, wraps=getattr(owner, name)))
 
-    counters = {"host blocks": counted(scratch.PAGEABLE, "allocate")}
+    counters = {"host blocks": counted(PAGEABLE, "allocate")}
     if xp is not np:
         pinned = counters["pinned blocks"] = mock.Mock(wraps=xp.cuda.PinnedMemoryPool().malloc)
         xp.cuda.set_pinned_memory_allocator(xp.cuda.PinnedMemoryPool(pinned).malloc)

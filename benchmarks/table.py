@@ -14,7 +14,7 @@ from convertor.awareness import is_cuda_aware
 from .case import OPERATIONS, Case
 from .layouts import Layout
 from .other_mpi import OtherMPI
-from .timing import DENSE, Row, device_times, host_times
+from .timing import CONTIGUOUS, Row, device_times, host_times
 
 # On a GPU, MPI_Pack takes over 10 us a segment. It runs once, and only on layouts up to this many.
 MOST_SEGMENTS_FOR_MPI = 300_000
@@ -34,7 +34,9 @@ def compare(layouts: Sequence[Layout], xp: Any, others: Sequence[OtherMPI]) -> I
             case.check(name, *calls)
 
         for i, operation in enumerate(OPERATIONS):
-            calls = {DENSE: case.dense_copy()} | {name: c[i] for name, c in contenders.items()}
+            calls = {CONTIGUOUS: case.contiguous_copy()} | {
+                name: c[i] for name, c in contenders.items()
+            }
             if xp is np:
                 remote = {other.name: partial(other.sample, layout.name, i) for other in others}
                 times = host_times(calls, remote)

@@ -18,12 +18,12 @@ SAMPLE_SECONDS = 0.01
 ROUNDS = 7
 GPU_ROUNDS = 25
 
-DENSE = "dense copy"
+CONTIGUOUS = "contiguous copy"
 THREADS = {"ours, 1 thread": 1, "ours, 2 threads": 2}
 
 
 class Row(NamedTuple):
-    """One comparison. Names that begin with "ours" are ours, and all others but DENSE are peers."""
+    """One comparison. Names that begin with "ours" are ours, and all others but CONTIGUOUS are peers."""
 
     case: str
     operation: str
@@ -32,10 +32,10 @@ class Row(NamedTuple):
     note: str = ""
 
     def speedups(self) -> dict[str, float]:
-        """How many times faster than the best peer each of ours is, or else than a dense copy."""
+        """How many times faster than the best peer each of ours is, or else than a contiguous copy."""
         ours = {name: time for name, time in self.times.items() if name.startswith("ours")}
-        peers = [time for name, time in self.times.items() if name not in (*ours, DENSE)]
-        best = min(peers, default=self.times.get(DENSE))
+        peers = [time for name, time in self.times.items() if name not in (*ours, CONTIGUOUS)]
+        best = min(peers, default=self.times.get(CONTIGUOUS))
         return {name: best / time for name, time in ours.items() if best}
 
 

@@ -16,8 +16,12 @@ def of_view(name: str, shape: tuple[int, ...], dtype: str, view: Callable[[Any],
         seen = view(base)
         item = MPI.Datatype.fromcode(base.dtype.char)
         for count, stride in zip(seen.shape[::-1], seen.strides[::-1], strict=True):
-            dense = stride == item.size == item.extent and not item.lb
-            item = item.Create_contiguous(count) if dense else item.Create_hvector(count, 1, stride)
+            contiguous = stride == item.size == item.extent and not item.lb
+            item = (
+                item.Create_contiguous(count)
+                if contiguous
+                else item.Create_hvector(count, 1, stride)
+            )
         return item.Create_hindexed_block(1, [seen.ctypes.data - base.ctypes.data])
 
     return Layout(name, (shape, dtype), datatype, through_view(view))

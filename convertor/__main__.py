@@ -11,10 +11,11 @@ import numpy as np
 
 from datatypes.mpi_types import load_mpi
 
+from . import __version__
 from .awareness import is_cuda_aware
 from .memcpy import registry
-from .memcpy.accelerator import OnDevice
 from .memcpy.host import engine
+from .memcpy.on_device import OnDevice
 from .memcpy.selection import allowed_modules
 from .settings import SETTINGS, memcpy
 
@@ -22,10 +23,7 @@ Rows = Iterator[tuple[str, str]]
 
 
 def versions() -> Rows:
-    try:
-        yield "mpi-convertor", metadata.version("mpi-convertor")
-    except metadata.PackageNotFoundError:
-        yield "mpi-convertor", "not installed, but run from its source"
+    yield "mpi-convertor", __version__
     yield "Python", platform.python_version()
     yield "NumPy", np.__version__
 
@@ -42,7 +40,7 @@ def modules() -> Rows:
 
 
 def vector_paths() -> Rows:
-    for number, name in enumerate(engine.paths() if engine else []):
+    for number, name in enumerate(engine.paths()):
         yield name, "available" if number else "in use"
 
 

@@ -6,17 +6,17 @@ import secrets
 from typing import Any
 
 from datatypes.axes import axes_of
-from datatypes.datatype import sole
 from datatypes.layout import run_divisor
 from datatypes.primitives import DTYPES
 
-from .arrays import Array
-from .copying import copy
 from .memcpy import cuda
-from .messages import as_region
-from .packing import pack
-from .region import Region, prepared
-from .scratch import scratch
+from .memory.array import Array
+from .memory.pool import scratch
+from .messages.parsing import as_region
+from .messages.recipes import strided
+from .messages.region import Region
+from .packing.calls import pack
+from .packing.copying import copy
 from .sharing import mapped, share
 
 # The exports that have been pickled, which another process may be using.
@@ -89,7 +89,7 @@ def export(message: Any) -> Export:
     device = region._first.device
     if device is None or device.api != "cuda" or not region.size:
         raise BufferError(f"only bytes in CUDA device memory can be exported, got {region!r}")
-    seal = Region._dense(scratch(device, len(token)), len(token))
+    seal = Region._contiguous(scratch(device, len(token)), len(token))
     shared = [share(region), share(seal)]
     if None in shared:
         raise BufferError(
@@ -117,15 +117,13 @@ def attach(handle: Export) -> Attached:
             "cannot attach: the export has been closed, its process has ended or is on another "
             "node, or this device cannot reach its memory"
         )
-    attached = Attached._of(region._arrange, region._item, region._origin)
-    attached._parts = region._parts
-    return prepared(attached)
+    return region._as(Attached)
 
 
 def _as_strided(region: Region) -> Array | None:
-    if isinstance(array := getattr(region._arrange, "__self__", None), Array):
-        return array
-    dtype = DTYPES.get(sole(region._elements()) or "")
+    if not region._parts and region._recipe[0] is strided:
+        return Array(region._made_from()[0], *region._recipe[1:])
+    dtype = DTYPES.get(region._element or "")
     if dtype is None or region._parts or run_divisor(region._layout) % dtype.itemsize:
         return None
     if (axes := axes_of(region._layout, dtype.itemsize)) is None:

@@ -12,16 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .arrays import Array, as_array
 from .memcpy import cuda
-from .memcpy.in_flight import InFlight
-from .owners import lineage, storage_as_numpy
+from .memory.array import Array
+from .memory.in_flight import InFlight
+from .memory.pointer import lineage
+from .memory.tensors import storage_as_numpy
+from .messages.arrays import as_array
 
 Span = tuple[int, int]  # the first address, and one past the last
 
 
 class Pin:
-    """It lasts until it is released, or until both it and its NumPy array have been dropped."""
+    """Page-locked memory, until this is released or both it and its array have been dropped."""
 
     def __init__(self, array: Any, claim: _Claim) -> None:
         self._array, self._claim = array, claim

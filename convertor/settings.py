@@ -1,15 +1,23 @@
 """The environment variables. Each is read when it is used, so a running program may change it."""
 
 import os
-
-from .cores import share_of_cores
+import re
+from functools import cache
+from pathlib import Path
 
 # A few cores saturate the memory.
 MOST_THREADS_BY_DEFAULT = 8
-# A protocol costs tens of microseconds, which about so many bytes take to go whole.
-EAGER_BYTES = 256 << 10
-# On a GPU, fragments of 2 MiB slow down fft-pencil by a fifth, and of 8 MiB leave little overlap.
-FRAGMENT_BYTES = 4 << 20
+
+# Where launchers say how many ranks share the node, and what shows that there is a launcher.
+LOCAL_SIZE = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+)
+LAUNCHED = ("PMIX_RANK", "PMI_RANK")
 
 
 def memcpy() -> str | None:
@@ -17,37 +25,58 @@ def memcpy() -> str | None:
 
 
 def threads() -> int:
-    return _number("CONVERTOR_THREADS") or min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
-
-
-def eager_bytes() -> int:
-    return _number("CONVERTOR_EAGER_BYTES") or EAGER_BYTES
-
-
-def fragment_bytes() -> int:
-    # An MPI may count a message's bytes in a C int.
-    return min(_number("CONVERTOR_FRAGMENT_BYTES") or FRAGMENT_BYTES, 1 << 30)
-
-
-def same_node() -> bool:
-    text = os.environ.get("CONVERTOR_SAME_NODE") or "1"
-    if text not in ("0", "1"):
-        raise ValueError(f"CONVERTOR_SAME_NODE must be 0 or 1, got {text!r}")
-    return text == "1"
-
-
-def _number(name: str) -> int | None:
-    text = os.environ.get(name)
+    text = os.environ.get("CONVERTOR_THREADS")
     if text and (not text.strip().isdecimal() or int(text) < 1):
-        raise ValueError(f"{name} must be a positive integer, got {text!r}")
-    return int(text) if text else None
+        raise ValueError(f"CONVERTOR_THREADS must be a positive integer, got {text!r}")
+    return int(text) if text else min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
 
 
 # Each variable, what reads it, and what it means.
 SETTINGS = [
     ("CONVERTOR_MEMCPY", memcpy, "the only memcpy modules that may be chosen"),
     ("CONVERTOR_THREADS", threads, "the most threads for one host copy"),
-    ("CONVERTOR_EAGER_BYTES", eager_bytes, "the largest message that `connect` sends whole"),
-    ("CONVERTOR_FRAGMENT_BYTES", fragment_bytes, "the fragments of a pipelined message"),
-    ("CONVERTOR_SAME_NODE", same_node, "whether `connect` uses shared memory and CUDA IPC"),
 ]
+
+
+@cache
+def share_of_cores() -> int:
+    """How many cores this process may keep busy without taking them from other ranks."""
+    # Ranks that are bound to one socket have it in common, so the launcher's cores are divided too.
+    everyones = min(_cores(os.getppid()), _quota())
+    ranks = _local_ranks()
+    if ranks is None:
+        return 1
+    return max(1, min(_cores(0), everyones // ranks if ranks > 1 else _quota()))
+
+
+def _local_ranks() -> int | None:
+    for name in LOCAL_SIZE:
+        # Slurm lists every node's count, as in "4(x2),3".
+        if counts := re.findall(r"(?:^|,)(\d+)", os.environ.get(name, "")):
+            return max(map(int, counts))
+    return None if any(name in os.environ for name in LAUNCHED) else 1
+
+
+def _cores(process: int) -> int:
+    """The cores that a process may run on. The hardware threads of one count once."""
+    try:
+        cpus = os.sched_getaffinity(process)
+    except (AttributeError, OSError):
+        return os.cpu_count() or 1
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({_read(topology.format(cpu)) or cpu for cpu in cpus})
+
+
+def _quota() -> int:
+    """The cores' worth of time that the container may use."""
+    match _read("/sys/fs/cgroup/cpu.max").split():
+        case [allowed, period] if allowed.isdecimal():
+            return int(allowed) // int(period)
+    return os.cpu_count() or 1
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""

@@ -6,13 +6,14 @@ import io
 import pickle
 from typing import Any, NamedTuple
 
-from .memory import Allocation, Device, Pointer
-from .region import Region
-from .selections import concat
+from .memory.device import Allocation, Device
+from .memory.pointer import Pointer
+from .messages.region import Region
+from .messages.selections import concat
 
 
 class Shared(NamedTuple):
-    """It is valid for as long as all its `allocations` are."""
+    """A region's description, which is valid for as long as all its `allocations` are."""
 
     description: bytes
     allocations: list[Allocation]
@@ -36,7 +37,7 @@ def share(region: Region) -> Shared | None:
             return allocation, value.address - allocation.base, value.readonly
 
     try:
-        Describer(stream).dump([part._recipe() for part in region._parts or [region]])
+        Describer(stream).dump([part._made_from() for part in region._parts or [region]])
     except _Unshareable:
         return None
     return Shared(stream.getvalue(), list(allocations))
@@ -57,5 +58,5 @@ def mapped(description: bytes, device: Device) -> Region | None:
         recipes = Reader(io.BytesIO(description)).load()
     except _Unshareable:
         return None
-    parts = [Region._of(arrange, item, origin.address) for arrange, item, origin in recipes]
+    parts = [Region._of(*each) for each in recipes]
     return parts[0] if len(parts) == 1 else concat(*parts)

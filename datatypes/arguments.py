@@ -85,13 +85,14 @@ def same_length(**sequences: Sized) -> None:
         raise ValueError(f"lengths must be equal, got {lengths}")
 
 
-def choice(name: str, value: object, options: Mapping[str, str]) -> str:
+def choice(name: str, value: object, options: Mapping[str, str | None]) -> str:
     """The option that `value` names, in any case or as the mpi4py constant it maps to."""
     mpi = sys.modules.get("mpi4py.MPI")
     for option, constant in options.items():
         if isinstance(value, str):
             if value.lower() == option.lower():
                 return option
-        elif mpi and isinstance(value, int | np.integer) and value == getattr(mpi, constant):
-            return option
+        elif mpi and constant and isinstance(value, int | np.integer):
+            if value == getattr(mpi, constant):
+                return option
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")

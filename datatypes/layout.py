@@ -10,6 +10,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -291,6 +292,14 @@ def first_run(layout: Layout) -> int:
             return int(layout.starts[1])
         layout = layout.children[0] if isinstance(layout, Sequence) else layout.child
     return layout.size
+
+
+def few_runs(layout: Layout, most: int) -> list[tuple[int, int]] | None:
+    """Each (offset, length) in pack order, or None if there are more than `most`."""
+    if isinstance(layout, Repeat) and layout.count > most:
+        return None
+    runs = list(islice(layout.runs(0), most + 1))
+    return runs if len(runs) <= most else None
 
 
 def run_divisor(layout: Layout) -> int:

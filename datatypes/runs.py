@@ -11,7 +11,7 @@ from .layout import Indexed, Indices, Layout, Ragged, Repeat, Sequence, Table
 
 
 def runs_between(layout: Layout, start: int, stop: int, limit: int) -> tuple[Indices, Indices]:
-    """The offsets and lengths of the first `limit` segments of a window that is not empty."""
+    """The offsets and lengths of the first `limit` segments of a fragment that is not empty."""
     first, end = _number_at(layout, start), _number_at(layout, stop - 1) + 1
     wanted = limit + 1  # one more shows that the last segment has ended
     while True:

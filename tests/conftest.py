@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-import tests.places  # noqa: F401 (it takes the GPU before any test module starts MPI)
+import tests.support.places  # noqa: F401 (it takes the GPU before any test module starts MPI)
 
 settings.register_profile(
     "seeded",
@@ -11,7 +11,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.convertor.checks")
+pytest.register_assert_rewrite("tests.support.checks")
 
 
 def pytest_addoption(parser):

@@ -8,7 +8,8 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from convertor import exporting, pinning, textures
+from convertor import exporting, pinning
+from convertor.messages import textures
 from transports.connected import Connected
 from transports.point_to_point import Message
 

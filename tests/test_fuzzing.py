@@ -4,13 +4,9 @@ import os
 import random
 import time
 
-import pytest
-
 import convertor
 import datatypes as dt
 from tests.datatypes.test_serial import SAMPLE, sealed
-from transports.header import Header
-from transports.slots import SLOT_BYTES, SLOTS
 
 EXTREMES = [
     b"\0",
@@ -22,11 +18,6 @@ EXTREMES = [
 TYPES = [
     dt.to_bytes(each)[5:-4]
     for each in [SAMPLE, *SAMPLE._arguments[2], dt.from_numpy("i1,(2,3)f8"), dt.SHORT_INT]
-]
-HEADERS = [
-    Header(-5, 7, 2**40, 1, 4 << 20),
-    Header(2**62, 0, 1, 3, SLOT_BYTES, "shared", (0, 63, 5)),
-    Header(1, 2, 3, 4, 5, "direct", (9, 1, 2), b"a description"),
 ]
 
 
@@ -58,42 +49,18 @@ def check_type(body):
         region = convertor.Region(
             random.Random(0).randbytes(datatype.true_extent), datatype, 1, -datatype.true_lb
         )
-        windows = [bytearray(300), bytearray(300)]
-        for module, window in zip(["host", "numpy"], windows, strict=True):
+        fragments = [bytearray(300), bytearray(300)]
+        for module, fragment in zip(["host", "numpy"], fragments, strict=True):
             cursor = convertor.Convertor(region, module)
             cursor.position = max(0, cursor.size - 300)
-            cursor.pack(window)
-        assert windows[0] == windows[1]
+            cursor.pack(fragment)
+        assert fragments[0] == fragments[1]
 
 
-def check_header(data):
-    try:
-        header = Header.parse(data)
-    except ValueError as error:
-        assert "damaged" in str(error)
-        return
-    assert header.encoded() == data and header.nbytes >= 0 and header.fragment_bytes > 0
-    if header.protocol == "shared":
-        assert (
-            header.fragment_bytes <= SLOT_BYTES
-            and set(header.numbers) & set(range(SLOTS)) == set(header.numbers) != set()
-        )
-
-
-@pytest.mark.parametrize(
-    ("check", "seeds"),
-    [(check_type, TYPES), (check_header, [header.encoded() for header in HEADERS])],
-    ids=["datatypes", "headers"],
-)
-def test_damage_is_refused_or_harmless(check, seeds):
-    for data in mutants(seeds):
+def test_a_damaged_datatype_is_refused_or_harmless():
+    for data in mutants(TYPES):
         try:
-            check(data)
+            check_type(data)
         except Exception as error:
             error.add_note(f"for {data!r}")
             raise
-
-
-@pytest.mark.parametrize("header", HEADERS)
-def test_a_sound_header_is_read_as_it_was_written(header):
-    assert Header.parse(header.encoded()) == header

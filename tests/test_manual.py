@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.places import NO_GPU, needs_opencl
-from tests.transports.test_under_mpirun import run_on_two
+from tests.support.places import NO_GPU, needs_opencl
+from tests.support.processes import run_on_two
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,8 +4,8 @@ from datatypes.mpi_types import load_mpi as _load_mpi
 
 _load_mpi()  # first, for its message if there is no MPI
 
-from .communicator import wrap
+from .communicator import Communicator, wrap
 from .connected import connect
-from .request import Prequest, Request
+from .core.request import Prequest, Request
 
-__all__ = ["Prequest", "Request", "connect", "wrap"]
+__all__ = ["Communicator", "Prequest", "Request", "connect", "wrap"]

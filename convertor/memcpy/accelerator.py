@@ -1,25 +1,25 @@
-"""All that differs between device APIs, and the module that serves any of them."""
+"""A device that runs the generated kernels: all that differs between device APIs."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
 from math import gcd
-from typing import Any, cast
+from typing import Any
 
-from datatypes.layout import Layout, Run
+from datatypes.layout import Run
 
-from ..memory import Device, Pointer
+from ..memory.device import Device
+from ..memory.in_flight import Completion
+from ..memory.pointer import Pointer
 from .kernels import paired
-from .kernels.plan import Job, Plan
+from .kernels.jobs import Job, Jobs
 from .kernels.steps import WIDEST_WORD
-from .module import Completion, Module, Move
+from .module import Move
+from .operations import Elements
+from .program import Program
 
-RELAY_BYTES = 16 << 20
+BOUNCE_BYTES = 16 << 20
 
 
 class Accelerator(Device):
-    """A device that runs the generated kernels."""
-
     dialect: str  # the source that kernels/locate.h asks for
 
     @abstractmethod
@@ -35,73 +35,42 @@ class Accelerator(Device):
         """Whether it can carry out a move that has its memory on one side."""
 
     @abstractmethod
-    def start(self, move: Move) -> Completion: ...
+    def start(self, move: Move) -> Completion:
+        """See `Module.start`."""
 
     @abstractmethod
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
         """Start a paired kernel on the memory of `move`, in its direction and on its stream."""
 
-    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
+    def start_all(self, moves: list[Move]) -> list[Completion]:
         return [self.start(move) for move in moves]
 
-    def relayed(self, move: Move) -> tuple[Pointer, list[Move]]:
-        """Device memory for a move with pinned memory to stop in, and the moves that do so."""
-        spare, moves = self.scratch(min(move.nbytes, RELAY_BYTES)), []
-        for done in range(0, move.nbytes, RELAY_BYTES):
-            length = min(RELAY_BYTES, move.nbytes - done)
-            near = replace(move, packed=spare, start=move.start + done, nbytes=length)
-            across = Move(Run(length), spare, move.packed + done, 0, length, move.packing)
-            moves += [near, across] if move.packing else [across, near]
-        return spare, moves
+    def combine(
+        self, elements: Elements, packed: Pointer, operation: str, stream: Any
+    ) -> Completion | None:
+        """Start to accumulate into the elements, or return None to leave that to the host."""
+        return None
 
-    def copy(self, move: Move, source: Layout, widest: int = WIDEST_WORD) -> Completion | None:
+    def bounced(self, move: Move) -> tuple[Pointer, list[Move]]:
+        """A bounce buffer on the device for a move with pinned memory, and the stages through it."""
+        bounce, packed = self.scratch(min(move.nbytes, BOUNCE_BYTES)), Program(Run(move.nbytes))
+        starts = range(0, move.nbytes, BOUNCE_BYTES)
+        return bounce, [s for at in starts for s in move.stages(packed, at, BOUNCE_BYTES, bounce)]
+
+    def copy(self, move: Move, source: Program, widest: int = WIDEST_WORD) -> Completion | None:
         """See `Module.copy`."""
-        addresses = move.user.address, move.packed.address
-        word = gcd(widest, *addresses, move.layout.reach.grain, source.reach.grain)
-        return self.launch(paired.copying(move.layout, source, word, self), move)
-
-
-class OnDevice(Module):
-    """Asynchronous moves on the devices of one API."""
-
-    def __init__(self, api: str, priority: int, devices: Callable[[], list[str]]) -> None:
-        self.name, self.priority, self.devices = api, priority, devices
-
-    def refusal(self, move: Move) -> str | None:
-        if move.on_host:
-            return "it needs device memory on one side"
-        if _device(move).api != self.name:
-            return f"it does not serve {_device(move).api} memory"
-        return None if _device(move).reaches(move) else "the device cannot reach the other memory"
-
-    def start(self, move: Move) -> Completion:
-        return _device(move).start(move)
-
-    def start_together(self, moves: Sequence[Move], recurring: bool) -> list[Completion]:
-        if len(moves) == 1:
-            return [self.start(moves[0])]
-        return _device(moves[0]).start_together(moves, recurring)
-
-    def copy(self, move: Move, source: Layout) -> Completion | None:
-        return _device(move).copy(move, source)
+        addresses, layouts = (move.user.address, move.packed.address), (move.layout, source.layout)
+        word = gcd(widest, *addresses, *(layout.reach.grain for layout in layouts))
+        return self.launch(paired.copying(*layouts, word, self), move)
 
     def describe(self, move: Move) -> str:
-        device = _device(move)
-        if parts := move.user.separate_parts():
-            return f"a copy or a kernel launch for each of {len(parts)} parts"
+        """See `Module.describe`."""
+        if len(pieces := move.split()) > 1:
+            how = "one kernel launch for" if self.flat else "a copy or a kernel launch for each of"
+            return f"{how} {len(pieces)} parts"
         if isinstance(move.layout, Run):
             return "one asynchronous memcpy"
-        plan, stop = move.layout.compiled(Plan, device), move.start + move.nbytes
-        kernel = plan.grid(move.user.address, move.packed.address, move.start, stop).kernel
+        jobs, stop = move.layout.compiled(Jobs, self), move.start + move.nbytes
+        kernel = jobs.grid(move.user.address, move.packed.address, move.start, stop).kernel
         tiles = ", through tiles" if kernel.tiled else ""
         return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
-
-    def absence(self) -> str | None:
-        try:
-            return None if self.devices() else "there is no device"
-        except Exception as error:  # a missing library or driver shows in many ways
-            return str(error)
-
-
-def _device(move: Move) -> Accelerator:
-    return cast("Accelerator", move.user.device or move.packed.device)

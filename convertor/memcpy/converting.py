@@ -1,23 +1,22 @@
-"""Moves a strand's numbers to or from external32: by a device's kernel, or by way of the host."""
+"""Moves numbers of one width to or from external32: by a kernel, or by way of the host."""
 
-from dataclasses import dataclass, field, replace
-from typing import cast
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from datatypes.folding import Placed
 from datatypes.layout import Layout, Run
 
-from ..memory import Pointer, host_bytes
-from ..scratch import scratch
-from .accelerator import Accelerator
+from ..memory.in_flight import DONE, Completion
+from ..memory.locks import fork_safe_lock
+from ..memory.pointer import Pointer, host_bytes
+from ..memory.pool import scratch
+from .built_in import BUILT_IN
 from .codecs import Bytes, Codec, decode, encode
 from .flag import Flag
 from .kernels import paired
 from .kernels.source import integer
-from .locks import fork_safe_lock
-from .module import DONE, Completion, Module, Move
-from .registry import BUILT_IN
+from .module import Module, Move
 from .selection import select
 
 # Two fragments that share a number each read it, change their part and write it back.
@@ -35,41 +34,43 @@ class Numbers:
     # Long doubles that have come in part: the bytes, which rounding may have lost, and their count.
     _begun: dict[int, tuple[Bytes, int]] = field(default_factory=dict)
 
-    def start(self, which: range, window: Move, module: Module | None) -> Completion:
-        """Move whole numbers. The window counts in external bytes, in the message's memory."""
-        device, codec = cast("Accelerator | None", self.first.device), self.codec
+    def start(self, which: range, fragment: Move, module: Module | None) -> Completion:
+        """Move whole numbers. The fragment counts in external bytes, in the message's memory."""
+        device, codec = self.first.device, self.codec
         if device is None or codec.is_long_double:
-            return self._on_host(which, window, module)
+            return self._on_host(which, fragment, module)
 
-        flag = Flag(device) if window.packing and codec.external < codec.native else None
+        flag = Flag(device) if fragment.packing and codec.external < codec.native else None
         offset, where = self.where
         element, failed = integer(*codec), flag.pointer if flag else None
         job = paired.job(self.layout, where, which, element, device, failed)
-        move = replace(window, user=self.first, packed=window.packed + (offset - window.start))
+        move = fragment.replace(user=self.first, packed=fragment.packed + (offset - fragment.start))
         if flag is None:
             return device.launch(job, move)
-        device.launch(job, replace(move, watched=True), failed).wait()
-        return self._on_host(which, window, module) if flag.is_set() else DONE  # to name the value
+        device.launch(job, move.replace(watched=True), failed).wait()
+        return (
+            self._on_host(which, fragment, module) if flag.is_set() else DONE
+        )  # to name the value
 
     def split(
-        self, number: int, skip: int, piece: Bytes, window: Move, module: Module | None
+        self, number: int, skip: int, piece: Bytes, fragment: Move, module: Module | None
     ) -> None:
         """Move the part of one number that begins `skip` bytes into it."""
         codec, stop, one = self.codec, skip + len(piece), range(number, number + 1)
-        move = _window(self.layout, self.first, one, codec.native, window)
+        move = _fragment(self.layout, self.first, one, codec.native, fragment)
         native, whole = host_bytes(move.packed, move.nbytes), np.empty(codec.external, np.uint8)
 
         def run(packing: bool) -> None:
             move.packing = packing
             (module or select(move)).start(move).wait()
 
-        if window.packing:
+        if fragment.packing:
             run(packing=True)
             encode(codec, native, whole)
             piece[:] = whole[skip:stop]
             return
         if self.first.device:  # so that no other thread waits behind this stream's work
-            self.first.device.settle(self.first, window.stream)
+            self.first.device.synchronize(self.first, fragment.stream)
         with _sharing:
             run(packing=True)
             encode(codec, native, whole, checked=False)
@@ -82,16 +83,14 @@ class Numbers:
             decode(codec, native, earlier)
             run(packing=False)
 
-    def _on_host(self, which: range, window: Move, module: Module | None) -> Completion:
-        codec, packing, (offset, where) = self.codec, window.packing, self.where
-        origin = window.packed + (offset - window.start)
-        native = _window(self.layout, self.first, which, codec.native, window)
-        external = _window(where, origin, which, codec.external, window)
+    def _on_host(self, which: range, fragment: Move, module: Module | None) -> Completion:
+        codec, packing, (offset, where) = self.codec, fragment.packing, self.where
+        origin = fragment.packed + (offset - fragment.start)
+        native = _fragment(self.layout, self.first, which, codec.native, fragment)
+        external = _fragment(where, origin, which, codec.external, fragment)
         in_place = isinstance(where, Run) and origin.device is None
         if in_place:
             external.packed = origin + external.start
-        elif origin.device is None:
-            external.user.address %= 2**64  # only the window is in the buffer, and this may wrap
         external.packing = not packing
 
         def run(move: Move) -> None:
@@ -107,7 +106,7 @@ class Numbers:
         return DONE
 
 
-def _window(layout: Layout, first: Pointer, which: range, width: int, like: Move) -> Move:
+def _fragment(layout: Layout, first: Pointer, which: range, width: int, like: Move) -> Move:
     """The move of some numbers to or from new host memory."""
     start, nbytes = which.start * width, len(which) * width
     return Move(layout, first, scratch(None, nbytes), start, nbytes, like.packing, like.stream)

@@ -12,8 +12,9 @@ import numpy as np
 from datatypes.layout import Indices
 from datatypes.runs import runs_between
 
-from ..memory import Pointer
-from .module import DONE, Completion, Module, Move
+from ..memory.in_flight import DONE, Completion
+from ..memory.pointer import Pointer
+from .module import Module, Move
 
 MEMORIES = "host", "cuda"  # those that have addresses
 SEGMENTS_AT_ONCE = 4096  # two such batches may be in flight
@@ -66,7 +67,8 @@ class Outside(Module):
             )
         if name.replace(",", " ").split() != [name]:
             raise ValueError(f"a module's name is one word without commas, got {name!r}")
-        self.name, self.priority, self._copier = name, priority, copier
+        super().__init__(name, priority)
+        self._copier = copier
         self.memories = set(copier.memories)
         if not self.memories or not self.memories <= set(product(MEMORIES, repeat=2)):
             raise ValueError(
@@ -82,7 +84,7 @@ class Outside(Module):
     def start(self, move: Move) -> Completion:
         for end in move.user, move.packed:
             if end.device:  # a copier knows nothing of streams
-                end.device.settle(end, move.stream)
+                end.device.synchronize(end, move.stream)
         copies, done, stop = _Copies(self.name, move), 0, move.start + move.nbytes
         with copies.finished_on_error():
             while done < move.nbytes:
@@ -105,7 +107,7 @@ class Outside(Module):
 
 
 class _Copies(Completion):
-    """They hold on to the memory of `move`, and are waited for if they are dropped."""
+    """The pending copies of a move. They hold its memory, and are waited for if dropped."""
 
     def __init__(self, name: str, move: Move | None = None) -> None:
         self._name, self._move = name, move

@@ -4,7 +4,7 @@ import numpy as np
 
 from datatypes.layout import Run
 
-from ..memory import Device
+from ..memory.device import Device
 from .selection import move_now
 
 

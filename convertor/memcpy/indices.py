@@ -8,7 +8,8 @@ import numpy as np
 
 from datatypes.layout import Indices, Run
 
-from ..memory import Device, Pointer
+from ..memory.device import Device
+from ..memory.pointer import Pointer
 from .selection import move_now
 
 

@@ -4,16 +4,14 @@ import math
 
 import numpy as np
 
-from ..memory import host_bytes
-from .module import DONE, Completion, Module, Move
+from ..memory.in_flight import DONE, Completion
+from ..memory.pointer import host_bytes
+from .module import Module, Move
 
 WORDS_AT_ONCE = 1 << 16  # bounds the memory that the offsets take
 
 
 class NumPy(Module):
-    name = "numpy"
-    priority = 0
-
     def refusal(self, move: Move) -> str | None:
         return None if move.on_host else "it serves host memory only"
 

@@ -5,43 +5,30 @@ import sys
 import threading
 from importlib.metadata import entry_points  # here, since a fork amid an import hangs the child
 
-from . import cuda, opencl
-from .accelerator import OnDevice
+from ..memory.locks import fork_safe_lock
 from .copier import Copier, Outside
-from .host import Host
-from .locks import fork_safe_lock
-from .module import UNRIVALLED, Module
-from .numpy import NumPy
-from .staged import Staged
+from .module import Module
 
 GROUP = "convertor.memcpy"
 
-BUILT_IN = [
-    Host(),
-    OnDevice("cuda", 40, cuda.devices),
-    OnDevice("opencl", 30, opencl.devices),
-    Staged(),
-    NumPy(),
-]
-
+built_in: list[Module] = []  # the package fills it, since `staged` itself chooses modules
+ranked: list[Module] = []  # what `modules` returns, once the entry points have been read
 failures: dict[str, str] = {}  # why an entry point gave no module, by its name
 
 _outside: dict[str, Outside] = {}
-_ranked: list[Module] = []
 _lock = fork_safe_lock()
 _searching = threading.local()
-_complete = False
 
 
 def modules() -> list[Module]:
-    """All of them, the highest priority first."""
-    if not _complete:
-        # Not on import, since an entry point's own module may be the one that is importing us.
-        # And not under the lock, since another thread that is importing it may register it.
-        complete = not vars(_searching) and _search()
-        with _lock:
-            _rank(complete)
-    return _ranked
+    """All the modules, the highest priority first."""
+    # Not on import, since an entry point's own module may be the one that is importing us.
+    # And not under the lock, since another thread that is importing it may register it.
+    complete = bool(ranked) or (not vars(_searching) and _search())
+    with _lock:
+        found = _by_priority()
+        ranked[:] = found if complete or ranked else ()
+    return found
 
 
 def register(module: Copier | type[Copier]) -> None:
@@ -50,12 +37,12 @@ def register(module: Copier | type[Copier]) -> None:
     with _lock:
         _outside[added.name] = added
         failures.pop(added.name, None)
-        _rank()
+        ranked[:] = _by_priority() if ranked else ()
 
 
 def _checked(module: Copier | type[Copier]) -> Outside:
     added = Outside(module)
-    if any(added.name == each.name for each in BUILT_IN):
+    if any(added.name == each.name for each in built_in):
         raise ValueError(f"the name {added.name!r} belongs to a built-in memcpy module")
     return added
 
@@ -94,16 +81,5 @@ def _report(name: str, error: BaseException) -> None:
         logging.getLogger(GROUP).warning("memcpy module %r failed to load: %s", name, reason)
 
 
-def _rank(complete: bool = False) -> None:
-    global _ranked, _complete
-    host, gpu = BUILT_IN[:2]
-    rivalled = {
-        built_in.name
-        for rival in _outside.values()
-        for pair in rival.memories
-        if rival.priority > (built_in := gpu if "cuda" in pair else host).priority
-    }
-    _ranked = sorted([*BUILT_IN, *_outside.values()], key=lambda module: -module.priority)
-    _complete = _complete or complete
-    UNRIVALLED.difference_update(rivalled)
-    UNRIVALLED.update({host.name, gpu.name} - rivalled if _complete else ())
+def _by_priority() -> list[Module]:
+    return sorted([*built_in, *_outside.values()], key=lambda module: -module.priority)

@@ -12,12 +12,14 @@ from datatypes.arguments import integers
 from datatypes.folding import BYTE, ragged
 from datatypes.layout import Layout, Run
 
-from .. import copying, moving
-from ..arrays import Array
-from ..memcpy.lane import Lane
-from ..memcpy.module import Completion, Move
+from ..memcpy import selection
+from ..memcpy.module import Move
 from ..memcpy.selection import allowed_modules
-from ..memory import Pointer
+from ..memory.array import Array
+from ..memory.in_flight import Completion
+from ..memory.pointer import Pointer
+from ..memory.stream import Stream
+from ..packing import copying
 from .footprint import Footprint, Numbers, indexed
 from .order import Order
 
@@ -39,9 +41,9 @@ class Blocks:
     """
 
     def __init__(
-        self, device: Array, host: Array, block_bytes: int | None, lane: Lane, order: Order
+        self, device: Array, host: Array, block_bytes: int | None, stream: Stream, order: Order
     ):
-        self._device, self._host, self._lane, self._order = device, host, lane, order
+        self._device, self._host, self._stream, self._order = device, host, stream, order
         self._layout = device.bytes_layout()
         self.block_bytes = block_bytes or max(self._layout.size, 1)
         count = -(-self._layout.size // self.block_bytes)
@@ -165,16 +167,16 @@ class Blocks:
         return self._copy(layout, layout, *ends[:: -1 if to_host else 1])
 
     def _move(self, start: int, stop: int, to_host: bool) -> Completion:
-        first, host, stream = self._device.pointer, self._host.pointer + start, self._lane.stream
+        first, host, stream = self._device.pointer, self._host.pointer + start, self._stream.handle
         move = Move(self._layout, first, host, start, stop - start, to_host, stream)
         self._order.before_move()
-        completion = moving.start(move, allowed_modules(None))
+        completion = selection.start(move, allowed_modules(None))
         self._count(move.nbytes, to_host=to_host)
         return completion
 
     def _copy(self, layout: Layout, source: Layout, first: Pointer, theirs: Pointer) -> Completion:
         self._order.before_move()
-        move = Move(layout, first, theirs, 0, layout.size, False, self._lane.stream)
+        move = Move(layout, first, theirs, 0, layout.size, False, self._stream.handle)
         completion = copying.start(move, source, allowed_modules(None))
         self._count(move.nbytes, to_host=first.device is None)
         return completion

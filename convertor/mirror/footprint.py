@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from datatypes.axes import axes_of, phantom
 from datatypes.layout import Layout
 
-from ..arrays import Array
+from ..memory.array import Array
 
 Numbers = NDArray[np.int64]  # of blocks
 
@@ -64,18 +64,20 @@ def footprint(offset: int, layout: Layout, block_bytes: int, nbytes: int) -> Foo
         return Footprint(np.empty(0, np.int64), np.empty(0, np.int64), None)
     # A stretch has no gap as long as a block, so it touches every block between its ends.
     starts: Any = offset + layout.reach.low  # an array, if there are several stretches
-    stretch, dense = 1, True
+    stretch, contiguous = 1, True
     for step, count in sorted((abs(stride), count) for count, stride in axes_of(layout) or ()):
         if type(starts) is int and step - stretch < block_bytes:
-            dense, stretch = dense and step == stretch, stretch + (count - 1) * step
+            contiguous, stretch = contiguous and step == stretch, stretch + (count - 1) * step
         else:
             starts = np.add.outer(np.arange(count) * step, starts).ravel()
     stops = starts + stretch
     touched = _between(starts // block_bytes, -(-stops // block_bytes))
     touched.flags.writeable = False  # strategies see it
     ends = (stops + (stops == nbytes) * (block_bytes - 1)) // block_bytes  # the last may be short
-    covered = _between(-(-starts // block_bytes), ends) if dense else touched[:0]
-    return Footprint(touched, covered, (starts, stops) if dense and type(starts) is int else None)
+    covered = _between(-(-starts // block_bytes), ends) if contiguous else touched[:0]
+    return Footprint(
+        touched, covered, (starts, stops) if contiguous and type(starts) is int else None
+    )
 
 
 def _between(firsts: Any, ends: Any) -> Numbers:

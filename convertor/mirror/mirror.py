@@ -13,11 +13,12 @@ import numpy as np
 from datatypes.arguments import naturals, positive
 from datatypes.layout import EMPTY
 
-from ..arrays import Array, as_array, contiguous
 from ..memcpy import cuda, opencl
-from ..memcpy.in_flight import InFlight
-from ..memcpy.lane import Lane
-from ..memory import Pointer, host_bytes
+from ..memory.array import Array, contiguous
+from ..memory.in_flight import InFlight
+from ..memory.pointer import Pointer, host_bytes
+from ..memory.stream import Stream
+from ..messages.arrays import as_array
 from .blocks import Blocks, Counters
 from .exclusion import Exclusion
 from .footprint import Footprint, as_view_index, footprint, indexed, is_basic, tidy
@@ -48,7 +49,9 @@ class Mirror:
                 f"with strides {view.strides}; mirror a copy of it"
             )
         device = view.pointer.device
-        self._begin(device_array, strategy, device.lane(device.stream(None, view.pointer)), None)
+        self._begin(
+            device_array, strategy, device.new_stream(device.stream(None, view.pointer)), None
+        )
 
     @classmethod
     def zeros(
@@ -61,36 +64,38 @@ class Mirror:
             raise TypeError(f"dtype {dtype} holds Python objects, not bytes")
         if queue is None and not cuda.is_present():
             raise BufferError("there is no CUDA device for a mirror; pass an OpenCL `queue`")
-        lane = (cuda.current() if queue is None else opencl.device_of(queue)).lane(queue)
+        stream = (cuda.current() if queue is None else opencl.device_of(queue)).new_stream(queue)
         mirror = cls.__new__(cls)
         if isinstance(strategy, Mapped):
-            array, host = lane.mapped(shape, dtype.base)
-            mirror._begin(array, strategy, lane, host)
+            array, host = stream.mapped(shape, dtype.base)
+            mirror._begin(array, strategy, stream, host)
             with mirror.host("w") as values:
                 values.reshape(-1).view(np.uint8).fill(0)
         else:
-            mirror._begin(lane.zeros(shape, dtype.base), strategy, lane, None)
+            mirror._begin(stream.zeros(shape, dtype.base), strategy, stream, None)
         return mirror
 
-    def _begin(self, array: Any, strategy: Strategy, lane: Lane, mapped: Pointer | None) -> None:
+    def _begin(
+        self, array: Any, strategy: Strategy, stream: Stream, mapped: Pointer | None
+    ) -> None:
         view = as_array(array, "device_array")
-        self._array, self._strategy, self._lane = array, strategy, lane
+        self._array, self._strategy, self._stream = array, strategy, stream
         self._nbytes, self._is_mapped = view.bytes_layout().size, mapped is not None
-        self._host = contiguous(mapped or lane.pinned(self._nbytes), view.shape, view.dtype)
+        self._host = contiguous(mapped or stream.pinned(self._nbytes), view.shape, view.dtype)
         self._values = np.ndarray(
             view.shape, view.dtype, host_bytes(self._host.pointer, self._nbytes)
         )
-        self._exclusion, self._order = Exclusion(), Order(lane)
+        self._exclusion, self._order = Exclusion(), Order(stream)
         assert view.pointer.device
-        view.pointer.device.settle(view.pointer, None)
+        view.pointer.device.synchronize(view.pointer, None)
 
         if (block_bytes := strategy.block_bytes) is not None:  # no element may be current in part
             block_bytes = positive("block_bytes", block_bytes)
             block_bytes += -block_bytes % (view.dtype.itemsize or 1)
-        ours = Array(lane.own(view.pointer), view.shape, view.strides, view.dtype)
-        self._blocks = Blocks(ours, self._host, block_bytes, lane, self._order)
+        ours = Array(stream.own(view.pointer), view.shape, view.strides, view.dtype)
+        self._blocks = Blocks(ours, self._host, block_bytes, stream, self._order)
         self._blocks._stale[:] = not self._is_mapped
-        self._hand_back = weakref.finalize(self, _hand_back, self._blocks, self._order, lane)
+        self._hand_back = weakref.finalize(self, _hand_back, self._blocks, self._order, stream)
         self._hand_back.atexit = False
 
     @property
@@ -113,7 +118,7 @@ class Mirror:
         with self._section("host", mode, index) as blocks, ExitStack() as stack:
             self._order.before_host(writing)
             if self._is_mapped:
-                stack.enter_context(self._lane.on_host(self._array, writing))
+                stack.enter_context(self._stream.on_host(self._array, writing))
             values, whole = self._values[index], False
             values.flags.writeable = writing
             try:
@@ -131,7 +136,7 @@ class Mirror:
         index, writing = as_view_index(where), mode != "r"
         with (
             self._section("device", mode, index) as blocks,
-            self._lane.using(self._array, stream) as (array, stream),
+            self._stream.using(self._array, stream) as (array, stream),
         ):
             array, whole = array if where is ... else array[tidy(where, self.shape)], False
             try:
@@ -213,11 +218,11 @@ class Mirror:
             raise ValueError("the mirror is closed")
 
 
-def _hand_back(blocks: Blocks, order: Order, lane: Lane) -> None:
+def _hand_back(blocks: Blocks, order: Order, stream: Stream) -> None:
     def finish() -> None:
         blocks.upload(blocks.dirty())
         order.before_host(writing=True)
-        lane.record(lane.stream).synchronize()
+        stream.record(stream.handle).synchronize()
         InFlight.release_all_finished()  # so that the pinned copy goes now, and not at a bad time
 
-    lane.when_possible(finish)
+    stream.when_possible(finish)

@@ -3,13 +3,13 @@
 import threading
 from typing import Any
 
-from ..memcpy.in_flight import Event
-from ..memcpy.lane import Lane
+from ..memory.in_flight import Event
+from ..memory.stream import Stream
 
 
 class Order:
-    def __init__(self, lane: Lane) -> None:
-        self._lane, self._lock = lane, threading.Lock()
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._lock = stream, threading.Lock()
         self._write: list[Event] = []  # the last, which comes after all work before it
         self._reads: list[Event] = []  # since then
 
@@ -18,16 +18,16 @@ class Order:
             event.synchronize()
 
     def before_device(self, stream: Any, writing: bool) -> None:
-        for event in [*self._conflicts(writing), self._lane.record(self._lane.stream)]:
-            self._lane.follow(stream, event)
+        for event in [*self._conflicts(writing), self._stream.record(self._stream.handle)]:
+            self._stream.follow(stream, event)
 
     def before_move(self) -> None:
         """Readers need no waiting for, since none has a dirty block."""
         for event in self._conflicts(writing=False):
-            self._lane.follow(self._lane.stream, event)
+            self._stream.follow(self._stream.handle, event)
 
     def after_device(self, stream: Any, writing: bool) -> None:
-        event = self._lane.record(stream)
+        event = self._stream.record(stream)
         with self._lock:
             if writing:
                 self._write, self._reads = [event], []

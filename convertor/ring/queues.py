@@ -6,8 +6,8 @@ import numpy as np
 
 from ..memcpy.accelerator import Accelerator
 from ..memcpy.host import engine
-from ..memory import host_bytes
-from ..scratch import scratch
+from ..memory.pointer import host_bytes
+from ..memory.pool import scratch
 
 APART = 256  # between what the host writes and what the device does
 

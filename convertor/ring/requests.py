@@ -13,12 +13,13 @@ from datatypes.axes import may_meet
 from datatypes.layout import Layout, Run
 
 from ..memcpy.accelerator import Accelerator
-from ..memcpy.lane import Lane
+from ..memcpy.built_in import BUILT_IN
 from ..memcpy.module import Move
-from ..memcpy.registry import BUILT_IN
+from ..memcpy.program import Program
 from ..memcpy.selection import select
-from ..memory import Pointer
-from ..region import Region, check_writable
+from ..memory.pointer import Pointer
+from ..memory.stream import Stream
+from ..messages.region import Region, check_writable
 
 REQUEST = np.dtype((np.uint64, 5))  # `Request` in convertor_ring.cuh
 WHOLE = 2**64 - 1
@@ -28,28 +29,29 @@ BOUNCE_BYTES = 2 << 20
 WORDS = 1, 2, 4, 8, 16
 
 
-class _Window(NamedTuple):
+class _Fragment(NamedTuple):
     first: Pointer
     layout: Layout
     start: int
 
 
 class Copies:
-    def __init__(self, gpu: Accelerator, lane: Lane) -> None:
-        self._gpu, self._lane = gpu, lane
+    def __init__(self, gpu: Accelerator, stream: Stream) -> None:
+        self._gpu, self._stream = gpu, stream
         self._bounce = gpu.pinned(BOUNCE_BYTES + max(WORDS))
         self._regions: list[Region] = []
-        spare = gpu.scratch(2)
-        self._run(Move(Run(1), spare, spare + 1, 0, 1, True, lane.stream))
+        bounce = gpu.scratch(2)
+        self._run(Move(Run(1), bounce, bounce + 1, 0, 1, True))
 
     def register(self, region: Region) -> int:
         if region._first.device not in (None, self._gpu):
             raise ValueError(f"{region!r} is neither in host memory nor on the ring's {self._gpu}")
-        if region._first.device and region.size:  # load each kernel that a window may need
-            self._gpu.settle(region._first, None)
+        if region._first.device and region.size:  # load each kernel that a fragment may need
+            self._gpu.synchronize(region._first, None)
+            first, layout, _ = self._fragment(region, 0)
             for word in WORDS:
                 for nbytes in 1, min(region.size, BOUNCE_BYTES):
-                    self._leg(self._window(region, 0), self._bounce + word, 0, nbytes, True)
+                    self._run(Move(layout, first, self._bounce + word, 0, nbytes, True))
         self._regions.append(region)
         return len(self._regions) - 1
 
@@ -67,22 +69,23 @@ class Copies:
                 raise IndexError(
                     f"a kernel asked for bytes {offset} to {offset + nbytes} of {region!r}"
                 )
-        into, out_of = self._window(target, dst_offset), self._window(source, src_offset)
+        into, out_of = self._fragment(target, dst_offset), self._fragment(source, src_offset)
         if nbytes and _overlap(into, out_of, nbytes):
             raise ValueError(f"a kernel asked to copy {source!r} to {target!r}, which may overlap")
         if nbytes:
             self._copy(into, out_of, nbytes)
 
-    def _copy(self, into: _Window, out_of: _Window, nbytes: int) -> None:
+    def _copy(self, into: _Fragment, out_of: _Fragment, nbytes: int) -> None:
         if type(into.layout) is type(out_of.layout) is Run:
             ends = out_of.first + out_of.start, into.first + into.start
-            move = Move.dense(*ends, nbytes, self._lane.stream)
+            move = Move.contiguous(*ends, nbytes, None)
             if move.on_host or self._gpu.reaches(move):
                 return self._run(move)
+        move = Move(into.layout, into.first, out_of.first, into.start, nbytes, False)
+        source = Program(out_of.layout)
         for done in range(0, nbytes, BOUNCE_BYTES):
-            for window in out_of, into:
-                length = min(BOUNCE_BYTES, nbytes - done)
-                self._leg(window, self._bounce, done, length, window is out_of)
+            for stage in move.stages(source, done, BOUNCE_BYTES, self._bounce, out_of.start):
+                self._run(stage)
 
     def _region(self, number: int) -> Region:
         if number >= len(self._regions):
@@ -92,19 +95,16 @@ class Copies:
             )
         return self._regions[number]
 
-    def _window(self, region: Region, start: int) -> _Window:
+    def _fragment(self, region: Region, start: int) -> _Fragment:
         first = region._first
-        return _Window(self._lane.own(first) if first.device else first, region._layout, start)
-
-    def _leg(self, window: _Window, packed: Pointer, done: int, nbytes: int, packing: bool) -> None:
-        first, layout, start = window
-        self._run(Move(layout, first, packed, start + done, nbytes, packing, self._lane.stream))
+        return _Fragment(self._stream.own(first) if first.device else first, region._layout, start)
 
     def _run(self, move: Move) -> None:
+        move.stream = self._stream.handle
         select(move, BUILT_IN).start(move).wait()  # an outside module may synchronise the device
 
 
-def _overlap(one: _Window, other: _Window, nbytes: int) -> bool:
+def _overlap(one: _Fragment, other: _Fragment, nbytes: int) -> bool:
     if one.first.device is not other.first.device:
         return False
     distance = other.first.address - one.first.address

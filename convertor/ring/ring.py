@@ -16,10 +16,10 @@ import numpy as np
 from datatypes.arguments import positive
 
 from ..memcpy import cuda
-from ..memcpy.host import NOT_BUILT, engine
-from ..memcpy.in_flight import InFlight
-from ..memory import host_bytes
-from ..messages import as_region
+from ..memcpy.host import engine
+from ..memory.in_flight import InFlight
+from ..memory.pointer import host_bytes
+from ..messages.parsing import as_region
 from .queues import NAP_SECONDS, PATIENCE_SECONDS, SPIN_SECONDS, new_queue
 from .requests import REQUEST, Copies
 from .server import Server
@@ -55,12 +55,10 @@ class Ring:
         capacity = positive("capacity", capacity)
         if not 0 <= _seconds(timeout) < 1e9:
             raise ValueError(f"timeout must be finite, so that no kernel hangs; got {timeout!r}")
-        if engine is None:
-            raise BufferError(f"a Ring needs the host module, but {NOT_BUILT}")
 
         self._gpu = gpu = cuda.current()
         # Streams that are made together get different hardware queues.
-        self._lane, self._copy_lane = gpu.lane(None), gpu.lane(None)
+        self._stream, self._copy_stream = gpu.new_stream(None), gpu.new_stream(None)
         queues = [
             new_queue(gpu, out, capacity, sending=False),
             new_queue(gpu, back, capacity, sending=True),
@@ -78,7 +76,7 @@ class Ring:
         self._receiving, self._sending = threading.Lock(), threading.Lock()
         self._server: Server | None = None
         self._held: list[object] = []  # what the running kernels were launched with
-        self._shut = weakref.finalize(self, _shut, ends, self._lane, [self._held, flag])
+        self._shut = weakref.finalize(self, _shut, ends, self._stream, [self._held, flag])
 
     @classmethod
     def header(cls) -> str:
@@ -93,7 +91,7 @@ class Ring:
     @property
     def stream(self) -> Any:
         """The non-blocking stream that the kernel must run on."""
-        return self._lane.stream
+        return self._stream.handle
 
     def launch(
         self, kernel: Any, grid: Any, block: Any, args: Sequence[Any] = (), **options: Any
@@ -105,7 +103,7 @@ class Ring:
                 gc.collect()
             self._held.clear()
             InFlight.release_all_finished()
-        self._lane.follow(self.stream, self._lane.record(None))
+        self._stream.follow(self.stream, self._stream.record(None))
         self._held.append((kernel, tuple(args)))
         self._gpu.as_current(self._start, kernel, grid, block, (self._handle, *args), options)
 
@@ -118,7 +116,7 @@ class Ring:
         self._raise_failure()
         if self._server is None:
             ends = self._out, self._in, self._requests
-            self._server = Server(Copies(self._gpu, self._copy_lane), ends, self._shut)
+            self._server = Server(Copies(self._gpu, self._copy_stream), ends, self._shut)
         return self._server.copies.register(region)
 
     def receive(self, timeout: float | None = None) -> Batch | None:
@@ -162,7 +160,7 @@ class Ring:
         if self._shut.alive:
             for queue in self._out, self._in, self._requests:
                 queue.close()
-            self._lane.record(self.stream).synchronize()
+            self._stream.record(self.stream).synchronize()
             try:
                 self._raise_failure()
             finally:
@@ -226,11 +224,11 @@ class Ring:
             raise ValueError("the ring is closed")
 
 
-def _shut(queues: Sequence[engine.Queue], lane: Any, held: list[object]) -> None:
+def _shut(queues: Sequence[engine.Queue], stream: Any, held: list[object]) -> None:
     """For a ring that is dropped, or left open at exit: its memory outlasts its kernel."""
     for queue in queues:
         queue.close()
-    InFlight(lane.record(lane.stream), [*queues, *held])
+    InFlight(stream.record(stream.handle), [*queues, *held])
 
 
 def _record(name: str, given: Any) -> np.dtype[Any]:

@@ -11,8 +11,8 @@ import pytest
 
 import convertor
 import datatypes as dt
-from tests.convertor.memcpy.test_cuda import stall
-from tests.places import get, needs_gpu, noise, put
+from tests.support.gpu import stall
+from tests.support.places import get, needs_gpu, noise, put
 
 RECORD = dt.resized(0, 48, dt.struct([2, 1], [0, 24], [dt.DOUBLE, dt.INT]))
 MESSAGES = {

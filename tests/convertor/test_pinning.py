@@ -16,7 +16,7 @@ import pytest
 import convertor
 from convertor import pinning
 from convertor.memcpy import cuda
-from tests.places import NO_GPU, needs_gpu, noise, put
+from tests.support.places import NO_GPU, needs_gpu, noise, put
 
 N = 1 << 18
 
@@ -211,7 +211,7 @@ def test_memory_that_others_have_pinned(is_locked):
 
 @needs_gpu
 def test_a_release_waits_for_moves_in_flight():
-    from tests.convertor.memcpy.test_cuda import stall
+    from tests.support.gpu import stall
 
     device, host = put(np.ones((N, 2)), "device"), np.zeros(N)
     with convertor.pin(host):

@@ -13,9 +13,9 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.convertor.memcpy.test_host import python
-from tests.convertor.test_messages import DLPack
-from tests.places import HOST_AND_DEVICE, get, needs, noise, put, reinterpreted
+from tests.convertor.messages.test_messages import DLPack
+from tests.support.places import HOST_AND_DEVICE, get, needs, noise, put, reinterpreted
+from tests.support.processes import python
 
 HOLDERS = {
     "Region": convertor.Region,

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from datatypes.axes import aligned, may_meet
 from datatypes.folding import strided_bytes
 from datatypes.layout import Run
-from tests.strategies import views
+from tests.support.strategies import views
 
 BASE = np.zeros((6, 4, 12), "u2")
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 
 import datatypes as dt
-from tests.places import noise
-from tests.strategies import small_descriptions
-from tests.typemap import CASES, build, build_mpi, offsets_of
+from tests.support.places import noise
+from tests.support.strategies import small_descriptions
+from tests.support.typemap import CASES, build, build_mpi, offsets_of
 
 VENDOR = MPI.get_vendor()[0].lower().replace(" ", "")
 NAMES = [name for name in dt.__all__ if isinstance(getattr(dt, name), dt.Datatype)]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 
 import datatypes as dt
-from tests.strategies import descriptions
-from tests.typemap import build
+from tests.support.strategies import descriptions
+from tests.support.typemap import build
 
 DATA = Path(__file__).parents[1] / "data"
 

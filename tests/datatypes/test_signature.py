@@ -7,8 +7,8 @@ from hypothesis import given
 from mpi4py import MPI
 
 import datatypes as dt
-from tests.strategies import small_descriptions
-from tests.typemap import build, signature
+from tests.support.strategies import small_descriptions
+from tests.support.typemap import build, signature
 
 
 @given(small_descriptions())

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from datatypes.datatype import place
-from tests.strategies import small_descriptions
-from tests.typemap import CASES, build, expand, merged
+from tests.support.strategies import small_descriptions
+from tests.support.typemap import CASES, build, expand, merged
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

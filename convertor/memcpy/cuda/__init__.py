@@ -4,8 +4,6 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
-from ..module import SHORTCUTS
-
 if TYPE_CHECKING:
     from .gpu import Gpu
 
@@ -43,11 +41,10 @@ def devices() -> list[str]:
 @cache
 def _backend() -> ModuleType:
     try:
-        from . import gpu, shortcut
+        from . import gpu
     except ModuleNotFoundError as error:
         raise BufferError(
             f"CUDA memory needs CuPy and cuda-bindings ({error}): "
             'pip install "mpi-convertor[cuda12]" or "mpi-convertor[cuda13]"'
         ) from error
-    SHORTCUTS.append(shortcut)
     return gpu

@@ -12,8 +12,8 @@ import cupy
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
-from ...memory import Allocation
-from . import streams
+from ...memory.device import Allocation
+from . import ordering
 
 BUFFER_ID = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
 SHAREABLE = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
@@ -22,7 +22,7 @@ Mark = bytes  # the handle of an event
 
 
 def number_at(address: int) -> int | None:
-    """Of the allocation that is there now. CUDA never gives two the same."""
+    """The number of the allocation at an address. CUDA never gives two the same."""
     error, number = driver.cuPointerGetAttribute(BUFFER_ID, address)
     return None if error else int(number)
 
@@ -101,7 +101,7 @@ class Marks:
 
     def record(self, stream: int) -> bytes:
         handle = next(self._turns)
-        self._stream.wait_event(streams.record(stream))
+        self._stream.wait_event(ordering.record(stream))
         runtime.eventRecord(_events[handle], self._stream.ptr)
         return handle
 

@@ -86,7 +86,7 @@ INLINE bool reaches(int64_t nbytes, int64_t threshold)
     return nbytes >= threshold || nbytes * scale >= threshold;
 }
 
-int64_t useful_threads(const Window *w)
+int64_t useful_threads(const Fragment *w)
 {
     if (!reaches(w->layout->traffic, 2 * THREAD_BYTES))
         return 1;
@@ -95,7 +95,7 @@ int64_t useful_threads(const Window *w)
     return threads < 1 ? 1 : threads < INT16_MAX ? (int64_t)threads : INT16_MAX;
 }
 
-Method method_for(const Window *w)
+Method method_for(const Fragment *w)
 {
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
@@ -109,11 +109,11 @@ Method method_for(const Window *w)
     streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
 #endif
     /* On face-y the loop gains Zen 3 up to a fifth. It has not been timed on Intel. */
-    return (Method){cold, streaming || w->uncached, cold && (amd || scale > 1)};
+    return (Method){cold, streaming, cold && (amd || scale > 1)};
 }
 
 typedef struct {
-    Window window;
+    Fragment fragment;
     Method method;
     int64_t origin, length; /* piece i begins at the packed position origin + i * length */
 } Pieces;
@@ -121,15 +121,15 @@ typedef struct {
 static void move_piece(const void *job, int64_t i)
 {
     const Pieces *pieces = job;
-    Window piece = pieces->window;
+    Fragment piece = pieces->fragment;
     int64_t start = pieces->origin + i * pieces->length;
     piece.stop = start + lesser(pieces->length, piece.stop - start);
     piece.start = greater(piece.start, start);
-    piece.packed += piece.start - pieces->window.start;
+    piece.packed += piece.start - pieces->fragment.start;
     path->move(&piece, pieces->method);
 }
 
-void move_window(const Window *w, int threads)
+void move_fragment(const Fragment *w, int threads)
 {
     if (threads == 1) {
         path->move(w, method_for(w));

@@ -1,4 +1,4 @@
-/* The host engine: a layout as C nodes, and the call that moves a window of it. */
+/* The host engine: a layout as C nodes, and the call that moves a fragment of it. */
 #ifndef CONVERTOR_ENGINE_H
 #define CONVERTOR_ENGINE_H
 
@@ -40,22 +40,21 @@ static inline int64_t block_at(const Node *node, int64_t position)
 }
 
 /* Packed bytes `start` to `stop` of a layout. `user` is the layout's first byte, and `packed`
- * the window's. */
+ * the fragment's. */
 typedef struct {
     const Node *layout;
     char *user, *packed;
     int64_t start, stop;
     bool packing;
-    bool uncached; /* write past the cache, whatever the size */
-} Window;
+} Fragment;
 
 /* Completes a node whose children are complete. */
 void study_node(Node *node);
 
-/* How many threads the window has enough work for. */
-int64_t useful_threads(const Window *window);
+/* How many threads the fragment has enough work for. */
+int64_t useful_threads(const Fragment *fragment);
 
-void move_window(const Window *window, int threads);
+void move_fragment(const Fragment *fragment, int threads);
 
 /* So many numbers in a row, with their widths. Only 8 to 4 and 4 to 2 change one. */
 typedef struct {
@@ -68,9 +67,9 @@ typedef struct {
     int64_t count, native, external;
 } Pattern;
 
-/* Moves a window of whole periods, whose packed buffer is in external32. False if a value does
+/* Moves a fragment of whole periods, whose packed buffer is in external32. False if a value does
  * not fit. A period has at most CONVERTED_BYTES. */
-bool convert_window(const Window *window, const Pattern *pattern, int threads);
+bool convert_fragment(const Fragment *fragment, const Pattern *pattern, int threads);
 
 typedef struct {
     bool cold;      /* the user's memory is out of the cache, so prefetch it */
@@ -78,7 +77,7 @@ typedef struct {
     bool by_lines;  /* copy long runs in a loop that prefetches the next one, not with memcpy */
 } Method;
 
-typedef void Walker(const Window *window, Method method);
+typedef void Walker(const Fragment *fragment, Method method);
 typedef bool Converter(const Pattern *, char *native, char *external, int64_t periods,
                        bool packing, bool streaming);
 
@@ -92,7 +91,7 @@ typedef struct {
 /* The paths that this processor runs, up to one without a name. */
 const Path *usable_paths(void);
 
-Method method_for(const Window *window);
+Method method_for(const Fragment *fragment);
 
 /* That of the path in use. */
 Converter *converter(void);

@@ -1,4 +1,4 @@
-/* Moves a window to or from external32. */
+/* Moves a fragment to or from external32. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -33,7 +33,7 @@ static Bytes run_at(const Node *node, char *user, int64_t position)
 }
 
 /* In one pass, which overlaps the reading with the writing. No period may lie in two runs. */
-static bool convert_in_place(Window w, const Pattern *pattern, bool streaming)
+static bool convert_in_place(Fragment w, const Pattern *pattern, bool streaming)
 {
     bool fits = true;
     for (Bytes next = run_at(w.layout, w.user, w.start); w.start < w.stop;) {
@@ -53,30 +53,30 @@ static bool convert_in_place(Window w, const Pattern *pattern, bool streaming)
 
 /* Packs a few periods at a time into a buffer that stays in the cache, and converts them from
  * there; or the other way round. */
-static bool convert_through_buffer(Window w, const Pattern *pattern, bool streaming)
+static bool convert_through_buffer(Fragment w, const Pattern *pattern, bool streaming)
 {
     _Alignas(LINE) char stack[CONVERTED_BYTES];
     int64_t wanted = lesser(CONVERTED_TILES, w.stop - w.start);
     char *heap = w.layout->has_tiles && wanted > CONVERTED_BYTES ? malloc((size_t)wanted) : NULL;
     int64_t room = heap ? wanted : CONVERTED_BYTES;
-    Window part = {w.layout, w.user, heap ? heap : stack, 0, w.start, w.packing, false};
+    Fragment part = {w.layout, w.user, heap ? heap : stack, 0, w.start, w.packing};
 
     bool fits = true;
     while (part.stop < w.stop) {
         int64_t periods = lesser(room, w.stop - part.stop) / pattern->native;
         part.start = part.stop, part.stop += periods * pattern->native;
         if (w.packing)
-            move_window(&part, 1);
+            move_fragment(&part, 1);
         fits &= converter()(pattern, part.packed, w.packed, periods, w.packing, streaming && w.packing);
         if (!w.packing)
-            move_window(&part, 1);
+            move_fragment(&part, 1);
         w.packed += periods * pattern->external;
     }
     free(heap);
     return fits;
 }
 
-static bool convert(Window w, const Pattern *pattern, bool streaming)
+static bool convert(Fragment w, const Pattern *pattern, bool streaming)
 {
     bool one_number = pattern->count == 1 && pattern->spans->count == 1;
     bool long_runs = w.layout->kind == RUN || (one_number && w.layout->run >= CONVERTED_RUN);
@@ -87,7 +87,7 @@ static bool convert(Window w, const Pattern *pattern, bool streaming)
 }
 
 typedef struct {
-    Window window;
+    Fragment fragment;
     const Pattern *pattern;
     int64_t periods; /* in a piece */
     bool streaming;
@@ -98,14 +98,14 @@ static void convert_piece(const void *job, int64_t i)
 {
     const Pieces *pieces = job;
     int64_t length = pieces->periods * pieces->pattern->native;
-    Window piece = pieces->window;
+    Fragment piece = pieces->fragment;
     piece.packed += i * pieces->periods * pieces->pattern->external;
     piece.start += i * length, piece.stop = piece.start + lesser(length, piece.stop - piece.start);
     if (!convert(piece, pieces->pattern, pieces->streaming))
         atomic_store(pieces->fits, false);
 }
 
-bool convert_window(const Window *w, const Pattern *pattern, int threads)
+bool convert_fragment(const Fragment *w, const Pattern *pattern, int threads)
 {
     bool streaming = method_for(w).streaming;
     if (threads == 1)

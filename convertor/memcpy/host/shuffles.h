@@ -64,8 +64,8 @@ INLINE int64_t shuffle_items(const Shuffle *shuffle, char *user, char *packed, i
 #endif
 #if defined(AVX512)
     __m512i sources = _mm512_loadu_si512(shuffle->sources);
-    __mmask64 wanted = shuffle->wanted, dense = ~UINT64_C(0) >> (64 - items * size);
-    __mmask64 read = packing ? wanted : dense, written = packing ? dense : wanted;
+    __mmask64 wanted = shuffle->wanted, contiguous = ~UINT64_C(0) >> (64 - items * size);
+    __mmask64 read = packing ? wanted : contiguous, written = packing ? contiguous : wanted;
     char *from = packing ? user : packed, *to = packing ? packed : user;
     int64_t from_step = items * (packing ? stride : size),
             to_step = items * (packing ? size : stride);

@@ -36,7 +36,7 @@ INLINE void transpose_square(char *to, int64_t to_pitch, const char *from, int64
         _mm_storeu_si128((__m128i *)(to + i * to_pitch), rows[i]);
 }
 
-/* Turns 16 / `size` dense rows into columns of the tile, up to the last whole square. */
+/* Turns 16 / `size` contiguous rows into columns of the tile, up to the last whole square. */
 static int64_t transpose_squares(char *tile, int64_t pitch, Rows from, int64_t columns,
                                  int64_t size)
 {
@@ -143,11 +143,11 @@ static void move_tiles(const Node *node, const Node *axis, char *user, char *pac
         return;
     }
     Rows laid_out = {user, axis->stride, node->stride};
-    Rows dense = {packed, node->child->size, inner->size};
+    Rows contiguous = {packed, node->child->size, inner->size};
     if (packing)
-        transpose(dense, laid_out, axis->count, count, inner->size, streaming);
+        transpose(contiguous, laid_out, axis->count, count, inner->size, streaming);
     else
-        transpose(laid_out, dense, count, axis->count, inner->size, streaming);
+        transpose(laid_out, contiguous, count, axis->count, inner->size, streaming);
 }
 
 #endif

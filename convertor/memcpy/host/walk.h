@@ -14,7 +14,7 @@ INLINE void move_item(Walk *w, const Node *item, Items items, int64_t i, int64_t
     walk(w, item, place(items.places, i), start, stop, item_at(items, i + 1));
 }
 
-/* A window of equal items: the end of one, whole ones, and the beginning of another. */
+/* A fragment of equal items: the end of one, whole ones, and the beginning of another. */
 static void move_items(Walk *w, const Node *node, Items items, int64_t start, int64_t stop)
 {
     const Node *item = node->child;
@@ -87,25 +87,25 @@ static void walk(Walk *w, const Node *node, char *user, int64_t start, int64_t s
     }
 }
 
-void MOVE(const Window *window, Method method)
+void MOVE(const Fragment *fragment, Method method)
 {
-    const Node *layout = window->layout;
+    const Node *layout = fragment->layout;
     /* A store that straddles two pages would wait for all streamed lines to reach the memory. */
     char pages[2 * PAGE];
     Walk w;
-    w.packed = window->packed, w.packing = window->packing, w.target = NULL, w.shuffle.node = NULL;
+    w.packed = fragment->packed, w.packing = fragment->packing, w.target = NULL, w.shuffle.node = NULL;
     w.cold = method.cold, w.streaming = method.streaming, w.by_lines = method.by_lines;
     w.buffer = pages + -(uintptr_t)pages % PAGE;
 
-    int64_t start = window->start;
-    if (w.streaming && window->packing && !layout->has_tiles) { /* tiles stream by themselves */
-        start += lesser(to_next_line(w.packed), window->stop - start);
-        if (start > window->start)
-            walk(&w, layout, window->user, window->start, start, NULL);
+    int64_t start = fragment->start;
+    if (w.streaming && fragment->packing && !layout->has_tiles) { /* tiles stream by themselves */
+        start += lesser(to_next_line(w.packed), fragment->stop - start);
+        if (start > fragment->start)
+            walk(&w, layout, fragment->user, fragment->start, start, NULL);
         w.target = w.packed, w.packed = w.buffer;
     }
-    if (start < window->stop)
-        walk(&w, layout, window->user, start, window->stop, NULL);
+    if (start < fragment->stop)
+        walk(&w, layout, fragment->user, start, fragment->stop, NULL);
     if (w.target)
         memcpy(w.target, w.buffer, (size_t)(w.packed - w.buffer));
     if (w.streaming)

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from datatypes.layout import DeviceIndices, Layout, Repeat
 
-from ...memory import Pointer
+from ...memory.pointer import Pointer
 from .source import Shape
 from .steps import LONGEST_CHAIN, Step, Steps, repeat_step
-
-if TYPE_CHECKING:
-    from ..accelerator import Accelerator
 
 OUTER_REPEATS = LONGEST_CHAIN // 2
 
 
+class Target(Protocol):
+    """What the generator needs of a device. See `Accelerator`."""
+
+    dialect: str
+
+    def __hash__(self) -> int: ...
+
+    def compile(self, source: str) -> Any: ...
+
+    def upload(self, data: bytearray) -> Pointer: ...
+
+
 class Chain:
-    def __init__(self, layout: Layout, device: Accelerator, wide: bool) -> None:
+    def __init__(self, layout: Layout, device: Target, wide: bool) -> None:
         self._bits = 64 if wide else 32
         # Outer repeats change with a message's count. The tables below them are uploaded once.
         self._steps: list[Step] = []
@@ -45,7 +54,7 @@ class Chain:
 
 
 def _uploaded(
-    layout: Layout, device: Accelerator, wide: bool
+    layout: Layout, device: Target, wide: bool
 ) -> tuple[list[Step], int, Pointer | None, list[DeviceIndices]]:
     steps = Steps(layout, wide, LONGEST_CHAIN - OUTER_REPEATS)
     tables = device.upload(steps.tables) if steps.has_tables else None

@@ -1,4 +1,4 @@
-"""How a window of a layout is shared out among threads."""
+"""How a fragment of a layout is shared out among threads."""
 
 import struct
 from typing import NamedTuple
@@ -31,8 +31,8 @@ IN_ORDER = {w: Kernel(w, n, 128, False) for w, n in {1: 16, 2: 16, 4: 16, 8: 4, 
 IN_TILES = {w: Kernel(w, n, 256, True) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16: 4}.items()}
 
 
-class Window(NamedTuple):
-    """Mirrors `Window` in window.h."""
+class Fragment(NamedTuple):
+    """Mirrors `Fragment` in fragment.h."""
 
     slab_stride: int
     slab_size: int
@@ -54,8 +54,8 @@ class Window(NamedTuple):
 class Grid(NamedTuple):
     kernel: Kernel
     blocks: int  # in each slab
-    slabs: range  # that the window touches
-    window: Window
+    slabs: range  # that the fragment touches
+    fragment: Fragment
 
 
 def slab_of(layout: Layout) -> tuple[Layout, int]:
@@ -70,7 +70,7 @@ def slab_of(layout: Layout) -> tuple[Layout, int]:
 
 
 class Grids:
-    """It is kept with its layout, so it holds no reference to that."""
+    """The grids of one layout. It is kept with that, so it holds no reference to it."""
 
     def __init__(self, layout: Layout, stride: int) -> None:
         """`layout` is a slab."""
@@ -88,24 +88,24 @@ class Grids:
         size = self._size
         first, last = start // size, (stop - 1) // size
         ends = start - first * size, stop - last * size
-        window = Window(self._stride, size, *ends, self._sparse)
+        fragment = Fragment(self._stride, size, *ends, self._sparse)
         slabs, longest = range(first, last + 1), stop - start
         if last > first:
-            longest = size if last > first + 1 else max(size - window.start, window.stop)
+            longest = size if last > first + 1 else max(size - fragment.start, fragment.stop)
 
         row = self._row_bytes
         if row >= TILED_WORDS * word and longest >= 2 * row and not (start | stop) % word:
-            return _in_tiles(IN_TILES[word], window, slabs, longest, self._rows, row)
+            return _in_tiles(IN_TILES[word], fragment, slabs, longest, self._rows, row)
         kernel = IN_ORDER[word]
         span = LANES * kernel.words * word
         warps = longest // span + -(-min(longest, span + word) // LANES)
-        return Grid(kernel, -(-warps * LANES // kernel.threads), slabs, window)
+        return Grid(kernel, -(-warps * LANES // kernel.threads), slabs, fragment)
 
 
 def _in_tiles(
-    kernel: Kernel, window: Window, slabs: range, longest: int, items: int, row: int
+    kernel: Kernel, fragment: Fragment, slabs: range, longest: int, items: int, row: int
 ) -> Grid:
-    first_row, end_row = window.start // row, -(-window.stop // row)
+    first_row, end_row = fragment.start // row, -(-fragment.stop // row)
     rows = end_row - first_row if len(slabs) == 1 else -(-longest // row)
     columns = row // kernel.word_bytes
     tile_bits, thread_bits = _bits(kernel.threads * kernel.words), _bits(kernel.threads)
@@ -113,15 +113,15 @@ def _in_tiles(
     row_bits = max(min(tile_bits // 2, _bits(min(rows, items))), tile_bits - _bits(columns))
     row_bits = max(tile_bits - thread_bits, min(row_bits, thread_bits))
     across = -(-columns >> tile_bits - row_bits)
-    window = window._replace(
+    fragment = fragment._replace(
         row_bytes=row,
-        slab_rows=window.slab_size // row,
+        slab_rows=fragment.slab_size // row,
         first_row=first_row,
         end_row=end_row,
         row_bits=row_bits,
         across=across,
     )
-    return Grid(kernel, across * -(-rows >> row_bits), slabs, window)
+    return Grid(kernel, across * -(-rows >> row_bits), slabs, fragment)
 
 
 def _interleaved(layout: Layout) -> Repeat | None:

@@ -1,5 +1,5 @@
-// Moves a window in packed order. Each warp has a span of words, with nothing to check. What is
-// left at the two ends of the window goes to the warps after those, at one byte to a thread.
+// Moves a fragment in packed order. Each warp has a span of words, with nothing to check. What is
+// left at the two ends of the fragment goes to the warps after those, at one byte to a thread.
 
 #define SPAN (LANES * WORDS * WORD_BYTES)
 
@@ -29,11 +29,11 @@ MOVE(Job)
     Word word[WORDS];
     GLOBAL Word* packed = (GLOBAL Word*)(slab.packed + mine);
     if (!in_span) {
-        GLOBAL char *dense = slab.packed + mine, *user = words.address[0];
-        *(ends.packing ? dense : user) = *(ends.packing ? user : dense);
+        GLOBAL char *contiguous = slab.packed + mine, *user = words.address[0];
+        *(ends.packing ? contiguous : user) = *(ends.packing ? user : contiguous);
     } else if (ends.packing) {
         // Lines that are mostly gap should be the first to leave the cache again.
-        if (WORD_BYTES >= 8 && !SEARCHES && JOB->window.sparse)
+        if (WORD_BYTES >= 8 && !SEARCHES && JOB->fragment.sparse)
             EACH(k) word[k] = READ_ONCE((GLOBAL const Word*)words.address[k]);
         else
             EACH(k) word[k] = WORD_AT(words.address[k]);

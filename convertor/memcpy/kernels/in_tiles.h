@@ -2,7 +2,7 @@
 // repeat. Neighbouring rows are close in user memory, so a tile goes through shared memory: down
 // its columns on the user's side, and along its rows on the packed side.
 //
-// The window begins and ends on a word, and neither side of a tile is longer than THREADS. A tile
+// The fragment begins and ends on a word, and neither side of a tile is longer than THREADS. A tile
 // has 2^TILE_BITS words.
 
 #define PADDING (WORD_BYTES < 4 ? 4 / WORD_BYTES : 1)  // a bank, after each row
@@ -40,14 +40,14 @@ INLINE bool has(const Line line, int k, const Slab slab)
 MOVE(Job)
 {
     SHARED Word slots[THREADS * WORDS + THREADS * PADDING];
-    PARAMETER const Window* window = &JOB->window;
+    PARAMETER const Fragment* fragment = &JOB->fragment;
     const Slab slab = THIS_SLAB;
     const Tables tables = TABLES_OF(JOB->chain, user_tables);
-    const unsigned row_bits = window->row_bits, column_bits = TILE_BITS - row_bits;
-    const unsigned rows = 1 << row_bits, columns = 1 << column_bits, across = window->across;
-    const Position row_bytes = window->row_bytes;
-    const Position end_row = slab.last ? window->end_row : window->slab_rows;
-    const Position top = (slab.first ? window->first_row : 0) + (Position)(BLOCK / across) * rows;
+    const unsigned row_bits = fragment->row_bits, column_bits = TILE_BITS - row_bits;
+    const unsigned rows = 1 << row_bits, columns = 1 << column_bits, across = fragment->across;
+    const Position row_bytes = fragment->row_bytes;
+    const Position end_row = slab.last ? fragment->end_row : fragment->slab_rows;
+    const Position top = (slab.first ? fragment->first_row : 0) + (Position)(BLOCK / across) * rows;
     const Position left = (Position)(BLOCK % across) * columns * WORD_BYTES;
     const Tile tile = {top, left, row_bytes,
                        (unsigned)min((Position)rows, end_row - min(top, end_row)),
@@ -56,9 +56,9 @@ MOVE(Job)
 
     const unsigned t = THREAD;
     const Line laid_out = line_of(tile, t & (rows - 1), t >> row_bits, 0, THREADS >> row_bits);
-    const Line dense = line_of(tile, t >> column_bits, t & (columns - 1), THREADS >> column_bits, 0);
+    const Line contiguous = line_of(tile, t >> column_bits, t & (columns - 1), THREADS >> column_bits, 0);
 
-    // In place of a word outside the window, a thread loads the first one and stores nothing.
+    // In place of a word outside the fragment, a thread loads the first one and stores nothing.
     Words words;
     EACH(k) words.position[k] = has(laid_out, k, slab) ? at(laid_out, k) : slab.start;
     locate(&JOB->chain, tables, slab.user, &words);
@@ -68,14 +68,14 @@ MOVE(Job)
     if (ends.packing) {
         EACH(k) word[k] = WORD_AT(words.address[k]);
         EACH(k) slots[laid_out.slot + k * laid_out.hop] = word[k];
-        OPAQUE Line kept = dense;
+        OPAQUE Line kept = contiguous;
         BARRIER;
         const Line line = kept;
         EACH(k) word[k] = slots[line.slot + k * line.hop];
         EACH(k) if (has(line, k, slab)) WORD_AT(slab.packed + at(line, k)) = word[k];
     } else {
-        EACH(k) word[k] = WORD_AT(slab.packed + (has(dense, k, slab) ? at(dense, k) : slab.start));
-        EACH(k) slots[dense.slot + k * dense.hop] = word[k];
+        EACH(k) word[k] = WORD_AT(slab.packed + (has(contiguous, k, slab) ? at(contiguous, k) : slab.start));
+        EACH(k) slots[contiguous.slot + k * contiguous.hop] = word[k];
         OPAQUE Line kept = laid_out;
         BARRIER;
         const Line line = kept;

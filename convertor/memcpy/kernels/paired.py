@@ -1,26 +1,19 @@
-"""Jobs whose packed side has a layout too: several moves at once, and elements that change."""
+"""Jobs whose packed side has a layout too: a `copy`, and elements that change."""
 
 from __future__ import annotations
 
 import struct
-from array import array
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from math import gcd
+from functools import cache
 from operator import is_
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from datatypes.layout import Layout, Run, is_regular, joined
+from datatypes.layout import Layout
 
-from ...memory import Pointer
-from ..module import Move
-from .chain import Chain
-from .plan import Job
+from ...memory.pointer import Pointer
+from .chain import Chain, Target
+from .jobs import Job
 from .source import PAIRED, Element, Shape, paired_shape, paired_source
-from .steps import WIDEST_WORD, needs_64_bits
-
-if TYPE_CHECKING:
-    from ..accelerator import Accelerator
+from .steps import needs_64_bits
 
 
 class _Same(tuple[Layout, ...]):
@@ -33,31 +26,7 @@ class _Same(tuple[Layout, ...]):
         return isinstance(other, _Same) and len(self) == len(other) and all(map(is_, self, other))
 
 
-def together(moves: Sequence[Move], device: Accelerator, recurring: bool) -> Job:
-    """Whole messages that all go one way, from the first one's addresses.
-
-    If they are `recurring`, their tables may be kept.
-    """
-    layouts = _Same([move.layout for move in moves])
-    users = tuple([move.user.address for move in moves])
-    packs = tuple([move.packed.address for move in moves])
-    keep = recurring or all(map(is_regular, layouts))
-    return (_copying if keep else _copying.__wrapped__)(layouts, users, packs, device)
-
-
-@lru_cache(maxsize=64)  # a program starts the same requests on every step
-def _copying(
-    layouts: _Same, users: tuple[int, ...], packs: tuple[int, ...], device: Accelerator
-) -> Job:
-    user = joined((at - users[0], each) for at, each in zip(users, layouts, strict=True))
-    packed = joined(
-        (at - packs[0], Run(each.size)) for at, each in zip(packs, layouts, strict=True)
-    )
-    word = gcd(WIDEST_WORD, users[0], packs[0], user.reach.grain, packed.reach.grain)
-    return job(user, packed, range(user.size // word), Element(word, word), device)
-
-
-def copying(target: Layout, source: Layout, word: int, device: Accelerator) -> Job:
+def copying(target: Layout, source: Layout, word: int, device: Target) -> Job:
     """All of `source` into the beginning of `target`. A source keeps its last job."""
     key, last = (_Same([target]), word), source.compiled(_last_job, device)
     if (found := last.get(key)) is None:
@@ -76,7 +45,7 @@ def job(
     packed: Layout,
     words: range,
     element: Element,
-    device: Accelerator,
+    device: Target,
     flag: Pointer | None = None,
     limit: int = 0,
 ) -> Job:
@@ -88,9 +57,9 @@ def job(
     kernel = PAIRED[element.user_bytes]
     blocks = -(-len(words) // (kernel.threads * kernel.words))
     function = _function(shape, element, device)
-    return Job(function, blocks, 1, kernel.threads, array("q", parameter), 0, 0, chains)
+    return Job(function, blocks, 1, kernel.threads, parameter, 0, 0, chains)
 
 
 @cache  # bounded, since there are few kinds of element
-def _function(shape: Shape, element: Element, device: Accelerator) -> Any:
+def _function(shape: Shape, element: Element, device: Target) -> Any:
     return device.compile(paired_source(device.dialect, shape, element))

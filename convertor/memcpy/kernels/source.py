@@ -51,7 +51,7 @@ def any_shape(wide: bool) -> Shape:
 def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
     tile = defines(tile_bits=(kernel.threads * kernel.words).bit_length() - 1)
     body = tile + text("in_tiles.h") if kernel.tiled else text("in_order.h")
-    return _assembled(dialect, shape, kernel, text("window.h") + body)
+    return assembled(dialect, shape, kernel, text("fragment.h") + body)
 
 
 def paired_shape(first: Shape, second: Shape) -> Shape:
@@ -63,7 +63,7 @@ def paired_shape(first: Shape, second: Shape) -> Shape:
 def paired_source(dialect: str, shape: Shape, element: Element) -> str:
     by_element = element.source and text("elements.h") + element.source
     body = defines(packed_bytes=element.packed_bytes) + by_element + text("paired.h")
-    return _assembled(dialect, shape, PAIRED[element.user_bytes], body)
+    return assembled(dialect, shape, PAIRED[element.user_bytes], body)
 
 
 def integer(user_bytes: int, packed_bytes: int, signed: bool, as_index: bool = False) -> Element:
@@ -81,7 +81,7 @@ def text(name: str, package: str | None = __package__) -> str:
     return resources.files(str(package)).joinpath(name).read_text()
 
 
-def _assembled(dialect: str, shape: Shape, kernel: Kernel, body: str) -> str:
+def assembled(dialect: str, shape: Shape, kernel: Kernel, body: str) -> str:
     macros = shape._asdict() | kernel._asdict() | {"unrolled": shape.chain <= SHORT_CHAIN}
     numbers = {name: int(value) for name, value in macros.items()}
     return defines(**numbers) + dialect + text("locate.h") + body

@@ -4,8 +4,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ...arrays import Array
-    from ...memory import Device
+    from ...memory.array import Array
+    from ...memory.device import Device
 
 
 def as_array(source: Any, name: str) -> "Array | None":

@@ -1,37 +1,38 @@
-"""A move's commands, ordered against the queues and events of whoever lent its memory."""
+"""A move's commands, ordered against the queues and events of its memory's producers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from ...memory import out_of_memory
-from ..in_flight import InFlight
-from ..module import Completion
-from .loans import Loan
+from ...memory.device import out_of_memory
+from ...memory.in_flight import Completion, InFlight
+from .handles import BufferHandle
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
 
 class Commands:
-    """Each waits for the one before, since the queue may be out of order."""
+    """The commands of one move. Each waits for the last, since the queue may be out of order."""
 
-    def __init__(self, queue: Any, loans: Sequence[Loan]) -> None:
-        self._queue, self._loans = queue, loans
-        self._theirs = {loan.queue for loan in loans if loan.queue is not None} | {queue}
+    def __init__(self, queue: Any, handles: Sequence[BufferHandle]) -> None:
+        self._queue, self._handles = queue, handles
+        self._theirs = {handle.queue for handle in handles if handle.queue is not None} | {queue}
         if not queue.properties & OUT_OF_ORDER:
             self._theirs.remove(queue)
-        self._after = [event for loan in loans for event in loan.events]
+        self._after = [event for handle in handles for event in handle.events]
         for other in self._theirs:
             self._after.append(cl.enqueue_marker(other))
             other.flush()
-        self.memory: list[object] = [loan for loan in loans if loan.recycled]
+        self.memory: list[object] = [handle for handle in handles if handle.recycled]
 
     def add(self, enqueue: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         try:
             event = enqueue(self._queue, *arguments, wait_for=self._after, **options)
         except cl.MemoryError as error:  # NVIDIA's driver allocates a buffer at its first use
-            raise out_of_memory(sum(loan.buffer.size for loan in self._loans), "OpenCL") from error
+            raise out_of_memory(
+                sum(handle.buffer.size for handle in self._handles), "OpenCL"
+            ) from error
         # Those of copies with the host would block if they were dropped before they are complete.
         self.memory += [each for each in (*self._after, event) if isinstance(each, cl.NannyEvent)]
         self._after = [event]
@@ -41,13 +42,13 @@ class Commands:
         self._queue.flush()
         for other in self._theirs:
             cl.enqueue_barrier(other, wait_for=[last])
-        for loan in self._loans:
-            loan.events[:] = [last]  # which comes after all that were there
+        for handle in self._handles:
+            handle.events[:] = [last]  # which comes after all that were there
         return InFlight(OpenclEvent(last), self.memory)
 
 
 class OpenclEvent:
-    """It is an `in_flight.Event`."""
+    """A pyopencl event as an `in_flight.Event`."""
 
     def __init__(self, event: Any) -> None:
         self.event = event

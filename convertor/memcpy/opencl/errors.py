@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyopencl as cl
 
-from ...memory import out_of_memory
+from ...memory.device import out_of_memory
 
 TOO_MUCH = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,

@@ -7,7 +7,7 @@ import convertor
 from convertor.memcpy.copier import Outside
 from convertor.memcpy.host import engine
 from convertor.memcpy.selection import allowed_modules
-from tests.places import HOST_PATHS, ROUTES, Route, needs
+from tests.support.places import HOST_PATHS, ROUTES, Route, needs
 
 
 @pytest.fixture(scope="module")

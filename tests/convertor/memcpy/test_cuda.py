@@ -1,6 +1,5 @@
 """What only a GPU can show: the order of streams, lifetimes, and the number of launches."""
 
-import functools
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +9,11 @@ import pytest
 
 import convertor
 import datatypes as dt
-from tests.convertor.checks import cuts
-from tests.convertor.memcpy.test_host import python
-from tests.places import get, needs_gpu, noise, put
+from convertor.memcpy.kernels import jobs
+from tests.support.checks import cuts
+from tests.support.gpu import stall
+from tests.support.places import get, needs_gpu, noise, put
+from tests.support.processes import python
 
 pytestmark = needs_gpu
 N = 1000
@@ -24,23 +25,6 @@ def cupy():
 
     yield cupy
     cupy.cuda.Device().synchronize()
-
-
-@functools.cache
-def _spin():
-    import cupy
-
-    return cupy.RawKernel(
-        """extern "C" __global__ void spin() {
-            for (long long start = clock64(); clock64() - start < 300000000;) {}
-        }""",
-        "spin",
-    )
-
-
-def stall():
-    """Keep CuPy's current stream busy for long enough that anything not ordered overtakes it."""
-    _spin()((1,), (1,), ())
 
 
 class Interface:
@@ -156,7 +140,7 @@ def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
         (dt.indexed(1 + np.arange(10**4) % 7, 9 * np.arange(10**4), dt.INT), "KERNEL"),
         (dt.darray(4, 0, [301, 403], ["cyclic"] * 2, [7, 5], [2, 2], dt.INT), "KERNEL"),
     ],
-    ids=["dense", "vector", "ragged", "darray"],
+    ids=["contiguous", "vector", "ragged", "darray"],
 )
 def test_a_pack_is_one_node_of_a_graph(cupy, streams, datatype, node):
     from cuda.bindings import driver
@@ -174,6 +158,47 @@ def test_a_pack_is_one_node_of_a_graph(cupy, streams, datatype, node):
     array.set(original)
     graph.launch()
     assert np.array_equal(out.get(), convertor.pack([original, 1, datatype]))
+
+
+def test_a_concat_is_one_node_of_a_graph(cupy, streams):
+    from cuda.bindings import driver
+
+    arrays, stream = [cupy.zeros((9, 9 + i)) for i in range(130)], streams[0]
+    region = convertor.concat(*(each[1:, ::2] for each in arrays))
+    out = convertor.pack(region)
+    stream.begin_capture()
+    convertor.pack(region, out, stream=stream)
+    graph = stream.end_capture()
+    assert driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)[2] == 1
+    for value, each in enumerate(arrays):
+        each.fill(value)
+    graph.launch()
+    assert cupy.array_equal(out.view("f8"), cupy.concatenate([a[1:, ::2].ravel() for a in arrays]))
+
+
+@pytest.mark.parametrize(
+    ("view", "by_kernel"),
+    [
+        (np.s_[1:, 1:, -1], False),
+        (np.s_[-1, 2:, 3:], False),
+        (np.s_[1::2, 2:6, 1:4], False),
+        (np.s_[:, ::3, 1], True),  # its planes are no whole number of rows apart
+        (np.s_[::-1, 1, 1], True),
+        (np.s_[:, :, ::2], True),
+    ],
+    ids=str,
+)
+def test_a_copy_engine_packs_small_boxes_for_the_host(cupy, monkeypatch, view, by_kernel):
+    from convertor.memcpy.cuda import commands
+
+    original, launches, real = noise((6, 7, 9), "u2"), [], commands.launch_kernel
+    exact = cupy.cuda.MemoryPointer(cupy.cuda.Memory(original.nbytes), 0)
+    array, out = cupy.ndarray(original.shape, "u2", exact), put(np.zeros(2000, "u1"), "pinned")
+    array.set(original)
+    monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
+    packed = convertor.pack(convertor.concat(array[view], array[2]), out)
+    assert packed.tobytes() == original[view].tobytes() + original[2].tobytes()
+    assert bool(launches) == by_kernel
 
 
 def test_half_registered_memory_is_staged(cupy):
@@ -226,9 +251,9 @@ def test_gigabytes(cupy, shape, dtype, view):
 
     view(array).fill(0)
     cursor, out = convertor.Convertor(view(array)), cupy.zeros_like(wanted)
-    windows = [*cuts(len(wanted) // 8, 1, 9), (0, 3)]
+    fragments = [*cuts(len(wanted) // 8, 1, 9), (0, 3)]
     for move, buffer in (cursor.unpack, wanted), (cursor.pack, out):
-        for start, stop in windows:
+        for start, stop in fragments:
             cursor.position = 8 * start
             move(buffer[8 * start : 8 * stop + 7])
     assert cupy.array_equal(out, wanted)
@@ -238,14 +263,13 @@ def test_gigabytes(cupy, shape, dtype, view):
 
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_a_thousand_views_share_ten_kernels(cupy, dtype):
-    from convertor.memcpy.kernels import plan
 
-    plan._function.cache_clear()
+    jobs._function.cache_clear()
     rng, array = np.random.default_rng(0), cupy.zeros((80, 80, 80), dtype)
     for _ in range(1000):
         box = tuple(slice(rng.integers(9), rng.integers(9, 81)) for _ in range(3))
         convertor.pack(array[box].transpose(rng.permutation(3)))
-    assert 1 <= plan._function.cache_info().currsize <= 10
+    assert 1 <= jobs._function.cache_info().currsize <= 10
 
 
 def test_a_prepared_move_allocates_nothing(cupy):
@@ -276,7 +300,7 @@ def test_a_new_thread_may_begin_with_a_prepared_pack(cupy):
         (lambda a: (a[:, :, 0], a[:, :, -2]), "KERNEL"),
         (lambda a: (a[0].T, a[1].T), "MEMCPY"),
     ],
-    ids=["windows", "halo", "transposes"],
+    ids=["crops", "halo", "transposes"],
 )
 def test_a_copy_is_one_node_of_a_graph(cupy, streams, ours, node):
     from cuda.bindings import driver
@@ -351,9 +375,8 @@ def test_running_out_of_memory_without_cupys_pool(cupy):
 
 def test_a_kernel_that_fails_to_compile(cupy, monkeypatch):
     from convertor.memcpy.cuda.gpu import Gpu
-    from convertor.memcpy.kernels import plan
 
-    plan._function.cache_clear()
+    jobs._function.cache_clear()
     view = cupy.arange(77 * 5, dtype="u2").reshape(77, 5)[:, 3]
     with monkeypatch.context() as patch, pytest.raises(cupy.cuda.compiler.CompileException):
         patch.setattr(Gpu, "dialect", "#error broken\n")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import datatypes as dt
 from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
+from convertor.memcpy.cuda.batches import batch_source
 from convertor.memcpy.kernels.grids import IN_ORDER, IN_TILES
 from convertor.memcpy.kernels.source import (
     PAIRED,
@@ -21,9 +22,9 @@ from convertor.memcpy.kernels.source import (
     text,
 )
 from convertor.memcpy.kernels.steps import Steps, repeat_step
-from convertor.operations import OPERATIONS
+from convertor.memcpy.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
-from tests.typemap import CASES, build
+from tests.support.typemap import CASES, build
 
 DIALECT = text("dialect.cuh", "convertor.memcpy.cuda")
 
@@ -69,6 +70,12 @@ def test_paired_kernels_compile(nvrtc, shape):
         assert compiles(nvrtc, paired_source(DIALECT, shape, Element(word, word)))
     for element in integer(8, 4, signed=True), integer(2, 2, signed=False):
         assert compiles(nvrtc, paired_source(DIALECT, shape, element))
+
+
+@pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
+def test_batch_kernels_compile(nvrtc, shape):
+    for word, room in (1, 4000), (8, 32000), (16, 4000):
+        assert compiles(nvrtc, batch_source(DIALECT, shape, word, room))
 
 
 @pytest.mark.parametrize("element", ELEMENTS)

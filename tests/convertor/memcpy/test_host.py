@@ -2,8 +2,6 @@
 
 import ctypes
 import mmap
-import os
-import subprocess
 import sys
 import threading
 
@@ -11,7 +9,8 @@ import numpy as np
 import pytest
 
 import convertor
-from tests.places import HOST_PATHS, noise
+from tests.support.places import HOST_PATHS, noise
+from tests.support.processes import python
 
 on_every_path = pytest.mark.parametrize("route", HOST_PATHS, indirect=True)
 PAGE = mmap.PAGESIZE
@@ -60,12 +59,6 @@ def test_an_unpack_leaves_gaps_to_another_thread(route, length):
     for thread in threads:
         thread.join()
     assert lost == [False] * 298
-
-
-def python(program, **environment):
-    return subprocess.check_output(
-        [sys.executable, "-c", program], env=os.environ | environment, text=True, timeout=60
-    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

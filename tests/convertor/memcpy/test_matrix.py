@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import convertor
 import datatypes as dt
-from tests.convertor.checks import check_datatype, check_view, cuts
-from tests.places import get, noise, put
-from tests.strategies import small_descriptions
-from tests.typemap import CASES, build, expand, offsets_of
+from tests.support.checks import check_datatype, check_view, cuts
+from tests.support.places import get, noise, put
+from tests.support.strategies import small_descriptions
+from tests.support.typemap import CASES, build, expand, offsets_of
 
 # Millions of segments, for the built-in modules' special loops. To any other they are all alike.
 tuned = pytest.mark.tuned
@@ -24,16 +24,16 @@ shifts = st.sampled_from([0, 0, 0, 8, 4]) | st.integers(0, 15)
 def test_recorded_case(route, case):
     arguments = route, build(case["type"]), case["count"], offsets_of(case["segments"])
     check_datatype(*arguments)
-    check_datatype(*arguments, windows=cuts(case["size"] * case["count"], case["name"]))
+    check_datatype(*arguments, fragments=cuts(case["size"] * case["count"], case["name"]))
 
 
 @settings(max_examples=250)
 @given(small_descriptions(), st.sampled_from([1, 2, 3, 0, 37]), shifts, shifts, st.integers())
 def test_random_type_in_shuffled_fragments(route, description, count, user, packed, seed):
     offsets = expand(description).repeated(count)
-    windows = cuts(len(offsets), seed)
+    fragments = cuts(len(offsets), seed)
     check_datatype(
-        route, build(description), count, offsets, shifts=(user, packed), windows=windows
+        route, build(description), count, offsets, shifts=(user, packed), fragments=fragments
     )
 
 
@@ -53,7 +53,7 @@ def views(draw):
 @given(views(), st.sampled_from(["u1", "u2", "u4", "u8", "c16"]), shifts, st.integers())
 def test_random_view(route, view, dtype, shift, seed):
     shape, view = view
-    check_view(route, shape, dtype, view, shift=shift, windows=lambda size: cuts(size, seed, 2))
+    check_view(route, shape, dtype, view, shift=shift, fragments=lambda size: cuts(size, seed, 2))
 
 
 @tuned
@@ -82,8 +82,8 @@ def test_permuted_axes(route, shape, view, dtype):
     def on_elements(nbytes):
         return [(size * start, size * stop) for start, stop in cuts(nbytes // size, 3, 3)]
 
-    check_view(route, shape, dtype, view, shift=size, windows=on_elements)
-    check_view(route, shape, dtype, view, shift=3, windows=lambda nbytes: cuts(nbytes, 7, 2))
+    check_view(route, shape, dtype, view, shift=size, fragments=on_elements)
+    check_view(route, shape, dtype, view, shift=3, fragments=lambda nbytes: cuts(nbytes, 7, 2))
 
 
 @tuned
@@ -107,13 +107,13 @@ def test_every_pair_of_shifts(route):
             check_datatype(route, datatype, 2, offsets, shifts=(user, packed))
 
 
-def test_every_window(route):
+def test_every_fragment(route):
     datatype = dt.hvector(2, 2, 48, dt.DOUBLE)
     offsets = offsets_of(datatype.segments())
     for start in range(33):
         for stop in range(start, 33):
             check_datatype(
-                route, datatype, 1, offsets, windows=[(stop, 32), (start, stop), (0, start)]
+                route, datatype, 1, offsets, fragments=[(stop, 32), (start, stop), (0, start)]
             )
 
 
@@ -178,7 +178,7 @@ def test_large_irregular_type(route, name):
     datatype, count = LARGE[name][0](), LARGE[name][1]
     offsets = offsets_of(datatype.segments(count))
     check_datatype(route, datatype, count, offsets)
-    check_datatype(route, datatype, count, offsets, windows=cuts(len(offsets), name))
+    check_datatype(route, datatype, count, offsets, fragments=cuts(len(offsets), name))
 
 
 @pytest.mark.parametrize(
@@ -189,11 +189,11 @@ def test_large_irregular_type(route, name):
         pytest.param((6000, 3001, 3), "u1", lambda a: a[:, :, 1], marks=tuned),
         ((20_000_003,), "u1", lambda a: a[1:]),
     ],
-    ids=["interior", "transpose", "plane", "dense"],
+    ids=["interior", "transpose", "plane", "contiguous"],
 )
 def test_view_of_many_megabytes(route, shape, dtype, view):
     check_view(route, shape, dtype, view)
-    check_view(route, shape, dtype, view, shift=8, windows=lambda size: cuts(size, 5, 2))
+    check_view(route, shape, dtype, view, shift=8, fragments=lambda size: cuts(size, 5, 2))
 
 
 @pytest.mark.parametrize("position", [2**31 - 5, 2**32 - 5, 2**40 + 1, 4 * 10**12 - 11])

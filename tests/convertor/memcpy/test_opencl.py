@@ -10,7 +10,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.places import QUEUE, get, needs_gpu, needs_opencl, noise, put
+from tests.support.places import QUEUE, get, needs_gpu, needs_opencl, noise, put
 
 pytestmark = needs_opencl
 

@@ -13,8 +13,8 @@ import convertor
 import datatypes as dt
 import transports
 from convertor.memcpy import registry
-from tests.convertor.memcpy.outside import Cuda, Late, Lazy, Listed, Plain
-from tests.places import get, needs_gpu, needs_opencl, noise, put
+from tests.support.outside import Cuda, Late, Lazy, Listed, Plain
+from tests.support.places import get, needs_gpu, needs_opencl, noise, put
 
 ROOT = Path(__file__).parents[3]
 
@@ -31,7 +31,7 @@ def register():
     yield registered
     registry._outside.clear()
     registry._outside.update(before)
-    registry._rank()
+    registry.ranked.clear()
 
 
 every_kind = pytest.mark.parametrize("kind", [Plain, Late, Listed])
@@ -177,7 +177,7 @@ def test_it_serves_the_host_side_of_staging(register):
 def test_device_memory_is_in_order_with_its_stream(register):
     import cupy
 
-    from tests.convertor.memcpy.test_cuda import stall
+    from tests.support.gpu import stall
 
     array = cupy.zeros((50, 4))
     convertor.pack(array[:, 0])
@@ -256,7 +256,7 @@ def test_info_shows_wrong_settings():
 
 def conformance(module, *options):
     matrix = "tests/convertor/memcpy/test_matrix.py"
-    module = f"tests.convertor.memcpy.outside:{module}"
+    module = f"tests.support.outside:{module}"
     return python(
         "-m", "pytest", "-qx", "-pno:cacheprovider", matrix, f"--memcpy={module}", *options
     )

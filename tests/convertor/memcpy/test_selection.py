@@ -7,9 +7,8 @@ import pytest
 import convertor
 from convertor.memcpy.module import Move
 from convertor.memcpy.selection import select
-from convertor.messages import as_region
-from convertor.moving import packed_buffer
-from tests.places import ROUTES, put
+from convertor.messages.parsing import as_region
+from tests.support.places import ROUTES, put
 
 COLUMN = np.arange(12.0).reshape(3, 4)[:, 1]
 
@@ -17,7 +16,7 @@ COLUMN = np.arange(12.0).reshape(3, 4)[:, 1]
 @pytest.mark.parametrize("route", ROUTES[1:])
 def test_the_highest_priority_that_fits_wins(route):
     region = as_region(put(np.zeros(8), route.user)[::2])
-    packed, _ = packed_buffer(put(np.zeros(4), route.packed), "out", writable=True)
+    packed = as_region(put(np.zeros(4), route.packed))._first
     assert select(Move(region._layout, region._first, packed, 0, 32, True)).name == route.module
 
 
@@ -44,17 +43,6 @@ def test_unknown_module():
         convertor.Convertor(COLUMN, memcpy="dma")
     with pytest.raises(TypeError, match="memcpy"):
         convertor.Convertor(COLUMN, memcpy=3)
-
-
-def test_numpy_serves_when_the_extension_is_missing():
-    program = """
-import sys; sys.modules["convertor.memcpy.host._engine"] = None
-import convertor, numpy
-view = numpy.arange(12).reshape(3, 4).T
-assert convertor.pack(convertor.Region(view)).tobytes() == view.tobytes()
-print(convertor.explain(view))
-"""
-    assert "module   numpy" in subprocess.check_output([sys.executable, "-c", program], text=True)
 
 
 def test_host_work_loads_neither_mpi_nor_cupy():

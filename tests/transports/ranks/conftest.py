@@ -6,13 +6,11 @@ from mpi4py import MPI
 import transports
 from convertor.awareness import is_cuda_aware
 
-# Each way to make the communicator. These thresholds leave few messages eager.
-LOW = {"CONVERTOR_EAGER_BYTES": "16", "CONVERTOR_FRAGMENT_BYTES": "65540"}
+# Each way to make the communicator.
 WAYS = {
-    "wrap": ({}, None),
-    "wrap-staged": ({}, False),
-    "connect": (LOW, None),
-    "connect-apart": (LOW | {"CONVERTOR_SAME_NODE": "0"}, None),
+    "wrap": transports.wrap,
+    "wrap-staged": partial(transports.wrap, gpu_aware=False),
+    "connect": transports.connect,
 }
 
 
@@ -24,15 +22,11 @@ def plain():
 
 
 @pytest.fixture(params=WAYS)
-def make(request, monkeypatch):
+def make(request):
     """`wrap` or `connect`."""
-    settings, gpu_aware = WAYS[request.param]
-    if gpu_aware is False and not is_cuda_aware():
+    if request.param == "wrap-staged" and not is_cuda_aware():
         pytest.skip("this MPI is not CUDA-aware, so messages are staged anyway")
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    make = transports.wrap if request.param.startswith("wrap") else transports.connect
-    return partial(make, gpu_aware=gpu_aware)
+    return WAYS[request.param]
 
 
 @pytest.fixture

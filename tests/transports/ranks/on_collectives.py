@@ -1,5 +1,6 @@
 """Each collective gives on any message what plain mpi4py gives on contiguous host arrays."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -8,7 +9,8 @@ from mpi4py import MPI
 
 import convertor
 import datatypes as dt
-from tests.places import NO_GPU, NO_OPENCL, get, put
+import transports
+from tests.support.places import NO_GPU, NO_OPENCL, get, put
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
 ROOT = SIZE - 1
@@ -48,6 +50,16 @@ CALLS = {
     "reduce-in-place": lambda c, a, b: c.Reduce(a if RANK else MPI.IN_PLACE, None if RANK else a),
     "allreduce": lambda c, a, b: c.Allreduce(a, b),
     "allreduce-in-place": lambda c, a, b: c.Allreduce(MPI.IN_PLACE, b, op=MPI.MIN),
+    "keywords": lambda c, a, b: c.Reduce(recvbuf=b, root=ROOT, sendbuf=a, op=MPI.PROD),
+    "scan": lambda c, a, b: c.Scan(a, b),
+    "exscan": lambda c, a, b: c.Exscan(a, b, MPI.MAX),
+    "reduce-scatter": lambda c, a, b: c.Reduce_scatter(a, b[:4], [4] * SIZE),
+    "reduce-scatter-block": lambda c, a, b: c.Reduce_scatter_block([a, 4, MPI.DOUBLE], b[:4]),
+    "ibcast": lambda c, a, b: c.Ibcast(buf=a, root=ROOT).Wait(),
+    "igatherv": lambda c, a, b: c.Igatherv(a[: RAGGED[RANK]], [b, (RAGGED, PLACES)], ROOT).Wait(),
+    "iscatter": lambda c, a, b: c.Iscatter(a, b[:4], ROOT).Wait(),
+    "ialltoall": lambda c, a, b: c.Ialltoall(a, b).Wait(),
+    "iallreduce": lambda c, a, b: c.Iallreduce(MPI.IN_PLACE, b).Wait(),
 }
 KINDS = [
     (place, step)
@@ -68,11 +80,46 @@ def test_ranks_may_differ_in_contiguity_and_memory(comm, plain, name):
         arrays = [put(each, place) for each, (place, _) in zip(expected, kinds, strict=True)]
         CALLS[name](comm, *(each[::step] for each, (_, step) in zip(arrays, kinds, strict=True)))
 
-        dense = [each[::step].copy() for each, (_, step) in zip(expected, kinds, strict=True)]
-        CALLS[name](plain, *dense)
-        for array, whole, part, (_, step) in zip(arrays, expected, dense, kinds, strict=True):
+        contiguous = [each[::step].copy() for each, (_, step) in zip(expected, kinds, strict=True)]
+        CALLS[name](plain, *contiguous)
+        for array, whole, part, (_, step) in zip(arrays, expected, contiguous, kinds, strict=True):
             whole[::step] = part
             assert np.array_equal(get(array), whole), kinds
+
+
+@everywhere
+@pytest.mark.skipif(MPI.get_vendor() < ("Open MPI", (5,)) and MPI.VERSION < 4, reason="needs MPI 4")
+def test_a_persistent_collective_packs_on_each_start(comm, place):
+    array = put(np.zeros((3, 2)), place)
+    request = comm.Allreduce_init(array[:, 0], array[:, 1])
+    own = comm.Bcast_init(flag := np.full(1, RANK))
+    for step in 1.0, 2.0:
+        convertor.unpack(np.full(3, step), array[:, 0])
+        transports.Prequest.Startall([request, own]), transports.Request.Waitall([own, request])
+        assert get(array).tolist() == [[step, step * SIZE]] * 3 and flag == 0
+    request.Free(), own.Free()
+
+
+@everywhere
+@pytest.mark.parametrize("name", ["Neighbor_allgather", "Neighbor_alltoall", "Ineighbor_alltoallv"])
+def test_nothing_is_written_where_there_is_no_neighbour(comm, plain, place, name):
+    expected, sent = numbers(4, 2), np.full(2 if name.endswith("gather") else 4, -RANK - 1.0)
+    array, column = put(expected, place), expected[:, 1].copy()
+    for each, target in (comm, array[:, 1]), (plain, column):
+        cart = each.Create_cart([SIZE], [False])
+        if request := getattr(cart, name)(sent, target):
+            request.Wait()
+        cart.Free()
+    expected[:, 1] = column
+    assert np.array_equal(get(array), expected)
+
+
+def test_every_method_with_a_buffer_takes_any_message(comm):
+    for each in comm, comm.Create_cart([SIZE]):
+        for name, theirs in inspect.getmembers(type(each).__bases__[-1], inspect.isroutine):
+            parameters = inspect.signature(theirs).parameters if name[0].isupper() else ()
+            if {"buf", "recvbuf"} & set(parameters) and name != "Attach_buffer":
+                assert "stream" in inspect.signature(getattr(each, name)).parameters, name
 
 
 def boxes(shape, axis):

@@ -7,7 +7,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.places import HOST_AND_DEVICE, get, needs_gpu, noise, put
+from tests.support.places import HOST_AND_DEVICE, get, needs_gpu, noise, put
 
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -21,7 +21,7 @@ MESSAGES = {
     "mpi-type": (lambda a: [a, (1, 0), COLUMN], lambda a: a[:, 0]),
     "our-type": (lambda a: [a, 1, dt.vector(3, 2, 8, "u4")], lambda a: a[:3, :2]),
     "region": (lambda a: convertor.Region(a[:2, :3].T), lambda a: a[:2, :3].T),
-    "dense-region": (lambda a: convertor.Region(a, "u4", 6, 32), lambda a: a[1, :6]),
+    "contiguous-region": (lambda a: convertor.Region(a, "u4", 6, 32), lambda a: a[1, :6]),
 }
 
 
@@ -115,17 +115,6 @@ def test_pair_types(comm):
 
 
 @everywhere
-def test_order(make, plain, place):
-    values = np.arange(6.0).reshape(2, 3)
-    fortran, flat = put(values.T.copy(), place).T, np.zeros(6)
-    combined(make(plain), fortran, flat)
-    assert flat.tolist() == [0, 1, 2, 3, 4, 5]
-    for array in fortran, put(values, place):
-        combined(make(plain, order="F"), array, flat)
-        assert flat.tolist() == [0, 3, 1, 4, 2, 5]
-
-
-@everywhere
 def test_messages_arrive_in_the_order_of_the_calls(comm, place):
     large, small = put(np.full((10**6, 2), 1.0), place), np.full(1, 2.0)
     sends = [comm.Isend(large[:, 0], NEXT), comm.Isend(small, NEXT)]
@@ -184,7 +173,7 @@ def test_bad_messages_are_refused_before_anything_is_posted(comm, place):
 def test_device_work_before_and_after_is_in_order(comm, view, explicit):
     import cupy
 
-    from tests.convertor.memcpy.test_cuda import stall
+    from tests.support.gpu import stall
 
     source, target = cupy.zeros((999, 999)), cupy.zeros((999, 999))
     stream = cupy.cuda.Stream(non_blocking=True)

@@ -10,9 +10,10 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from tests.places import get, needs_gpu, put
+from tests.support.places import get, needs_gpu, put
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
 from transports import Prequest, Request
+from transports.core.transfer import count_abandoned
 
 
 def pair(place, length=3):
@@ -68,21 +69,21 @@ def test_matched_probes(comm, place, immediate):
 @everywhere
 def test_persistent_requests_pack_on_each_start(comm, plain, place):
     a, b, row = pair(place, 1000), put(np.zeros((7, 2), "i1"), place), np.zeros((2, 2))
-    dense = put(np.zeros((2, 5)), place)
+    contiguous = put(np.zeros((2, 5)), place)
     requests = [
         comm.Recv_init(a[:, 1], PREVIOUS, 1),
         comm.Recv_init(convertor.take(b[:, 1], [6, 0, 2]), PREVIOUS, 2),
-        comm.Recv_init(dense[1], PREVIOUS, 4, op="sum"),
+        comm.Recv_init(contiguous[1], PREVIOUS, 4, op="sum"),
         plain.Recv_init(row[1], PREVIOUS, 3),
         comm.Send_init(a[:, 0], NEXT, 1),
         comm.Send_init(b[:3, 0], NEXT, 2),
         transports.wrap(plain).Send_init(row[0], NEXT, 3),
-        comm.Send_init(dense[0], NEXT, 4),
+        comm.Send_init(contiguous[0], NEXT, 4),
         comm.Send_init(a[:, 0], MPI.PROC_NULL),
     ]
     assert type(requests[6]) is MPI.Prequest
     for step in range(1, 4):
-        for view in a[:, 0], b[:, 0], row[0], dense[0]:
+        for view in a[:, 0], b[:, 0], row[0], contiguous[0]:
             fill(view, step)
         Prequest.Startall(requests)
         with pytest.raises(MPI.Exception):
@@ -90,7 +91,7 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
         Prequest.Waitall(requests)
         assert (get(a)[:, 1] == step).all()
         assert get(b)[:, 1].tolist() == [step, 0, step, 0, 0, 0, step]
-        assert (row[1, 0], get(dense)[1, 0]) == (step, step * (step + 1) / 2)
+        assert (row[1, 0], get(contiguous)[1, 0]) == (step, step * (step + 1) / 2)
     fill(a[:, 1], -1)
     Request.Waitall(requests)  # none is active, so nothing is unpacked again
     assert Request.Waitany(requests) == MPI.UNDEFINED
@@ -112,17 +113,17 @@ def test_a_persistent_receive_may_be_cancelled_or_dropped(comm, place):
     receive.Start()
     del receive
     comm.Send(array[:, 0], NEXT)
-    while transports.request.abandoned:
+    while count_abandoned():
         Request.Waitall([])
     assert get(array)[:, 1].tolist() == [PREVIOUS + 1] * 3
 
 
 @needs_gpu
 def test_startall_and_waitall_launch_once_each(wrapped, monkeypatch):
-    from convertor.memcpy.cuda import launch
+    from convertor.memcpy.cuda import commands
 
-    launches, real = [], launch.launch_kernel
-    monkeypatch.setattr(launch, "launch_kernel", lambda *given: launches.append(real(*given)))
+    launches, real = [], commands.launch_kernel
+    monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
     arrays = [pair("device", 100 + tag) for tag in range(9)]
     requests = [wrapped.Recv_init(each[:, 1], PREVIOUS, tag) for tag, each in enumerate(arrays)]
     requests += [wrapped.Send_init(each[:, 0], NEXT, tag) for tag, each in enumerate(arrays)]
@@ -169,9 +170,9 @@ def as_list(index):
     ],
 )
 def test_any_and_some(comm, plain, place, complete):
-    rows, dense = put(np.zeros((3, 4)), place), np.zeros(3)
+    rows, contiguous = put(np.zeros((3, 4)), place), np.zeros(3)
     requests = [comm.Irecv(rows[:, tag], PREVIOUS, tag) for tag in range(3)]
-    requests += [plain.Irecv(dense, PREVIOUS, 3), MPI.Request()]
+    requests += [plain.Irecv(contiguous, PREVIOUS, 3), MPI.Request()]
     assert (Request.Testany(requests), Request.Testsome(requests)) == ((MPI.UNDEFINED, False), [])
     for tags in [2], [3, 0, 1]:
         comm.Barrier()
@@ -229,12 +230,12 @@ def test_large_messages_from_several_senders_stay_whole_and_alone(comm, place):
 
 
 def test_receives_match_in_the_order_they_were_posted(wrapped, plain):
-    array, dense = pair("host"), np.zeros(3)
-    requests = [wrapped.Irecv(array[:, 1], PREVIOUS), plain.Irecv(dense, PREVIOUS)]
+    array, contiguous = pair("host"), np.zeros(3)
+    requests = [wrapped.Irecv(array[:, 1], PREVIOUS), plain.Irecv(contiguous, PREVIOUS)]
     for value in 1.0, 2.0:
         plain.Send(np.full(3, value), NEXT)
     requests[1].Wait(), requests[0].Wait()
-    assert (array[0, 1], dense[0]) == (1, 2)
+    assert (array[0, 1], contiguous[0]) == (1, 2)
 
 
 @everywhere
@@ -252,7 +253,7 @@ def test_a_freed_request_does_not_fail_another_call(comm):
     comm.Irecv(array[:2, 1], PREVIOUS, 1).Free()
     with pytest.warns(RuntimeWarning, match="freed"):
         comm.Send(np.ones(3), NEXT, 1)
-        while transports.request.abandoned:
+        while count_abandoned():
             Request.Waitall([])
     assert not array[:, 1].any()
 
@@ -347,20 +348,31 @@ def test_the_rest_of_mpi4py_works_as_before(make, plain):
     assert MPI.COMM_WORLD.size == SIZE
 
 
-@needs_gpu
-def test_calls_that_are_not_covered_refuse_device_memory(make, plain):
-    comm, array = make(plain, gpu_aware=False), put(np.zeros(SIZE), "device")
-    with pytest.raises(BufferError, match=r"Scan.*not CUDA-aware"):
-        comm.Scan(np.zeros(SIZE), recvbuf=[array, MPI.DOUBLE])
-    with pytest.raises(BufferError, match="Ibcast"):
-        comm.Ibcast(array)
+@everywhere
+@pytest.mark.skipif(MPI.get_vendor() < ("Open MPI", (5,)) and MPI.VERSION < 4, reason="needs MPI 4")
+def test_partitions_are_packed_when_ready_and_unpacked_when_they_come(comm, place):
+    array = pair(place, 12)
+    requests = [comm.Precv_init(array[:, 1], 3, PREVIOUS, 0), comm.Psend_init(array[:, 0], 3, NEXT)]
+    for step in 10, 20:
+        Prequest.Startall(requests)
+        for part in 2, 0, 1:
+            fill(array[4 * part : 4 * part + 4, 0], step + part)
+            requests[1].Pready(part)
+        while not (requests[1].Test() & requests[0].Parrived(1)):
+            pass
+        assert (get(array)[4:8, 1] == step + 1).all()
+        fill(array[4:8, 1], -1)
+        Request.Waitall(requests)
+        assert get(array)[:, 1].tolist() == [step] * 4 + [-1] * 4 + [step + 2] * 4
+    for request in requests:
+        request.Free()
 
 
 @needs_gpu
 def test_a_receive_keeps_the_stream_of_its_call(comm):
     import cupy
 
-    from tests.convertor.memcpy.test_cuda import stall
+    from tests.support.gpu import stall
 
     array, stream = cupy.zeros((99, 2)), cupy.cuda.Stream(non_blocking=True)
     cupy.cuda.Device().synchronize()

@@ -3,7 +3,6 @@ import os
 import signal
 import sys
 import threading
-import time
 import weakref
 from contextlib import suppress
 from functools import partial
@@ -13,9 +12,9 @@ import pytest
 from mpi4py import MPI
 
 import transports
-from tests.places import get, put
+from tests.support.places import get, put
 from tests.transports.ranks.on_messages import COLUMN, NEXT, PREVIOUS, RANK, everywhere
-from transports import polling
+from transports.core.transfer import count_abandoned
 
 
 def test_the_wrapper_is_a_real_communicator(comm, plain):
@@ -38,7 +37,7 @@ def test_bad_wraps(make, plain):
     with pytest.raises(ValueError, match="COMM_NULL"):
         make(MPI.COMM_NULL)
     with pytest.raises(ValueError, match="order"):
-        make(plain, order="K")
+        make(plain, order="A")
     with pytest.raises(TypeError, match="gpu_aware"):
         make(plain, gpu_aware="no")
 
@@ -49,7 +48,8 @@ def test_bad_wraps(make, plain):
         lambda: np.zeros((2, 3)),
         lambda: bytearray(5),
         lambda: [np.zeros((6, 8), "u4"), 1, COLUMN],
-        lambda: [np.zeros((2, 3), order="F"), "d"],
+        lambda: [np.zeros((2, 3)), "d"],
+        lambda: [np.zeros((6, 8), "u4", order="F"), 1, COLUMN],
         lambda: (np.zeros(4, "i1,f8"), MPI.BYTE),
         lambda: [np.zeros(4), 2],
         lambda: [np.zeros(2, "M8[s]"), MPI.INT64_T],
@@ -108,7 +108,7 @@ def test_dropped_requests_still_deliver(comm, place):
     array = put(np.zeros((10**6, 2)), place)
     comm.Irecv(array[:, 1], PREVIOUS)
     comm.Isend(put(np.full((10**6, 2), RANK + 1.0), place)[:, 0], NEXT).Free()
-    while transports.request.abandoned:
+    while count_abandoned():
         transports.Request.Waitall([])
     assert (get(array) == [0, PREVIOUS + 1]).all()
 
@@ -155,22 +155,6 @@ def test_ctrl_c_ends_a_wait_that_can_then_be_repeated(comm, how, length):
     send = comm.Isend(np.ones(length), NEXT)
     wait(), send.Wait()
     assert array[:, 1].all() and signal.getsignal(signal.SIGINT) is handler
-
-
-def test_ctrl_c_just_as_a_large_message_arrives_loses_nothing(comm, monkeypatch):
-    def interrupted(request, status, test=polling.test):
-        time.sleep(0.001)
-        if done := test(request, status):
-            signal.raise_signal(signal.SIGINT)
-        return done
-
-    array = np.zeros((10**5, 2))
-    request, send = comm.Irecv(array[:, 1], PREVIOUS), comm.Isend(np.ones(10**5), NEXT)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(polling, "test", interrupted)
-        request.Wait()
-    request.Wait(), send.Wait()
-    assert array[:, 1].all()
 
 
 def test_memory_in_transit_can_be_dropped_but_not_resized(comm):

@@ -1,0 +1,37 @@
+"""Runs a section on ranks of this machine: `python -m benchmarks.ranks MODULE LIBRARY`."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .timing import Row
+
+
+def on_ranks(count: int, module: str, xp: Any) -> Iterator[Row]:
+    """The rows that the first rank gets from the module's `rows(xp)`."""
+    launcher = Path(__file__).parents[1] / "scripts/mpirun.py"
+    command = [sys.executable, str(launcher), str(count), "-m", __name__, module, xp.__name__]
+    # `os.environ` lacks the variables that our own MPI has set, which would confuse a new job.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ) as job:
+        assert job.stdout
+        lines = (line.lstrip("\0") for line in job.stdout)  # Open MPI ends a warning with one
+        yield from (Row(*json.loads(line)) for line in lines if line.startswith('["'))
+    if job.returncode:
+        raise SystemExit(f"{module} failed on {count} rank(s)")
+
+
+def main(module: str, library: str) -> None:
+    xp = importlib.import_module(library)
+    xp.zeros(1)  # a CUDA context must exist before MPI starts
+    for row in importlib.import_module(module).rows(xp):
+        if sys.modules["mpi4py.MPI"].COMM_WORLD.rank == 0:
+            print(json.dumps(row), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,16 @@
+"""The modules that come with the package."""
+
+from . import cuda, opencl
+from .host import Host
+from .module import Module
+from .numpy import NumPy
+from .on_device import OnDevice
+from .staged import Staged
+
+BUILT_IN: list[Module] = [
+    Host("host", 50),
+    OnDevice("cuda", 40, cuda.devices),
+    OnDevice("opencl", 30, opencl.devices),
+    Staged("staged", 10),
+    NumPy("numpy", 0),
+]

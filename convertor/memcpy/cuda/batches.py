@@ -1,0 +1,20 @@
+"""The kernel that moves several pieces in one launch. Nothing here needs a device."""
+
+from functools import cache
+from typing import Any
+
+from ..kernels.chain import Target
+from ..kernels.source import PAIRED, Shape, assembled, defines, text
+
+
+def batch_source(dialect: str, shape: Shape, word: int, room: int) -> str:
+    body = defines(batch_bytes=room) + text("batch.cuh", __package__)
+    return assembled(dialect, shape, PAIRED[word], body)
+
+
+@cache  # bounded, since shapes are few
+def batch_kernel(shape: Shape, word: int, room: int, device: Target) -> tuple[Any, int, int]:
+    """The function, the threads of a block, and the words that a block moves."""
+    kernel = PAIRED[word]
+    function = device.compile(batch_source(device.dialect, shape, word, room))
+    return function, kernel.threads, kernel.threads * kernel.words

@@ -1,0 +1,3 @@
+from ..kernels.jobs import Job
+
+def launch(job: Job, user: int, packed: int, packing: bool, stream: int) -> None: ...

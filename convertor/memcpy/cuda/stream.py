@@ -1,0 +1,80 @@
+"""A stream of the library's own on a CUDA device."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from ...memory.in_flight import Event
+from ...memory.pointer import Pointer
+from ...memory.stream import Stream
+from . import ordering
+from .errors import running_out
+
+
+class CudaStream(Stream):
+    def __init__(self, gpu: Any) -> None:
+        """`gpu` is the `Gpu` that makes it."""
+        self._gpu = gpu
+        self.handle = gpu.as_current(lambda: cupy.cuda.Stream(non_blocking=True))
+
+    def own(self, pointer: Pointer) -> Pointer:
+        return Pointer(pointer.owner, pointer.address, pointer.device, pointer.readonly)
+
+    def record(self, stream: Any) -> Event:
+        event: Event = self._gpu.as_current(
+            ordering.record, ordering.handle(stream, self._gpu.index)
+        )
+        return event
+
+    def follow(self, stream: Any, event: Any) -> None:
+        handle = ordering.handle(stream, self._gpu.index)
+        self._gpu.as_current(runtime.streamWaitEvent, handle, event.ptr)
+
+    @contextmanager
+    def using(self, array: Any, stream: Any) -> Iterator[tuple[Any, Any]]:
+        torch, index = sys.modules.get("torch"), self._gpu.index
+        if torch and isinstance(array, torch.Tensor):
+            stream = torch.cuda.current_stream(index) if stream is None else stream
+            handle = ordering.handle(stream, index)
+            theirs = (
+                torch.cuda.ExternalStream(handle, index)
+                if handle
+                else torch.cuda.default_stream(index)
+            )
+            with torch.cuda.stream(theirs):
+                yield array, stream
+        elif stream is None:
+            yield array, self._gpu.stream(None)
+        else:
+            is_cupys = isinstance(stream, cupy.cuda.Stream)
+            with cupy.cuda.Device(index), stream if is_cupys else _as_cupys(stream, index):
+                yield array, stream
+
+    def pinned(self, nbytes: int) -> Pointer:
+        flags = runtime.hostAllocPortable | runtime.hostAllocMapped
+        with running_out(nbytes, "pinned"):
+            memory = self._gpu.as_current(cupy.cuda.PinnedMemory, max(nbytes, 1), flags)
+        return Pointer(cupy.cuda.PinnedMemoryPointer(memory, 0), memory.ptr, producer="pinned")
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        with running_out(math.prod(shape) * dtype.itemsize, self._gpu):
+            return self._gpu.as_current(cupy.zeros, shape, dtype)
+
+    def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
+        nbytes = math.prod(shape) * dtype.itemsize
+        host = self.pinned(nbytes)
+        return cupy.ndarray(shape, dtype, self._gpu.bytes(host, nbytes).data), host
+
+
+def _as_cupys(stream: Any, index: int) -> Any:
+    handle = ordering.handle(stream, index)
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))

@@ -1,0 +1,31 @@
+from libc.stdint cimport int64_t
+
+from ..memory.pointer cimport Pointer
+from .program cimport Program
+
+
+cdef class Move:
+    cdef public Program program
+    cdef public Pointer user, packed
+    cdef public int64_t start, nbytes
+    cdef public bint packing, watched, blocking
+    cdef public object stream
+
+    cdef Move clone(self)
+    cpdef Move within(self, int64_t start, int64_t stop)
+    cpdef list split(self)
+    cpdef fix_stream(self)
+
+
+cdef Move new_move(
+    Program program, Pointer user, Pointer packed, int64_t start, int64_t nbytes, bint packing,
+    stream,
+)
+
+
+cdef class Module:
+    cdef public object name, priority
+
+    cpdef refusal(self, Move move)
+    cpdef start(self, Move move)
+    cpdef list start_all(self, list moves)

@@ -1,0 +1,152 @@
+"""What a memcpy module is asked to do, and what it answers."""
+
+cimport cython
+
+from .program cimport Joined, Piece
+
+from datatypes.layout import Run
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Move:
+    """`nbytes` of a program or a layout, from the packed position `start`, to or from a buffer.
+
+    `user` is the layout's first byte and `packed` the fragment's. The move has been checked: both
+    sides lie within their buffers, apart, and `nbytes` is positive.
+
+    If it is not `watched`, nobody will wait for it, so a stream must order it or it must be done.
+    If it is `blocking`, the caller waits at once, so the module may do that itself.
+    """
+
+    def __init__(
+        self, program, Pointer user not None, Pointer packed not None, int64_t start,
+        int64_t nbytes, bint packing, stream=None, bint watched=True,
+    ):
+        self.program = program if isinstance(program, Program) else Program(program)
+        self.user, self.packed, self.start, self.nbytes = user, packed, start, nbytes
+        self.packing, self.stream, self.watched = packing, stream, watched
+
+    @staticmethod
+    def contiguous(source, target, nbytes, stream):
+        """The copy of `nbytes` from one address to another."""
+        return Move(Run(nbytes), source, target, 0, nbytes, True, stream)
+
+    @property
+    def layout(self):
+        return self.program.layout
+
+    @property
+    def packed_stream(self):
+        """The stream, if it suits the packed side. It belongs to the message's device."""
+        return self.stream if self.user.device in (None, self.packed.device) else None
+
+    @property
+    def on_host(self):
+        return self.user.device is None and self.packed.device is None
+
+    def replace(self, **changes):
+        """A copy with some fields changed."""
+        move = self.clone()
+        for name, value in changes.items():
+            setattr(move, name, value)
+        return move
+
+    def stages(self, other, int64_t done, int64_t length, Pointer bounce, int64_t skip=0):
+        """The two moves that take a fragment into a bounce buffer and out of it.
+
+        The fragment begins after `done` of this move's bytes. `other` is the program of the packed
+        side, whose first `skip` bytes are no part of the move.
+        """
+        length = min(length, self.nbytes - done)
+        ours = new_move(
+            self.program, self.user, bounce, self.start + done, length, self.packing, self.stream
+        )
+        theirs = Move(
+            other, self.packed, bounce, skip + done, length, not self.packing, self.packed_stream
+        )
+        return (ours, theirs) if self.packing else (theirs, ours)
+
+    cdef Move clone(self):
+        """The same move, for a caller who has not promised to wait at once."""
+        cdef Move move = new_move(
+            self.program, self.user, self.packed, self.start, self.nbytes, self.packing, self.stream
+        )
+        move.watched = self.watched
+        return move
+
+    cpdef Move within(self, int64_t start, int64_t stop):
+        """The part of the move between two packed positions."""
+        cdef Move move = self.clone()
+        move.start, move.nbytes = start, stop - start
+        if start != self.start:
+            move.packed = self.packed.shifted(start - self.start)
+        return move
+
+    cpdef list split(self):
+        """A move for each piece of a concat that the fragment touches; or else just this one."""
+        if type(self.program) is not Joined:
+            return [self]
+        cdef Joined joined = <Joined>self.program
+        cdef int64_t begin, start = self.start, stop = self.start + self.nbytes
+        cdef Py_ssize_t number = joined.piece_at(start, &begin)
+        cdef Piece piece
+        cdef Move move
+        cdef list moves = []
+        while start < stop:
+            piece = <Piece>joined.pieces[number]
+            move = self.within(start, min(stop, begin + piece._program.size))
+            move.program, move.user, move.start = piece._program, piece._first, start - begin
+            moves.append(move)
+            start = begin = begin + piece._program.size
+            number += 1
+        return moves
+
+    cpdef fix_stream(self):
+        """Decide on the stream now, so that all the steps of the move share it."""
+        if self.user.device is not None:
+            self.stream = self.user.device.stream(self.stream, self.user, self.packed)
+
+
+cdef Move new_move(
+    Program program, Pointer user, Pointer packed, int64_t start, int64_t nbytes, bint packing,
+    stream,
+):
+    cdef Move move = Move.__new__(Move)
+    move.program, move.user, move.packed, move.stream = program, user, packed, stream
+    move.start, move.nbytes, move.packing, move.watched = start, nbytes, packing, True
+    return move
+
+
+cdef class Module:
+    """A way to carry out moves. Of those that do not refuse one, the highest priority gets it."""
+
+    def __init__(self, name, priority):
+        self.name, self.priority = name, priority
+
+    cpdef refusal(self, Move move):
+        """Why this module cannot serve `move`, or None if it can."""
+        raise NotImplementedError
+
+    cpdef start(self, Move move):
+        """Start `move` and return its `Completion`. Keep its memory alive until it is complete."""
+        raise NotImplementedError
+
+    cpdef list start_all(self, list moves):
+        """`start` for each of several moves that share their memories, direction and stream."""
+        return [self.start(move) for move in moves]
+
+    def copy(self, move, source):
+        """Start an unpack from position 0 whose packed side has the program `source` too.
+
+        None if the module has no such copy.
+        """
+        return None
+
+    def describe(self, move):
+        """The copies that `move` would take, in a few words."""
+        raise NotImplementedError
+
+    def absence(self):
+        """Why this module can serve nothing on this machine, or None if it can."""
+        return None

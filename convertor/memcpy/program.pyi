@@ -1,0 +1,20 @@
+from datatypes.layout import Layout
+
+from ..memory.pointer import Pointer
+
+class Program:
+    size: int
+    low: int
+    high: int
+    contiguous: bool
+    doubles_up: bool
+    def __init__(self, layout: Layout) -> None: ...
+    @property
+    def layout(self) -> Layout: ...
+
+class Piece:
+    _first: Pointer
+    _program: Program
+
+def lies_among(first: Pointer, program: Program, address: int, nbytes: int) -> bool: ...
+def pieces_of(pointer: Pointer) -> tuple[Piece, ...]: ...

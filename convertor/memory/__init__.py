@@ -1,0 +1,1 @@
+"""Where bytes live: addresses, arrays, devices, their streams, and pools of buffers."""

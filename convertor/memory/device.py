@@ -1,0 +1,88 @@
+"""A device, as a place where bytes live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from datatypes.layout import DeviceIndices
+
+from .array import Array
+from .pointer import Pointer
+from .stream import Stream
+
+
+class Allocation(NamedTuple):
+    """Device memory that other processes on the node can map."""
+
+    handle: bytes
+    number: int  # which no other allocation of this process has had
+    base: int
+    nbytes: int
+
+
+class Index(NamedTuple):
+    """An index array of a `take`, for an axis of `length` whose items are `step` units apart."""
+
+    values: Array
+    length: int
+    step: int
+
+
+class Device(ABC):
+    """What the convertor needs from a device, besides the moves that its memcpy module does."""
+
+    api: str  # the name of that module
+    flat: bool  # whether its addresses are real, so that one leads to any other
+
+    @abstractmethod
+    def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
+        """A new flat uint8 array for the user, to pack the message `beside` it into."""
+
+    @abstractmethod
+    def bytes(self, pointer: Pointer, nbytes: int) -> Any:
+        """A flat uint8 array over existing memory."""
+
+    @abstractmethod
+    def scratch(self, nbytes: int) -> Pointer:
+        """Pooled device memory that no queued work touches."""
+
+    @abstractmethod
+    def pinned(self, nbytes: int) -> Pointer:
+        """Pooled host memory that the device can reach and no queued work touches."""
+
+    @abstractmethod
+    def synchronize(self, pointer: Pointer, stream: Any) -> None:
+        """Block until the work queued by the memory's producer, and on `stream`, is complete."""
+
+    @abstractmethod
+    def stream(self, given: Any, *ends: Pointer) -> Any:
+        """The stream that was given, or for None the one that a move between `ends` takes now.
+
+        TypeError if it is no stream.
+        """
+
+    @abstractmethod
+    def new_stream(self, beside: Any) -> Stream:
+        """A stream of the library's own, on the device of the stream `beside`."""
+
+    @abstractmethod
+    def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
+        """`origin` plus each index times its step, summed over the arrays, which broadcast.
+
+        None leaves them to the host, which also names an index that is out of range.
+        """
+
+    def export(self, address: int) -> Allocation | None:
+        """The allocation at an address, if it can be shared."""
+        return None
+
+    def attach(self, allocation: Allocation) -> Pointer | None:
+        """The first byte of another process's allocation, if this device can reach it."""
+        return None
+
+
+def out_of_memory(nbytes: int, kind: str) -> MemoryError:
+    return MemoryError(
+        f"there is no room for {nbytes} bytes of {kind} memory; free some, or move the message in "
+        "fragments with a Convertor"
+    )

@@ -1,0 +1,17 @@
+from libc.stdint cimport int64_t
+
+
+cdef class Pointer:
+    cdef public object owner, device, producer
+    cdef public int64_t address
+    cdef public bint readonly
+    cdef object guard
+
+    cdef Pointer shifted(self, int64_t nbytes)
+
+
+cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer)
+cpdef Pointer pointer_to(array)
+cpdef list lineage(source)
+cpdef list held(source)
+cpdef host_bytes(Pointer pointer, int64_t nbytes)

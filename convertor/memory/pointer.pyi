@@ -1,0 +1,27 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Pointer:
+    owner: Any
+    address: int
+    device: Any  # a `Device`, whose own methods take pointers
+    readonly: bool
+    producer: str | None
+    def __init__(
+        self,
+        owner: Any,
+        address: int,
+        device: Any = None,
+        readonly: bool = False,
+        producer: str | None = None,
+    ) -> None: ...
+    def __add__(self, nbytes: int) -> Pointer: ...
+    @property
+    def place(self) -> str: ...
+
+def host_bytes(pointer: Pointer, nbytes: int) -> NDArray[np.uint8]: ...
+def pointer_to(array: NDArray[Any]) -> Pointer: ...
+def lineage(source: Any) -> list[Any]: ...
+def held(source: Any) -> list[object]: ...

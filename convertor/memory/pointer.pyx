@@ -1,0 +1,107 @@
+"""An address in any memory, and what keeps that memory where it is."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.weakref cimport PyWeakref_NewRef
+
+cnp.import_array()
+
+cdef enum:
+    LONGEST_LINEAGE = 64  # in case some object's `base` means something else
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Pointer:
+    """An address, with the `owner` that keeps it valid and its `device`, None for the host.
+
+    The `producer` says whose memory it is, which decides how a move is ordered against their work:
+    "cupy", "torch", "cuda_array_interface", "dlpack" or "opencl"; "several" for a concat of those;
+    or one of our pools: "scratch" on a device, "pinned" by CUDA, or "mapped" by OpenCL.
+    """
+
+    def __init__(self, owner, int64_t address, device=None, bint readonly=False, producer=None):
+        self.owner, self.address, self.device = owner, address, device
+        self.readonly, self.producer = readonly, producer
+
+    def __add__(self, int64_t nbytes):
+        return self.shifted(nbytes)
+
+    @property
+    def place(self):
+        return f"{self.device or 'host'} memory"
+
+    cdef Pointer shifted(self, int64_t nbytes):
+        cdef Pointer other = new_pointer(
+            self.owner, self.address + nbytes, self.device, self.readonly, self.producer
+        )
+        other.guard = self.guard
+        return other
+
+
+cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer):
+    cdef Pointer pointer = Pointer.__new__(Pointer)
+    pointer.owner, pointer.address, pointer.device = owner, address, device
+    pointer.readonly, pointer.producer = readonly, producer
+    return pointer
+
+
+cpdef Pointer pointer_to(array):
+    """Element 0 of a NumPy array, whose memory cannot move while the pointer lives."""
+    cdef Pointer pointer = new_pointer(
+        array, <int64_t>cnp.PyArray_DATA(array), None, not cnp.PyArray_ISWRITEABLE(array), None
+    )
+    owner = array
+    while cnp.PyArray_Check(owner) and cnp.PyArray_BASE(owner):
+        owner = <object>cnp.PyArray_BASE(owner)
+    # NumPy will not resize an array that has a weak reference.
+    pointer.guard = PyWeakref_NewRef(owner, None) if cnp.PyArray_Check(owner) else held(owner)
+    return pointer
+
+
+cpdef list lineage(source):
+    """An array or buffer, what it is a view of, and so on."""
+    cdef list found = []
+    while source is not None and len(found) < LONGEST_LINEAGE:
+        found.append(source)
+        if isinstance(source, memoryview):
+            source = source.obj
+        elif hasattr(source, "_b_base_"):  # of ctypes, where `from_buffer` keeps a memoryview
+            kept = source._objects.values() if isinstance(source._objects, dict) else ()
+            views = [each for each in kept if isinstance(each, memoryview)]
+            source = views[0] if views and source._b_base_ is None else source._b_base_
+        else:
+            source = getattr(source, "base", None)
+    return found
+
+
+cpdef list held(source):
+    """References that keep the memory of a host array where it is.
+
+    One to the array alone would not do: a NumPy view lets `resize(refcheck=False)` move its
+    memory, and an `mmap` under it be closed.
+    """
+    cdef list holds = [source]
+    for each in lineage(source):
+        if cnp.PyArray_Check(each):
+            holds.append(PyWeakref_NewRef(each, None))
+        elif PyObject_CheckBuffer(each):
+            try:
+                holds.append(memoryview(each))
+            except (TypeError, ValueError, BufferError):
+                pass
+    return holds
+
+
+cpdef host_bytes(Pointer pointer, int64_t nbytes):
+    """A flat uint8 array over existing host memory, which keeps its owner alive."""
+    cdef cnp.npy_intp size = nbytes
+    cdef cnp.ndarray array = cnp.PyArray_SimpleNewFromData(
+        1, &size, cnp.NPY_UINT8, <void *>pointer.address
+    )
+    if pointer.readonly:
+        cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
+    if pointer.address:  # or NumPy has allocated the empty array itself
+        cnp.set_array_base(array, pointer)
+    return array

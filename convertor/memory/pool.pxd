@@ -1,0 +1,14 @@
+from libc.stdint cimport int64_t
+
+from .pointer cimport Pointer
+
+
+cdef class Pool:
+    cdef public object allocate
+    cdef object device, producer
+    cdef list idle
+
+    cpdef Pointer lease(self, int64_t nbytes)
+
+
+cpdef Pointer scratch(device, int64_t nbytes)

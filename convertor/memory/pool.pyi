@@ -1,0 +1,20 @@
+from collections.abc import Callable
+
+from .device import Device
+from .pointer import Pointer
+
+class Pool:
+    allocate: Callable[[int], tuple[object, int]]
+    def __init__(
+        self,
+        allocate: Callable[[int], tuple[object, int]],
+        device: Device | None = None,
+        producer: str | None = None,
+        largest: int = ...,
+    ) -> None: ...
+    def lease(self, nbytes: int) -> Pointer: ...
+    def clear(self) -> None: ...
+
+PAGEABLE: Pool
+
+def scratch(device: Device | None, nbytes: int) -> Pointer: ...

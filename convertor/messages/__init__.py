@@ -1,0 +1,1 @@
+"""Any object that a user passes as a message, as a `Region`."""

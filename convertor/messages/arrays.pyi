@@ -1,0 +1,6 @@
+from typing import Any
+
+from ..memory.array import Array
+
+def as_array(source: Any, name: str) -> Array: ...
+def cached_views() -> int: ...

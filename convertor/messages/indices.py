@@ -1,0 +1,126 @@
+"""The indices of a `take`, in all the forms that users write them."""
+
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from datatypes.arguments import integers
+from datatypes.layout import DeviceIndices, Indices
+
+from ..memcpy.selection import move_now
+from ..memory.array import Array
+from ..memory.device import Device, Index
+from .arrays import as_array
+
+Numbers = tuple[int, ...]
+Values = np.ndarray[Any, Any]
+# Indices on one axis, which begins `offset` bytes from element 0; and its length and stride.
+Chosen = tuple[range | Values | DeviceIndices, int, int, int]
+
+
+def has_arrays(indices: tuple[Any, ...]) -> bool:
+    """Whether a tuple holds an array for each of several axes, and not just integers."""
+    return any(
+        isinstance(each, list | tuple | range) or getattr(each, "ndim", 0) for each in indices
+    )
+
+
+def on_one_axis(indices: Any, length: int, stride: int, device: Device | None) -> Chosen:
+    """Integers on the host are left for the caller to check."""
+    if isinstance(indices, range) and indices:
+        check_range(min(indices[0], indices[-1]), max(indices[0], indices[-1]), length)
+        if min(indices[0], indices[-1]) >= 0:
+            return indices, 0, length, stride
+    given = _read(indices)
+    if given.dtype.kind == "b":
+        _check_mask(given.shape, (length,))
+    if device and _is_on(given, device) and (kept := device.indices([Index(given, length, 1)], 0)):
+        return kept, 0, length, stride
+    values = _fetched(given)
+    return np.flatnonzero(values) if values.dtype.kind == "b" else values, 0, length, stride
+
+
+def on_several_axes(
+    indices: tuple[Any, ...], shape: Numbers, strides: Numbers, device: Device | None
+) -> tuple[int, Chosen]:
+    """How many of the first axes the arrays index, and the same places as indices on one axis."""
+    arrays: list[Any] = []
+    for given in map(_read, indices):
+        if given.dtype.kind == "b":  # it stands for the indices of its true places, as in NumPy
+            _check_mask(given.shape, shape[len(arrays) : len(arrays) + max(1, len(given.shape))])
+            arrays += np.nonzero(_fetched(given))
+        else:
+            arrays.append(given)
+    if len(arrays) > len(shape):
+        raise IndexError(f"{len(arrays)} index arrays are too many for axes of lengths {shape}")
+    try:
+        np.broadcast_shapes(*(each.shape for each in arrays))
+    except ValueError:
+        shapes = ", ".join(str(each.shape) for each in arrays)
+        raise IndexError(f"index arrays of shapes {shapes} cannot be broadcast together") from None
+
+    lengths, unit = shape[: len(arrays)], math.gcd(*strides[: len(arrays)]) or 1
+    steps = [stride // unit for stride in strides[: len(arrays)]]
+    lasts = [max(length - 1, 0) * step for length, step in zip(lengths, steps, strict=True)]
+    origin, span = -sum(min(0, last) for last in lasts), sum(map(abs, lasts)) + 1
+    axes = list(zip(arrays, lengths, steps, strict=True))
+    chosen: Any = None
+    if device and all(_is_on(each, device) for each in arrays):
+        chosen = device.indices([Index(*axis) for axis in axes], origin)
+    if not chosen:
+        chosen = np.asarray(origin + sum(_from_zero(_fetched(v), n) * step for v, n, step in axes))
+    return len(arrays), (chosen, -origin * unit, span, unit)
+
+
+def check_range(lowest: int, highest: int, length: int) -> None:
+    if lowest < -length or highest >= length:
+        index = highest if highest >= length else lowest
+        raise IndexError(f"index {index} is out of range for an axis of length {length}")
+
+
+def _read(indices: Any) -> Any:
+    """A NumPy array, or the `Array` of any other."""
+    if isinstance(indices, range | list | tuple | int | np.integer):
+        return _listed(indices)
+    given = indices if isinstance(indices, np.ndarray) else as_array(indices, "indices")
+    if given.dtype.kind not in "biu":
+        raise TypeError(f"indices must be integers or booleans, got dtype {given.dtype}")
+    return given
+
+
+def _listed(indices: Any) -> Values:
+    try:
+        values = np.array(indices)
+    except ValueError:
+        raise ValueError(f"indices must not be ragged, got {reprlib.repr(indices)}") from None
+    if values.dtype.kind in "biu":
+        return values
+    # This names the first entry that is no 64-bit integer, and gives an empty list a dtype.
+    return integers("indices", np.array(indices, object).ravel()).reshape(values.shape)
+
+
+def _is_on(given: Values | Array, device: Device) -> bool:
+    return isinstance(given, Array) and given.pointer.device is device
+
+
+def _fetched(given: Values | Array) -> Values:
+    if isinstance(given, np.ndarray):
+        return given
+    values = np.empty(given.shape, given.dtype)
+    if values.size:
+        move_now(given.bytes_layout(), given.pointer, values, packing=True)
+    return values
+
+
+def _from_zero(values: Values, length: int) -> Indices:
+    if values.size:
+        check_range(int(values.min()), int(values.max()), length)
+    chosen: Indices = values.astype(np.int64)
+    return np.where(chosen < 0, chosen + length, chosen)
+
+
+def _check_mask(shape: Numbers, lengths: Numbers) -> None:
+    if shape != lengths or not shape:
+        raise IndexError(f"a mask for axes of lengths {lengths} cannot have shape {shape}")

@@ -1,0 +1,101 @@
+"""Arrays of other libraries, through whichever protocol they speak."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..memcpy import cuda, opencl
+from ..memory.array import Array, contiguous
+from ..memory.pointer import Pointer, held, host_bytes, pointer_to
+from ..memory.tensors import Storage, storage_as_numpy
+from . import dlpack
+
+
+def from_protocol(source: Any, name: str) -> Array:
+    """A view of `source`, which errors call `name`. It copies nothing."""
+    library = str(type(source).__module__).partition(".")[0]
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.Tensor):
+        if source.is_neg():  # PyTorch exports such a view with the sign lost
+            raise BufferError(f"{name} is a lazily negated tensor; call resolve_neg() first")
+        return _from_torch(source)
+    if library in ("jax", "jaxlib") and hasattr(source, "__dlpack__"):
+        return _from_dlpack(source, "dlpack", readonly=True)  # its capsules do not say so
+
+    if array := opencl.as_array(source, name):
+        return array
+
+    try:
+        view = memoryview(source)
+    except (TypeError, BufferError):
+        pass
+    else:
+        # The view holds an export, so the owner cannot be resized or closed under us.
+        try:
+            return _from_numpy(np.asarray(view))
+        except ValueError:  # a format that NumPy lacks, such as that of ctypes' pointers
+            return _from_numpy(np.frombuffer(view, f"V{view.itemsize}").reshape(view.shape or ()))
+
+    # Only version 3 of this interface names a stream. Where it does not, DLPack orders better.
+    interface = getattr(source, "__cuda_array_interface__", None)
+    if interface and (interface.get("version", 0) >= 3 or not hasattr(source, "__dlpack__")):
+        return _from_cuda_interface(source, interface)
+    if hasattr(source, "__dlpack__"):
+        return _from_dlpack(source, "dlpack")
+    if hasattr(source, "__array_interface__"):
+        return _from_numpy(np.asarray(source))
+    raise TypeError(
+        f"{name} must be an array or a buffer, got {type(source).__name__}: it has no buffer "
+        "protocol, __array_interface__, __dlpack__ or __cuda_array_interface__"
+    )
+
+
+def as_host_view(source: Any) -> np.ndarray[Any, Any]:
+    """A NumPy array with the address, shape, strides and dtype of an array in host memory."""
+    array = from_protocol(source, "the message")
+    low, high, _, _ = array.bytes_layout().reach
+    memory = host_bytes(array.pointer + low, high - low)
+    return np.ndarray(array.shape, array.dtype, memory, -low, array.strides if high else None)
+
+
+def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
+    return Array(pointer_to(array), array.shape, array.strides, array.dtype)
+
+
+def _from_torch(tensor: Any) -> Array:
+    array = _from_dlpack(tensor, "torch")
+    pointer = array.pointer
+    pointer.owner = Storage(tensor, pointer.owner) if pointer.device else storage_as_numpy(tensor)
+    return array
+
+
+def _from_dlpack(source: Any, producer: str, readonly: bool = False) -> Array:
+    # Each move orders its own stream. Only PyTorch is known to honour -1, which asks for no order.
+    export = dlpack.export(source, stream=-1 if producer == "torch" else 1)
+    owner = export if export.on_cuda else (export, held(source))
+    pointer = Pointer(owner, export.address, None, readonly or export.readonly)
+    if export.on_cuda:
+        pointer.device, pointer.producer = cuda.device(source.__dlpack_device__()[1]), producer
+    return _with_strides(pointer, export.shape, export.strides, export.dtype)
+
+
+def _from_cuda_interface(source: Any, interface: dict[str, Any]) -> Array:
+    if interface.get("mask") is not None:
+        raise BufferError("masked device arrays are not supported")
+    address, readonly = interface["data"]
+    # NumPy knows how `typestr` and `descr` combine, but would read unnamed padding as fields.
+    descr = interface.get("descr") or []
+    records = any(field[0] for field in descr)
+    dtype = np.lib.format.descr_to_dtype(descr) if records else np.dtype(interface["typestr"])
+    pointer = Pointer(source, address, cuda.device_at(address), readonly, "cuda_array_interface")
+    return _with_strides(pointer, tuple(interface["shape"]), interface.get("strides"), dtype)
+
+
+def _with_strides(
+    pointer: Pointer, shape: tuple[int, ...], strides: tuple[int, ...] | None, dtype: np.dtype[Any]
+) -> Array:
+    shape = tuple(map(int, shape))
+    if strides is None:
+        return contiguous(pointer, shape, dtype)
+    return Array(pointer, shape, tuple(map(int, strides)), dtype)

@@ -1,0 +1,20 @@
+from libc.stdint cimport int64_t
+
+from ..memcpy.program cimport Piece
+from ..memory.pointer cimport Pointer
+from .arrays cimport View
+
+
+cdef class Region(Piece):
+    cdef readonly object _element
+    cdef readonly tuple _recipe
+    cdef readonly int64_t _origin
+    cdef object item
+    cdef object __weakref__
+
+    cdef View become(self, source, order, name)
+    cdef make(self, Pointer origin, tuple recipe, item)
+
+
+cpdef check_writable(Region region, bint repeats=*)
+cdef Region items_in(Region memory, View view, datatype, count, offset)

@@ -1,0 +1,177 @@
+"""A message, checked against its buffer."""
+
+cimport cython
+
+from ..memcpy.program cimport Joined, Program
+from .arrays cimport view_of
+
+from datatypes import Datatype, from_numpy
+from datatypes.arguments import integer, natural
+from datatypes.coercion import as_datatype
+from datatypes.datatype import place, sole
+from datatypes.elements import only
+from datatypes.layout import run_divisor
+from datatypes.primitives import BYTE, PREDEFINED
+from datatypes.signature import native_size
+
+from .orders import as_order
+from .recipes import items, placed
+
+
+@cython.freelist(64)
+cdef class Region(Piece):
+    """Region(buffer, datatype=None, count=1, offset=0, *, order=None)
+--
+
+Bytes of a buffer in a given order, checked and compiled once for any number of moves.
+
+Without a datatype, they are the elements of `buffer`, whatever its strides, in `order`: "C" (the
+default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous, and they are
+`count` items whose origin stands on its byte `offset`. A region keeps its buffer alive.
+"""
+
+    # `_origin` is the address of its buffer, or of an array's element 0. `_element` is the name of
+    # its one predefined type, or None. A concat has neither a recipe nor an item of its own.
+
+    def __init__(self, buffer, datatype=None, count=1, offset=0, *, order=None):
+        if self._first is not None:
+            raise TypeError("a Region cannot be changed; make a new one")
+        count, offset = natural("count", count), integer("offset", offset)
+        if datatype is None and (count, offset) != (1, 0):
+            raise ValueError(
+                f"count={count} and offset={offset} need a datatype; or slice the array"
+            )
+        if datatype is not None and order is not None:
+            raise ValueError(f"order={order!r} is for an array's elements, so takes no datatype")
+        view = self.become(buffer, "C" if order is None else as_order(order), "buffer")
+        if datatype is not None:
+            region = items_in(self, view, as_datatype(datatype, "datatype"), count, offset)
+            self._first, self._program, self._recipe = region._first, region._program, region._recipe
+            self.item, self._element = region.item, region._element
+
+    cdef View become(self, source, order, name):
+        """Stand for the elements of an array, and return its view."""
+        cdef View view = view_of(source, order, name, self)
+        self._origin, self._program, self._recipe = self._first.address, view.program, view.recipe
+        self._first.address += view.offset
+        self.item, self._element = view.dtype, view.element
+        return view
+
+    cdef make(self, Pointer origin, tuple recipe, item):
+        offset, layout = placed(recipe)
+        self._first, self._origin, self._program = origin + offset, origin.address, Program(layout)
+        self._recipe, self.item = recipe, item
+        self._element = sole(self._elements())
+
+    @staticmethod
+    def _of(origin, recipe, item):
+        """The region that a recipe makes of the buffer at `origin`. Nothing is checked."""
+        cdef Region region = Region.__new__(Region)
+        region.make(origin, recipe, item)
+        return region
+
+    @staticmethod
+    def _contiguous(first, nbytes):
+        return Region._of(first, (items, BYTE, nbytes, 0), BYTE)
+
+    def _made_from(self):
+        """The arguments of `_of`, unless the region has parts."""
+        return self._first + (self._origin - self._first.address), self._recipe, self.item
+
+    def _as(self, kind):
+        """The same region, as an instance of a subclass."""
+        cdef Region other = kind.__new__(kind)
+        other._first, other._program, other._origin = self._first, self._program, self._origin
+        other._recipe, other.item, other._element = self._recipe, self.item, self._element
+        return other
+
+    @property
+    def size(self):
+        """The number of packed bytes."""
+        return self._program.size
+
+    @property
+    def _layout(self):
+        return self._program.layout
+
+    @property
+    def _parts(self):
+        """The regions of a concat, none of which is empty or has parts itself."""
+        return (<Joined>self._program).pieces if type(self._program) is Joined else ()
+
+    @property
+    def _item(self):
+        """The dtype or the datatype that it is counted in."""
+        return PREDEFINED[self._element or "BYTE"] if self.item is None else self.item
+
+    def _elements(self):
+        """The names of the predefined types in it."""
+        if self.item is None:
+            return frozenset().union(*[part._elements() for part in self._parts])
+        return (self.item if isinstance(self.item, Datatype) else from_numpy(self.item))._elements
+
+    def _described(self):
+        content = f"{len(self._parts)} messages" if self._parts else self._item
+        return f"{self.size} bytes of {content} in {self._first.place}"
+
+    def __repr__(self):
+        return f"<Region of {self._described()}>"
+
+    def __reduce__(self):
+        raise TypeError("a Region holds an address, so it cannot be pickled or copied")
+
+
+cdef Region items_in(Region memory, View view, datatype, count, offset):
+    """`count` items from byte `offset` of a contiguous array, given as its region and its view."""
+    if view.block < 0:
+        raise BufferError(
+            f"a datatype needs a contiguous buffer, got shape {view.recipe[1]} with strides "
+            f"{view.recipe[2]}; pass the view alone, or the datatype with the whole array"
+        )
+    first, layout = place(datatype, count)
+    cdef Region region = Region.__new__(Region)
+    region._program, first = Program(layout), first + offset if layout.size else 0
+    low, high = first + region._program.low, first + region._program.high
+    if not (low >= 0 and high <= view.block):
+        raise IndexError(
+            f"{count} item(s) of {datatype} at offset {offset} reach from byte {low} to {high}, "
+            f"outside a buffer of {view.block} bytes; change the count or the offset, or pass more"
+        )
+    region._first, region._origin = memory._first.shifted(first - view.offset), memory._origin
+    region._recipe, region.item = (items, datatype, count, offset), datatype
+    region._element = sole(datatype._elements)
+    return region
+
+
+cpdef check_writable(Region region, bint repeats=False):
+    """Refuse a target that is read-only; or that overlaps itself, unless `repeats` are meant."""
+    if region._first.readonly:
+        raise BufferError(f"cannot write to read-only memory: {region!r}; pass a writable copy")
+    if region._program.doubles_up and not repeats:
+        raise ValueError(
+            f"cannot write to a message that overlaps itself (a short stride or a repeated "
+            f"index?): {region!r}; give each element a place of its own, or combine with op="
+        )
+
+
+def elements_of(Region region, groups, width_of, size=native_size):
+    """Where each group of predefined types lies in a region, and among its packed bytes.
+
+    `groups` maps a key to the names of some types; together they are all of the region's. The
+    numbers of a key have `width_of(key)` bytes in memory, and an item has `size(item)` packed.
+    """
+    item, found = as_datatype(region._item), {}
+    for key, names in groups.items():
+        if len(groups) == 1:
+            # A list may name a view's bytes as any type, but no gap may lie within a number.
+            if region._layout.compiled(run_divisor) % width_of(key):
+                raise BufferError(
+                    f"elements of {width_of(key)} bytes lie across the gaps of {region!r}"
+                )
+            packed = place(BYTE, region.size // (item.size or 1) * size(item))
+            found[key] = region._first, region._layout, packed
+            continue
+        laid_out, packed = item._derived(only, frozenset(names), size)
+        offset, layout = placed(region._recipe, laid_out)
+        found[key] = region._made_from()[0] + offset, layout, place(packed, region.size // item.size)
+    return found

@@ -1,0 +1,6 @@
+from typing import Any, SupportsIndex
+
+from .region import Region
+
+def take(array: Any, indices: Any, axis: SupportsIndex = 0) -> Region: ...
+def concat(*messages: Any) -> Region: ...

@@ -1,0 +1,1 @@
+"""The public calls that move a message's bytes."""

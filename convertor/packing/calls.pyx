@@ -1,0 +1,55 @@
+"""Whole messages in one call."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from ..memory.pointer cimport Pointer, host_bytes
+from ..messages.parsing cimport as_region
+from .packer cimport Packer, new_packer, packed_buffer
+
+cnp.import_array()
+
+
+def pack(message, out=None, stream=None):
+    """The bytes of `message` as a flat uint8 array: a new one where it lives, or a view of `out`.
+
+    `out` is any C-contiguous buffer that is large enough, in any memory. A result in host memory
+    is complete on return. One in device memory is ordered on `stream`, by default CuPy's current.
+    """
+    cdef Packer packer = new_packer(as_region(message), False, None)
+    cdef Pointer first = packer.region._first
+    cdef cnp.npy_intp size = packer.nbytes
+    cdef int64_t room
+    if out is None and first.device is None:
+        out = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+    elif out is None:
+        out = first.device.empty(size, first, stream)
+    cdef Pointer target = packed_buffer(out, "out", True, &room)
+    if room < size:
+        raise ValueError(
+            f"out has {room} bytes, too few for the message's {size}; a Convertor packs a part"
+        )
+    packer.run(packer.move(target, 0, size, True, stream))
+
+    if room == size and (cnp.PyArray_Check(out) or target.producer in ("cupy", "opencl")):
+        if getattr(out, "ndim", 0) == 1 and out.dtype.char == "B":
+            return out
+    return host_bytes(target, size) if target.device is None else target.device.bytes(target, size)
+
+
+def unpack(packed, message, op=None, stream=None):
+    """Write the C-contiguous buffer `packed`, of exactly the message's size, into `message`.
+
+    Gaps are never written. A message in host memory is complete on return. One in device memory
+    is ordered on `stream`, by default CuPy's current. With `op`, such as "sum" or `MPI.MAX`, each
+    element is combined with the one in place, as often as the message names that place.
+    """
+    cdef Packer packer = new_packer(as_region(message), True, op)
+    cdef int64_t size
+    cdef Pointer source = packed_buffer(packed, "packed", False, &size)
+    if size != packer.nbytes:
+        raise ValueError(
+            f"packed has {size} bytes but the message has {packer.nbytes}; "
+            "slice it, or unpack a part with a Convertor"
+        )
+    packer.run(packer.move(source, 0, size, False, stream))

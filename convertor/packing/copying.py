@@ -1,0 +1,100 @@
+"""From one layout to another, between any two memories."""
+
+from functools import lru_cache
+from typing import Any
+
+from datatypes.axes import aligned, may_meet
+from datatypes.folding import Placed
+from datatypes.layout import Layout, Run, is_regular
+
+from ..memcpy.module import Module, Move
+from ..memcpy.program import Program
+from ..memcpy.selection import allowed_modules, select
+from ..memcpy.staged import pipeline
+from ..memory.in_flight import DONE, Completion
+from ..memory.pool import scratch
+from ..messages.parsing import as_region
+from ..messages.region import Region, check_writable
+from ..messages.textures import Box, as_box
+
+BOUNCE_BYTES = 256 << 10  # on the host, so that a fragment stays in the cache
+BOUNCE_DEVICE_BYTES = 16 << 20
+
+
+def copy(dst: Any, src: Any, stream: Any = None) -> None:
+    """Copy the bytes of `src` into `dst`. Each is any message in any memory, or a CUDA array.
+
+    Their sizes must be equal. If they overlap, all of `src` is read first, as in NumPy. With host
+    memory on either side the copy is complete on return, and otherwise it is ordered on `stream`.
+    """
+    target = as_box(dst) or as_region(dst, name="dst")
+    source = as_box(src) or as_region(src, name="src")
+    if isinstance(target, Region):
+        check_writable(target)
+    if target.size != source.size:
+        raise ValueError(
+            f"dst has {target.size} bytes but src has {source.size}; "
+            f"slice one of them: dst is {target!r} and src is {source!r}"
+        )
+    if target.size:
+        _copy(target, source, stream)
+
+
+def start(move: Move, source: Layout, allowed: list[Module] | None) -> Completion:
+    """Start an unpack of a message's first bytes, whose packed side lies as `source` does."""
+    if isinstance(source, Run):
+        return select(move, allowed).start(move)
+    first, theirs, other = move.user, move.packed, Program(source)
+    two_devices = first.device and theirs.device and first.device is not theirs.device
+    if move.program.contiguous and not two_devices:  # where the stream would change sides
+        move = Move(other, theirs, first, 0, move.nbytes, True, move.stream, move.watched)
+        return select(move, allowed).start(move)
+    # The module must reach all that the source spans.
+    spanned = Move(move.program, first, theirs + other.low, 0, other.high - other.low, False)
+    if started := select(spanned, allowed).copy(move, other):
+        return started
+    length = min(move.nbytes, BOUNCE_DEVICE_BYTES if first.device else BOUNCE_BYTES)
+    pipeline(move, other, [scratch(first.device, length)], length, allowed)
+    return DONE
+
+
+def _copy(target: Region | Box, source: Region | Box, stream: Any) -> None:
+    if isinstance(target, Box) or isinstance(source, Box):
+        return _copy_box(target, source, stream)
+    first, theirs, size, pair = target._first, source._first, target.size, (target, source)
+    distance = theirs.address - first.address if first.device is theirs.device else None
+    regular = is_regular(target._layout) and is_regular(source._layout)
+    plan = (_planned if regular else _planned.__wrapped__)(target._layout, source._layout, distance)
+    if plan is None:
+        stream = first.device and first.device.stream(stream, first, theirs)
+        bounce = Region._contiguous(scratch(first.device, size), size)
+        _copy(bounce, source, stream)
+        return _copy(target, bounce, stream)
+
+    if any(each._parts and each._first.device and not each._first.device.flat for each in pair):
+        plan = Placed(0, target._layout), Placed(0, source._layout)  # its parts move one by one
+    (here, layout), (there, their_layout) = plan
+    watched = first.device is None or theirs.device is None
+    move = Move(layout, first + here, theirs + there, 0, size, False, stream, watched)
+    completion = start(move, their_layout, allowed_modules(None))
+    if watched:
+        completion.wait()
+
+
+@lru_cache(maxsize=256)  # a program makes the same copies on every step
+def _planned(target: Layout, source: Layout, distance: int | None) -> tuple[Placed, Placed] | None:
+    """The two layouts in the order that suits memory best, or None if they may overlap."""
+    if distance is not None and may_meet(target, source, distance):
+        return None
+    return aligned(target, source)
+
+
+def _copy_box(target: Region | Box, source: Region | Box, stream: Any) -> None:
+    """A box is copied to and from contiguous bytes that its device can reach."""
+    box, other = (target, source) if isinstance(target, Box) else (source, target)
+    assert isinstance(box, Box)
+    if isinstance(other, Region) and box._reaches(other):
+        return box._move(other._first, box is source, stream)
+    bounce = box._bounce_buffer()
+    _copy(bounce, source, stream)
+    _copy(target, bounce, stream)

@@ -1,0 +1,3 @@
+from .packer import Packer
+
+class External(Packer): ...

@@ -1,0 +1,21 @@
+from libc.stdint cimport int64_t
+
+from ..memcpy.module cimport Move
+from ..memory.pointer cimport Pointer
+from ..messages.region cimport Region
+
+
+cdef class Packer:
+    cdef readonly Region region
+    cdef readonly int64_t nbytes
+    cdef list allowed
+    cdef object accumulator
+
+    cdef prepare(self, Region region, bint writable, op, memcpy)
+    cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream)
+    cdef start(self, Move move)
+    cdef run(self, Move move)
+
+
+cdef Packer new_packer(Region region, bint writable, op)
+cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes)

@@ -1,0 +1,5 @@
+from ..messages.region import Region
+
+class Packer:
+    region: Region
+    nbytes: int

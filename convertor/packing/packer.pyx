@@ -1,0 +1,67 @@
+"""A checked message, and the moves between it and packed buffers."""
+
+from ..memcpy cimport selection
+from ..memcpy.module cimport new_move
+from ..memcpy.program cimport Piece
+from ..messages.arrays cimport View, view_of
+from ..messages.region cimport check_writable
+
+from ..memcpy.operations import as_operation
+from ..memory.in_flight import DONE
+from .accumulating import Accumulator
+
+
+cdef class Packer:
+    """A region, with the modules that may move it and the operation that an unpack applies.
+
+    A `Convertor` is a packer and a position, and an argument of an MPI call a packer and a buffer.
+    """
+
+    cdef prepare(self, Region region, bint writable, op, memcpy):
+        """Raise all that can be wrong with the message."""
+        self.region, self.nbytes = region, region._program.size
+        self.allowed = selection.allowed_modules(memcpy)
+        operation = None if op is None else as_operation(op)
+        if writable:
+            check_writable(region, operation is not None)
+        if operation is not None:
+            self.accumulator = Accumulator(region, operation)
+
+    cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream):
+        """The move of `nbytes` from the packed position `start`, which is at `buffer`."""
+        cdef Region region = self.region
+        return new_move(region._program, region._first, buffer, start, nbytes, packing, stream)
+
+    cdef start(self, Move move):
+        """Start a move, and return its `Completion`."""
+        if self.accumulator is None or move.packing:
+            return selection.start(move, self.allowed)
+        return self.accumulator.start(move, self.allowed)
+
+    cdef run(self, Move move):
+        """Start a move, and return once the caller is free to use its host memory, if it has any."""
+        move.watched = move.blocking = move.user.device is None or move.packed.device is None
+        completion = self.start(move)
+        if move.blocking and completion is not DONE:
+            completion.wait()
+
+
+cdef Packer new_packer(Region region, bint writable, op):
+    cdef Packer packer = Packer.__new__(Packer)
+    packer.prepare(region, writable, op, None)
+    return packer
+
+
+cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes):
+    """The first byte and the size of a C-contiguous buffer, which errors call `name`."""
+    cdef Piece piece = Piece.__new__(Piece)
+    cdef View view = view_of(source, "C", name, piece)
+    if not view.in_order:
+        raise BufferError(
+            f"{name} must be contiguous in C order, got shape {view.recipe[1]} with strides "
+            f"{view.recipe[2]}; use `copy` between two views"
+        )
+    if writable and piece._first.readonly:
+        raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
+    nbytes[0] = view.block
+    return piece._first

@@ -1,0 +1,1 @@
+"""Messages as arguments of MPI's calls, and the requests that unpack them."""

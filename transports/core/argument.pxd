@@ -1,0 +1,45 @@
+from libc.stdint cimport int64_t
+
+from convertor.memcpy.module cimport Move
+from convertor.memory.pointer cimport Pointer
+from convertor.messages.region cimport Region
+from convertor.packing.packer cimport Packer
+
+
+cpdef enum Use:
+    # How a call uses an argument, in any combination.
+    SEND = 1
+    RECEIVE = 2
+
+
+cdef class Options:
+    cdef readonly bint gpu_aware
+    cdef readonly object order
+
+
+cdef class Argument:
+    cdef Packer packer
+    cdef int use
+    cdef Pointer buffer
+    cdef readonly int64_t nbytes
+    cdef bint staged
+    cdef object count, displacements, datatype
+    cdef list blocks
+    cdef object given_stream, stream, unpacking
+    cdef public int64_t arrived
+    cdef Pointer before
+
+    cdef prepare(self, Region region, int use, op, stream)
+    cdef place(self, bint gpu_aware, bint staged=*)
+    cdef tuple spec(self)
+    cdef Move begin(self)
+    cdef pack(self)
+    cdef unpack(self)
+    cdef deliver(self, int64_t nbytes)
+    cdef move(self, int64_t start, int64_t stop, bint packing)
+    cdef accumulate(self)
+
+
+cdef Argument new_argument(Region region, int use, op, stream)
+cpdef pack_all(list arguments)
+cpdef unpack_all(list arguments)

@@ -1,0 +1,14 @@
+from .argument cimport Argument, Options
+
+
+cpdef enum Form:
+    WHOLE  # one message
+    BLOCK  # an equal block for each peer
+    V  # a block of its own length for each peer
+    W  # a datatype of its own for each peer, at a displacement in bytes
+    REDUCTION  # one message to compute with
+    REDUCTION_BLOCK  # the same, in an equal block for each rank
+
+
+cpdef Argument single(Options options, message, int use, op, stream)
+cdef Argument in_form(Form form, Options options, message, int use, stream, peers, op)

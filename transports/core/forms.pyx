@@ -1,0 +1,156 @@
+"""mpi4py's forms of message, each as an `Argument`."""
+
+from libc.stdint cimport int64_t
+
+from convertor.memcpy.module cimport Move
+from convertor.memcpy.program cimport Program
+from convertor.memcpy.selection cimport select
+from convertor.memory.pointer cimport pointer_to
+from convertor.messages.parsing cimport as_region, list_items
+from convertor.messages.region cimport Region
+
+from .argument cimport SEND, new_argument
+
+from functools import cache
+
+import numpy as np
+from mpi4py import MPI
+
+import convertor
+from datatypes import Datatype, contiguous, to_mpi
+from datatypes.arguments import natural
+from datatypes.coercion import as_datatype
+from datatypes.layout import Run
+from datatypes.mpi_types import predefined_mpi_type
+
+from .blocks import v_form, w_form
+from .long_runs import SMALLEST_BYTES, as_derived
+from .wire import unit
+
+cdef int64_t smallest_derived = SMALLEST_BYTES
+cdef object Op = MPI.Op
+
+
+cpdef Argument single(Options options, message, int use, op, stream):
+    """The message of a send or a receive."""
+    cdef Region region = as_region(message, options.order)
+    cdef Argument argument = new_argument(region, use, op, stream)
+    if argument.nbytes >= smallest_derived and op is None and suits_mpi(argument):
+        for datatype in region._program.layout.compiled(as_derived, region._element):
+            argument.buffer, argument.nbytes = region._first, region._program.high
+            argument.count, argument.datatype = 1, datatype
+            return argument
+    argument.place(options.gpu_aware)
+    return argument
+
+
+cdef bint suits_mpi(Argument argument) except -1:
+    """Whether it is a host view, and nobody has asked for another module to move it."""
+    cdef Region region = argument.packer.region
+    if region._first.device is not None or type(region._program) is not Program:
+        return False
+    move = argument.packer.move(region._first, 0, argument.nbytes, True, None)
+    return select(move, argument.packer.allowed).name == "host"
+
+
+cdef Argument in_form(Form form, Options options, message, int use, stream, peers, op):
+    """One side of a collective, which has a block for each of the `peers` unless it is whole."""
+    if form == V or form == W:
+        blocks = v_form(message, options.order, peers) if form == V else w_form(message, peers)
+        return in_blocks(blocks, options, use, stream)
+    peers = 1 if form == WHOLE or form == REDUCTION else peers or 1
+    if peers > 1 and isinstance(message, (list, tuple)):
+        buffer, count, displacement, datatype = list_items(message)
+        count = None if count is None else natural("count", count) * peers  # it is a block's
+        message = buffer, count, displacement, datatype
+    cdef Argument argument = new_argument(as_region(message, options.order), use, None, stream)
+    cdef bint reduces = form == REDUCTION or form == REDUCTION_BLOCK
+    argument.place(options.gpu_aware and not reduces)  # a user's operation expects host memory
+    if reduces:
+        argument = to_reduce(argument, message, op)
+    if peers > 1:
+        count = argument.count if reduces else None
+        if count is None:
+            argument.datatype, size = unit(argument.packer.region._element)
+            count = argument.nbytes // size
+        if count % peers:
+            raise ValueError(f"cannot split {count} elements among {peers} ranks")
+        argument.count = count // peers
+    return argument
+
+
+cdef Argument in_blocks(blocks, Options options, int use, stream):
+    cdef Argument argument = new_argument(blocks.region, use, None, stream)
+    argument.place(options.gpu_aware)
+    _, argument.count, argument.displacements, argument.datatype, argument.blocks = blocks
+    return argument
+
+
+cdef Argument to_reduce(Argument argument, message, op):
+    """The same bytes, as an operation expects to find its elements."""
+    if not isinstance(op, Op):
+        raise TypeError(f"op must be an MPI.Op, such as MPI.SUM, got {op!r}")
+    cdef Region region = argument.packer.region
+    if op.is_predefined:
+        datatype, item, size, has_gaps = _predefined(region._element)
+        # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
+        untyped = region._element == "BYTE" and not isinstance(region.item, Datatype)
+        if datatype is None or (untyped and op not in (MPI.BAND, MPI.BOR, MPI.BXOR)):
+            raise TypeError(f"this MPI has no type to reduce {region!r} with")
+    else:
+        item = as_datatype(region._item)
+        size, has_gaps = item.size, _has_gaps(item)
+        last = message[-1] if isinstance(message, (list, tuple)) else None
+        datatype = last if isinstance(last, MPI.Datatype) else _kept(item)
+    count = argument.nbytes // size if size else 0
+    if has_gaps:
+        argument = Spread(argument, item, count)
+    argument.count, argument.datatype = count, datatype
+    return argument
+
+
+@cache
+def _predefined(element):
+    datatype = predefined_mpi_type(element)
+    if datatype is None:
+        return None, None, 0, False
+    item = as_datatype(datatype)
+    return datatype, item, item.size, _has_gaps(item)
+
+
+def _has_gaps(item):
+    return item._placed != (0, Run(item.extent))
+
+
+@cache  # MPI may hold it, and a program reduces few types
+def _kept(item):
+    return to_mpi(item)
+
+
+cdef class Spread(Argument):
+    """Items with their gaps, as an operation on pairs or records finds them in memory."""
+
+    cdef Argument packed
+    cdef Region items
+
+    def __init__(self, Argument packed, item, count):
+        items = contiguous(count, item)
+        before = max(0, -items.true_lb)
+        # mpi4py shows a user's operation whole extents, the last one's padding included.
+        after = max(0, items.true_lb + items.true_extent, items.extent)
+        memory = np.zeros(before + after, np.uint8)
+        self.packed, self.items = packed, Region(memory, items, 1, before)
+        self.prepare(self.items, packed.use, None, None)
+        self.buffer, self.nbytes, self.staged = pointer_to(memory[before:]), after, True
+
+    cdef Move begin(self):
+        self.packed.pack()
+        if self.use & SEND:
+            convertor.unpack(self.packed, self.items)
+
+    cdef unpack(self):
+        if self.arrived:
+            convertor.pack(self.items, self.packed)
+            self.packed.arrived = self.packed.nbytes
+            self.packed.unpack()
+        self.arrived = 0

@@ -1,0 +1,39 @@
+"""Host views that MPI packs as fast as we do. It overlaps that with the transfer, so it wins."""
+
+from mpi4py import MPI
+
+from datatypes.layout import Layout, Repeat, Run
+from datatypes.primitives import DTYPES
+
+from .wire import unit
+
+# On face-y, with runs of 4 KiB, Open MPI then takes a third of the time. MPICH takes longer.
+SHORTEST_RUN = 2048
+SMALLEST_BYTES = 64 << 10 if MPI.get_vendor()[0] == "Open MPI" else 2**63 - 1
+
+
+class Owned(MPI.Datatype):
+    def __del__(self) -> None:
+        self.free()  # MPI keeps it for as long as a request needs it
+
+
+def as_derived(layout: Layout, element: str) -> tuple[MPI.Datatype, ...]:
+    """The derived type of a layout of long runs; or nothing, for any other."""
+    axes, (datatype, size) = [], unit(element)
+    fits = layout.size < 2**31
+    while isinstance(layout, Repeat):
+        if layout.stride < layout.child.reach.high:  # reversed, interleaved or overlapping
+            return ()
+        axes.append((layout.count, layout.stride))
+        layout = layout.child
+    # Both libraries may drop the padding of long doubles, and Open MPI the gaps between complexes.
+    common = element in DTYPES and DTYPES[element].char in "?bhilqBHILQfd"
+    long = isinstance(layout, Run) and layout.size >= SHORTEST_RUN and not layout.size % size
+    if not (axes and fits and common and long):
+        return ()
+
+    datatype = datatype.Create_contiguous(layout.size // size)
+    for count, stride in reversed(axes):
+        inner, datatype = datatype, datatype.Create_hvector(count, 1, stride)
+        inner.Free()
+    return (Owned(datatype.Commit()),)

@@ -1,0 +1,1 @@
+cpdef bint is_mpi4pys(message, order) except -1

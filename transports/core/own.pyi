@@ -1,0 +1,3 @@
+from typing import Any
+
+def is_mpi4pys(message: Any, order: str | None) -> bool: ...

@@ -1,0 +1,34 @@
+from libc.stdint cimport int64_t
+
+from .argument cimport Argument
+
+
+cdef enum State:
+    INACTIVE
+    ACTIVE
+    ARRIVED
+
+
+cdef class Transfer:
+    cdef readonly object _mpi
+    cdef Argument send, recv
+    cdef State state
+    cdef bint persistent, counted, cancelled
+    cdef int64_t partitions
+    cdef object status
+    cdef object __weakref__
+
+    cdef bint poll(self) except -1
+    cdef arrive(self)
+    cdef end(self)
+    cdef bint complete(self, status, bint wait, bint keep) except -1
+    cdef move_partitions(self, Argument argument, numbers, bint packing)
+
+
+cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted)
+cdef keeping(request)
+cdef followed(request)
+cdef progress(bint informed)
+cdef clear_failed(request)
+cdef pause(int64_t *spins)
+cdef copy_status(source, target)

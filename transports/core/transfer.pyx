@@ -1,0 +1,322 @@
+"""An MPI request with work left to do when MPI has done its part; and those that nobody waits for.
+
+A transfer is inactive, active, or arrived: complete in MPI, but not yet unpacked or reported. A
+signal handler can raise only between two polls or in an unpack, and either leaves a state that the
+next wait goes on from. A wait inside MPI would not let Ctrl-C through, so a wait is a test, repeated.
+"""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
+from libc.string cimport memcpy
+
+from .argument cimport pack_all
+
+import threading
+import warnings
+from collections import deque
+
+from mpi4py import MPI
+from mpi4py.MPI import BYTE, Request as MpiRequest, Status
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef enum:
+    SPINS = 64  # after so many polls, the peer may be waiting for our core
+
+
+cdef class Transfer:
+    """The state behind `transports.Request`: mpi4py's request, and its arguments.
+
+    If it is `counted`, its status says how much has arrived. Otherwise all of `recv` has.
+    """
+
+    def __cinit__(self):
+        self._mpi = NO_REQUEST
+
+    def __del__(self):
+        if self.state != INACTIVE or self.persistent:
+            self.Free()
+
+    def __bool__(self):
+        return self.state != INACTIVE or self.persistent
+
+    def __eq__(self, other):
+        if isinstance(other, Transfer):
+            return self is other or not (self or other)
+        return not (self or other) if isinstance(other, MpiRequest) else NotImplemented
+
+    def Wait(self, status=None):
+        """Wait for it to complete, with its bytes in place."""
+        return self.complete(status, True, False)
+
+    def Test(self, status=None):
+        """Complete it if that takes no waiting, and say whether it did."""
+        return self.complete(status, False, False)
+
+    def Get_status(self, status=None):
+        """Whether it is complete, with its bytes in place. It stays active until it is waited for."""
+        return self.complete(status, False, True)
+
+    def Cancel(self):
+        """Ask MPI to cancel it. It must still be completed."""
+        if self.state != ARRIVED:
+            self._mpi.Cancel()
+            self.cancelled = True
+
+    def Free(self):
+        """Let it complete unwatched, during later calls."""
+        cdef Transfer heir
+        if self.state == INACTIVE:
+            self._mpi.free()
+        else:
+            heir = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
+            heir.state, heir.status, heir.cancelled = self.state, self.status, self.cancelled
+            heir.persistent = self.persistent
+            abandon(heir)
+        self._mpi, self.persistent = NO_REQUEST, False
+        self.end()
+
+    @property
+    def _is_active(self):
+        return self.state != INACTIVE
+
+    def _ready(self, numbers):
+        """Pack some partitions of a partitioned send."""
+        self.move_partitions(self.send, numbers, True)
+
+    def _arrived(self, numbers):
+        """Unpack some partitions of a partitioned receive, which the wait then leaves alone."""
+        if self.recv is not None and self.recv.blocks is not None:
+            self.move_partitions(self.recv, numbers, False)
+
+    cdef move_partitions(self, Argument argument, numbers, bint packing):
+        if argument is None or self.state != ACTIVE or not self.partitions:
+            raise MPI.Exception(MPI.ERR_REQUEST)
+        cdef int64_t size = argument.nbytes // self.partitions
+        for number in numbers:
+            if not 0 <= number < self.partitions:
+                raise IndexError(f"there are {self.partitions} partitions, got number {number}")
+            start = number * size
+            if not argument.staged:
+                argument.begin()
+            elif packing:
+                argument.move(start, start + size, True)
+            elif argument.blocks[number][1] > start:
+                argument.move(start, start + size, False)
+                argument.blocks[number] = start, start
+
+    cdef bint poll(self) except -1:
+        """Whether MPI has done its part."""
+        if self.state == ACTIVE:
+            try:
+                if not self._mpi.Test(self.status):
+                    return False
+            except MPI.Exception:
+                clear_failed(self._mpi)
+                self.end()  # with nothing unpacked
+                raise
+            self.arrive()
+        return True
+
+    cdef arrive(self):
+        self.state = ARRIVED
+        if self.recv is None or (self.cancelled and self.status.Is_cancelled()):
+            return
+        self.recv.arrived = self.recv.nbytes
+        if self.counted and self.recv.staged:
+            self.recv.arrived = min(self.recv.nbytes, <int64_t>self.status.Get_elements(BYTE))
+
+    cdef end(self):
+        self.state, self.cancelled = INACTIVE, False
+        if not self.persistent:
+            self.send = self.recv = None
+
+    cdef bint complete(self, status, bint wait, bint keep) except -1:
+        cdef int64_t spins = 0
+        while not self.poll():
+            if not wait:
+                return False
+            pause(&spins)
+        if self.state == ARRIVED and self.recv is not None:
+            self.recv.unpack()
+        progress(self.state == ARRIVED)
+        if status is not None:
+            copy_status(self.status if self.state == ARRIVED else Status(), status)
+            PyErr_CheckSignals()  # or a handler that is due would raise once the status is gone
+        if not keep:
+            self.end()
+        return True
+
+
+cdef object NO_REQUEST = MpiRequest()
+
+
+cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted):
+    """An active transfer of a class."""
+    cdef Transfer transfer = Transfer.__new__(kind)
+    transfer._mpi, transfer.send, transfer.recv, transfer.counted = mpi, send, recv, counted
+    transfer.state, transfer.status = ACTIVE, Status()
+    return transfer
+
+
+def start_all(requests):
+    """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
+    cdef Transfer transfer
+    cdef Py_ssize_t count = len(requests)
+    cdef list theirs = [], ours = [], arguments = []
+    for request in requests:
+        if not isinstance(request, Transfer):
+            theirs.append(request)
+            continue
+        transfer = <Transfer>request
+        # MPI may be reading the packed bytes, which a second start would overwrite.
+        if transfer.state != INACTIVE or not transfer.persistent:
+            raise MPI.Exception(MPI.ERR_REQUEST)
+        theirs.append(transfer._mpi)
+        ours.append(transfer)
+        if transfer.recv is not None:
+            arguments.append(transfer.recv)
+            if transfer.partitions:
+                size = transfer.recv.nbytes // transfer.partitions
+                transfer.recv.blocks = [(i * size, i * size + size) for i in range(transfer.partitions)]
+        if transfer.send is not None and not transfer.partitions:  # those are packed when ready
+            arguments.append(transfer.send)
+    pack_all(arguments)
+    MPI.Prequest.Startall(theirs)
+    for transfer in ours:
+        transfer.state = ACTIVE
+
+
+cdef clear_failed(request):
+    """Complete a request whose error MPI has reported, since MPICH may have left it active."""
+    try:
+        MpiRequest.Test(request)
+    except MPI.Exception:
+        pass
+
+
+cdef pause(int64_t *spins):
+    """Between two polls, let signal handlers run, and after a while other processes."""
+    PyErr_CheckSignals()
+    spins[0] += 1
+    if spins[0] > SPINS:
+        with nogil:
+            sched_yield()
+
+
+cdef copy_status(source, target):
+    if not isinstance(target, Status):
+        raise TypeError(f"status must be an MPI.Status, got {target!r}")
+    target.tomemory()[:] = source.tomemory()
+
+
+class KeepingRequest(MpiRequest):
+    """mpi4py's request, which keeps its buffer until MPI is done, also if it is freed or dropped."""
+
+    __slots__ = ()
+
+    def __del__(self):
+        if self:
+            abandon(new_transfer(Transfer, MpiRequest(self), None, None, False))
+
+    def Free(self):
+        """Let it complete unwatched."""
+        self.__del__()
+        # mpi4py clears a handle only by freeing it, after which nobody could learn that MPI is done.
+        # In its C API the handle, a pointer or an int, is the first field of the object.
+        memcpy(<PyObject *>self + 1, <PyObject *>NO_REQUEST + 1, sizeof(void *))
+
+    free = Free
+
+    def Wait(self, status=None):
+        return then_progress(MpiRequest.Wait(self, status))
+
+    def Test(self, status=None):
+        return then_progress(MpiRequest.Test(self, status))
+
+    def wait(self, status=None):
+        return then_progress(MpiRequest.wait(self, status))
+
+    def test(self, status=None):
+        return then_progress(MpiRequest.test(self, status))
+
+
+cdef keeping(request):
+    return KeepingRequest(request)
+
+
+cdef followed(request):
+    """A request of mpi4py's, as one whose wait also delivers the freed receives that there are."""
+    return KeepingRequest(request) if receives and type(request) is MpiRequest else request
+
+
+cdef then_progress(result):
+    progress(True)
+    return result
+
+
+def progressing(method):
+    """A method of mpi4py's that may bring word from a peer, and so must deliver freed receives."""
+
+    def call(*arguments, **keywords):
+        return followed(then_progress(method(*arguments, **keywords)))
+
+    return call
+
+
+# The transfers that were freed or dropped, the oldest first: those with something to unpack, and
+# the others. mpi4py finalises MPI after Python has freed its objects, and sends go on until then.
+cdef object receives = deque(), sends = deque()
+cdef Py_ssize_t abandoned = 0
+cdef object lock = threading.RLock()
+Py_INCREF(receives)
+Py_INCREF(sends)
+
+
+def count_abandoned():
+    """How many freed or dropped requests are not yet complete."""
+    return abandoned
+
+
+cdef abandon(Transfer transfer):
+    global abandoned
+    (receives if transfer.recv is not None and transfer.recv.staged else sends).append(transfer)
+    abandoned += 1
+
+
+cdef progress(bint informed):
+    """Complete abandoned transfers.
+
+    A call that has `informed` the program of what a peer has done must deliver every receive that
+    has come. Any other looks only at the oldest few, so that its cost does not grow with them.
+    """
+    if not abandoned:
+        return
+    with lock:
+        sweep(sends, False)
+        sweep(receives, informed)
+
+
+cdef sweep(transfers, bint thorough):
+    """Complete transfers up to the first that is not done, or go through all of them."""
+    global abandoned
+    cdef Transfer transfer
+    for _ in range(len(transfers)):
+        transfer = transfers[0]
+        try:
+            if not transfer.poll():
+                transfers.rotate(-1)
+                if thorough:
+                    continue
+                return
+        except MPI.Exception as error:  # which is no fault of the present call
+            warnings.warn(f"a request failed after it was freed: {error}", RuntimeWarning)
+        transfers.popleft()
+        abandoned -= 1
+        try:
+            if transfer.state == ARRIVED and transfer.recv is not None:
+                transfer.recv.deliver(transfer.recv.arrived)
+        finally:
+            transfer.end()
