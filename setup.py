@@ -1,6 +1,7 @@
 """Builds an extension from each .pyx file. All else is in pyproject.toml."""
 
 import os
+import sys
 from glob import glob
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def extension(source: str) -> Extension:
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-fvisibility=hidden",
+            *(["-fno-plt"] if sys.platform == "linux" else []),
             *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else optimized),
         ],
         extra_link_args=SANITIZERS if sanitized else [],

@@ -101,7 +101,7 @@ class Repeat(Layout):
     def _reach(self) -> Reach:
         last = (self.count - 1) * self.stride
         reach = _spread(self.child, min(0, last), max(0, last), self.stride)
-        return reach._replace(doubles_up=reach.doubles_up or _too_short(self.stride, self.child))
+        return reach._replace(doubles_up=True) if _too_short(self.stride, self.child) else reach
 
     def _parts(self) -> tuple[object, ...]:
         return self.count, self.stride, self.child
@@ -285,9 +285,12 @@ def is_regular(layout: Layout) -> bool:
     return isinstance(layout, Run) or (isinstance(layout, Sequence) and layout.all_regular)
 
 
+PARENTS = Repeat, Table, Indexed, Ragged, Sequence
+
+
 def first_run(layout: Layout) -> int:
     """The length of the first run."""
-    while isinstance(layout, Repeat | Table | Indexed | Ragged | Sequence):
+    while isinstance(layout, PARENTS):
         if isinstance(layout, Ragged) and layout.contiguous_blocks:
             return int(layout.starts[1])
         layout = layout.children[0] if isinstance(layout, Sequence) else layout.child
@@ -296,8 +299,10 @@ def first_run(layout: Layout) -> int:
 
 def few_runs(layout: Layout, most: int) -> list[tuple[int, int]] | None:
     """Each (offset, length) in pack order, or None if there are more than `most`."""
-    if isinstance(layout, Repeat) and layout.count > most:
-        return None
+    if isinstance(layout, Repeat):
+        each = few_runs(layout.child, most // layout.count) if layout.count <= most else None
+        step = layout.stride
+        return each and [(i * step + at, n) for i in range(layout.count) for at, n in each]
     runs = list(islice(layout.runs(0), most + 1))
     return runs if len(runs) <= most else None
 
@@ -334,13 +339,18 @@ def _spread(child: Layout, lowest: int, highest: int, step: int) -> Reach:
 
 def _too_short(stride: int, child: Layout) -> bool:
     """Whether a neighbouring copy of `child` plainly begins on a byte of this one."""
-    offsets = [stride, -stride]
-    while abs(stride) >= first_run(child) and isinstance(child, Repeat):
+    if abs(stride) >= child.reach.high - child.reach.low:
+        return False
+    offsets, run = [stride, -stride], first_run(child)
+    while abs(stride) >= run and isinstance(child, Repeat):
         step, last = abs(child.stride) or 1, child.count - 1
         least, most = (0, last) if child.stride > 0 else (-last, 0)
-        offsets = [at - min(max(at // step, least), most) * abs(child.stride) for at in offsets]
+        for i, at in enumerate(offsets):
+            items = at // step
+            items = least if items < least else most if items > most else items
+            offsets[i] = at - items * abs(child.stride)
         child = child.child
-    return any(0 <= at < first_run(child) for at in offsets)
+    return 0 <= offsets[0] < run or 0 <= offsets[1] < run
 
 
 def _common_power_of_two(values: Indices) -> int:

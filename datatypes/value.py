@@ -1,7 +1,7 @@
 """Immutable trees: their equality, and what is worked out from them."""
 
 import hashlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -23,7 +23,7 @@ class cached(Generic[Compiled]):
         return found
 
 
-class Value(ABC):
+class Value:  # no ABC, whose `isinstance` takes five times as long
     """An immutable node that equals any other with the same parts.
 
     Nodes compare by a digest that each computes once. A tree that reuses one child at every

@@ -12,11 +12,13 @@ from .core.own cimport is_mpi4pys
 from .core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
-from mpi4py.MPI import ANY_SOURCE, ANY_TAG, BYTE, INFO_NULL, PROC_NULL, Comm, Status
+from mpi4py.MPI import ANY_SOURCE, ANY_TAG, INFO_NULL, Comm
 
 from datatypes.arguments import positive
 
 from .core.request import Prequest, Request
+
+cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 
 
 cdef Argument argument_for(Options options, message, peer, int use, op, stream):
@@ -76,7 +78,10 @@ def immediate_send(send):
         if argument is None:
             return followed(send(self, buf, dest, tag))
         progress(False)
-        return keeping(send(self, packed(argument, buf), dest, tag))
+        request = send(self, packed(argument, buf), dest, tag)
+        if argument.staged:
+            argument.packer = None  # the message need not outlive its copy
+        return keeping(request)
 
     return method
 

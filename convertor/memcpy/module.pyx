@@ -2,13 +2,14 @@
 
 cimport cython
 
-from .program cimport Joined, Piece
+from .program cimport Joined
 
 from datatypes.layout import Run
 
 
 @cython.final
-@cython.freelist(64)
+@cython.no_gc
+@cython.freelist(256)
 cdef class Move:
     """`nbytes` of a program or a layout, from the packed position `start`, to or from a buffer.
 
@@ -90,15 +91,16 @@ cdef class Move:
         cdef Joined joined = <Joined>self.program
         cdef int64_t begin, start = self.start, stop = self.start + self.nbytes
         cdef Py_ssize_t number = joined.piece_at(start, &begin)
-        cdef Piece piece
+        cdef Program program
         cdef Move move
         cdef list moves = []
         while start < stop:
-            piece = <Piece>joined.pieces[number]
-            move = self.within(start, min(stop, begin + piece._program.size))
-            move.program, move.user, move.start = piece._program, piece._first, start - begin
+            program = <Program>joined.pieces[number].program
+            move = self.within(start, min(stop, begin + program.size))
+            move.program, move.user = program, <Pointer>joined.pieces[number].first
+            move.start = start - begin
             moves.append(move)
-            start = begin = begin + piece._program.size
+            start = begin = begin + program.size
             number += 1
         return moves
 

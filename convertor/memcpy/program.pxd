@@ -1,3 +1,4 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from ..memory.pointer cimport Pointer
@@ -12,16 +13,18 @@ cdef class Program:
     cdef build(self)
 
 
-cdef class Piece:
-    cdef readonly Pointer _first
-    cdef readonly Program _program
+cdef struct Piece:  # a program at an address; its region owns both
+    PyObject *first
+    PyObject *program
 
 
 cdef class Joined(Program):
-    cdef readonly tuple pieces
+    cdef readonly tuple regions
+    cdef Piece *pieces
     cdef list starts
 
-    cdef Pointer join(self, tuple pieces)
+    cdef reserve(self, tuple regions)
+    cdef Pointer join(self)
     cdef Py_ssize_t piece_at(self, int64_t position, int64_t *begin) except -1
 
 
@@ -33,4 +36,4 @@ cdef class Gather(Program):
 
 
 cpdef bint lies_among(Pointer first, Program program, int64_t address, int64_t nbytes) noexcept
-cpdef tuple pieces_of(Pointer pointer)
+cpdef tuple parts_of(Pointer pointer)

@@ -1,3 +1,5 @@
+from typing import Protocol
+
 from datatypes.layout import Layout
 
 from ..memory.pointer import Pointer
@@ -12,9 +14,9 @@ class Program:
     @property
     def layout(self) -> Layout: ...
 
-class Piece:
+class _Part(Protocol):
     _first: Pointer
     _program: Program
 
 def lies_among(first: Pointer, program: Program, address: int, nbytes: int) -> bool: ...
-def pieces_of(pointer: Pointer) -> tuple[Piece, ...]: ...
+def parts_of(pointer: Pointer) -> tuple[_Part, ...]: ...

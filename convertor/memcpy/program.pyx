@@ -1,6 +1,8 @@
 """A layout as memcpy modules run it."""
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport INT64_MAX
 
 from ..memory.pointer cimport new_pointer
 
@@ -35,37 +37,40 @@ cdef class Program:
         raise NotImplementedError
 
 
-cdef class Piece:
-    """A program at an address."""
-
-
 @cython.final
 cdef class Joined(Program):
-    """Pieces one after another: a `concat`. It also owns the pointer to its first byte."""
+    """Regions one after another: a `concat`. It also owns the pointer to its first byte."""
 
-    cdef Pointer join(self, tuple pieces):
-        """Take pieces of one memory, none of them empty, and return the first byte."""
-        cdef Piece piece, before = None
-        cdef Pointer first = (<Piece>pieces[0])._first
+    def __dealloc__(self):
+        PyMem_Free(self.pieces)
+
+    cdef reserve(self, tuple regions):
+        """Take regions of one memory, none of them empty. The caller fills in their `pieces`."""
+        self.regions, self.pieces = regions, <Piece *>PyMem_Malloc(len(regions) * sizeof(Piece))
+        if not self.pieces:
+            raise MemoryError
+
+    cdef Pointer join(self):
+        """Sum up the pieces, and return the first byte."""
+        cdef Pointer pointer, first = <Pointer>self.pieces[0].first
         cdef Pointer whole = new_pointer(self, first.address, first.device, False, first.producer)
-        cdef int64_t at
-        self.pieces = pieces
-        for piece in pieces:
-            at = piece._first.address - first.address
-            if piece._program.size > 0x7fffffffffffffff - self.size:
-                fitting("the size", <object>self.size + <object>piece._program.size)
-            self.size += piece._program.size
-            self.low = min(self.low, at + piece._program.low)
-            self.high = max(self.high, at + piece._program.high)
-            self.doubles_up |= piece._program.doubles_up or (
-                before is not None
-                and before._program is piece._program
-                and before._first.address == piece._first.address
+        cdef Program program
+        cdef int64_t at, before = 0
+        cdef Py_ssize_t i
+        for i in range(len(self.regions)):
+            pointer, program = <Pointer>self.pieces[i].first, <Program>self.pieces[i].program
+            at = pointer.address - first.address
+            if program.size > INT64_MAX - self.size:
+                fitting("the size", <object>self.size + <object>program.size)
+            self.size += program.size
+            self.low, self.high = min(self.low, at + program.low), max(self.high, at + program.high)
+            self.doubles_up |= program.doubles_up or (
+                i > 0 and at == before and self.pieces[i - 1].program == self.pieces[i].program
             )
-            whole.readonly |= piece._first.readonly
-            if piece._first.producer is not first.producer:
+            whole.readonly |= pointer.readonly
+            if pointer.producer is not first.producer:
                 whole.producer = "several"
-            before = piece
+            before = at
         if first.producer is not None and first.producer != "cupy":  # each may have its own stream
             whole.producer = "several"
         self.doubles_up |= self.size > self.high - self.low
@@ -77,15 +82,15 @@ cdef class Joined(Program):
         begin[0] = 0
         if position:
             if self.starts is None:
-                self.starts = [0, *accumulate([piece._program.size for piece in self.pieces])]
+                self.starts = [0, *accumulate([region.size for region in self.regions])]
             number = bisect_right(self.starts, position) - 1
             begin[0] = self.starts[number]
         return number
 
     cdef build(self):
         # All memory has one range of addresses, so the pieces are a struct like any other.
-        origin = self.pieces[0]._first.address
-        members = tuple([(p._first.address - origin, p._program.layout) for p in self.pieces])
+        origin = self.regions[0]._first.address
+        members = tuple([(each._first.address - origin, each._layout) for each in self.regions])
         regular = all([is_regular(layout) for _, layout in members])
         return (_folded if regular else _folded.__wrapped__)(members)
 
@@ -115,12 +120,13 @@ cpdef bint lies_among(Pointer first, Program program, int64_t address, int64_t n
         return False
     if type(first.owner) is not Joined:
         return True
-    for piece in (<Joined>first.owner).pieces:
-        if lies_among(piece._first, piece._program, address, nbytes):
+    cdef Joined joined = <Joined>first.owner
+    for piece in joined.pieces[:len(joined.regions)]:
+        if lies_among(<Pointer>piece.first, <Program>piece.program, address, nbytes):
             return True
     return False
 
 
-cpdef tuple pieces_of(Pointer pointer):
-    """The pieces of the concat that a pointer belongs to, if it does."""
-    return (<Joined>pointer.owner).pieces if type(pointer.owner) is Joined else ()
+cpdef tuple parts_of(Pointer pointer):
+    """The regions of the concat that a pointer belongs to, if it does."""
+    return (<Joined>pointer.owner).regions if type(pointer.owner) is Joined else ()

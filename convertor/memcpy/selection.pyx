@@ -1,27 +1,27 @@
 """Chooses the module for a move, and starts it."""
 
-from libc.stdlib cimport getenv
-
 from ..memory.pointer cimport pointer_to
 from ..memory.pool cimport scratch
 from .program cimport Program, lies_among
 
+import posix
+
 from datatypes.layout import Run
 
-from ..memory.in_flight import DONE
+from .. import settings
+from ..memory import in_flight
 from .registry import failures, modules, ranked as _ranked
 
+cdef object DONE = in_flight.DONE
 cdef list ranked = _ranked
+cdef dict environment = posix.environ  # which os.environ wraps, at the cost of a small pack
 
 
 cpdef list allowed_modules(memcpy):
     """The modules that `memcpy` names, or else the environment, or None if neither names any."""
-    cdef const char *setting
     if memcpy is None:
-        setting = getenv("CONVERTOR_MEMCPY")
-        if not (setting and setting[0]):
+        if b"CONVERTOR_MEMCPY" not in environment or (memcpy := settings.memcpy()) is None:
             return None
-        memcpy = setting.decode("utf-8", "replace")
     if not isinstance(memcpy, str):
         raise TypeError(f"memcpy must be the name of a module, got {memcpy!r}")
     names = [name.strip() for name in memcpy.split(",")]
@@ -36,7 +36,7 @@ cpdef list allowed_modules(memcpy):
 
 cpdef Module select(Move move, list allowed=None):
     """The allowed module of highest priority that serves `move`."""
-    cdef list candidates = allowed or ranked or modules()
+    cdef list candidates = allowed if allowed is not None else ranked if len(ranked) else modules()
     cdef Module module
     for module in candidates:
         if module.refusal(move) is None:

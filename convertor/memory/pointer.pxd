@@ -1,6 +1,8 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 
+@cython.final
 cdef class Pointer:
     cdef public object owner, device, producer
     cdef public int64_t address
@@ -8,6 +10,8 @@ cdef class Pointer:
     cdef object guard
 
     cdef Pointer shifted(self, int64_t nbytes)
+    cdef void assign(self, Pointer other) noexcept
+    cdef aim_at(self, array)
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer)

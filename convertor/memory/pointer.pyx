@@ -12,7 +12,7 @@ cdef enum:
 
 
 @cython.final
-@cython.freelist(64)
+@cython.freelist(1024)
 cdef class Pointer:
     """An address, with the `owner` that keeps it valid and its `device`, None for the host.
 
@@ -33,11 +33,29 @@ cdef class Pointer:
         return f"{self.device or 'host'} memory"
 
     cdef Pointer shifted(self, int64_t nbytes):
-        cdef Pointer other = new_pointer(
-            self.owner, self.address + nbytes, self.device, self.readonly, self.producer
-        )
-        other.guard = self.guard
+        cdef Pointer other = Pointer.__new__(Pointer)
+        other.assign(self)
+        other.address += nbytes
         return other
+
+    cdef void assign(self, Pointer other) noexcept:
+        self.owner, self.address, self.device = other.owner, other.address, other.device
+        self.readonly, self.producer, self.guard = other.readonly, other.producer, other.guard
+
+    cdef aim_at(self, array):
+        """Make a new pointer that of `pointer_to`."""
+        self.address = <int64_t>cnp.PyArray_DATA(array)
+        self.readonly = not cnp.PyArray_ISWRITEABLE(array)
+        # A plain view holds only its base. If it can go at once, NumPy reuses its memory.
+        if cnp.PyArray_CheckExact(array) and not cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_OWNDATA):
+            base = cnp.PyArray_BASE(array)
+            if base and cnp.PyArray_Check(<object>base):
+                array = <object>base
+        self.owner = array
+        while cnp.PyArray_Check(array) and cnp.PyArray_BASE(array):
+            array = <object>cnp.PyArray_BASE(array)
+        # NumPy will not resize an array that has a weak reference.
+        self.guard = PyWeakref_NewRef(array, None) if cnp.PyArray_Check(array) else held(array)
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer):
@@ -49,14 +67,8 @@ cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer
 
 cpdef Pointer pointer_to(array):
     """Element 0 of a NumPy array, whose memory cannot move while the pointer lives."""
-    cdef Pointer pointer = new_pointer(
-        array, <int64_t>cnp.PyArray_DATA(array), None, not cnp.PyArray_ISWRITEABLE(array), None
-    )
-    owner = array
-    while cnp.PyArray_Check(owner) and cnp.PyArray_BASE(owner):
-        owner = <object>cnp.PyArray_BASE(owner)
-    # NumPy will not resize an array that has a weak reference.
-    pointer.guard = PyWeakref_NewRef(owner, None) if cnp.PyArray_Check(owner) else held(owner)
+    cdef Pointer pointer = Pointer.__new__(Pointer)
+    pointer.aim_at(array)
     return pointer
 
 

@@ -6,7 +6,8 @@ from .pointer cimport Pointer
 cdef class Pool:
     cdef public object allocate
     cdef object device, producer
-    cdef list idle
+    cdef list shelves
+    cdef int largest
 
     cpdef Pointer lease(self, int64_t nbytes)
 

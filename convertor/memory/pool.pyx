@@ -24,39 +24,65 @@ cdef class Pool:
 
     def __init__(self, allocate, device=None, producer=None, int largest=LARGEST):
         self.allocate, self.device, self.producer = allocate, device, producer
-        self.idle = [[] for _ in range(largest + 1)]
+        self.shelves, self.largest = [Shelf() for _ in range(largest + 1)], largest
+        self.clear()
 
     cpdef Pointer lease(self, int64_t nbytes):
         """A buffer that comes back to the pool when its last pointer is dropped."""
         cdef int power = SMALLEST
-        while power < len(self.idle) and nbytes > <int64_t>1 << power:
+        while power <= self.largest and nbytes > <int64_t>1 << power:
             power += 1
-        if power == len(self.idle):
+        if power > self.largest:
             owner, address = self.allocate(nbytes)
             return new_pointer(owner, address, self.device, False, self.producer)
         cdef Lease lease = Lease.__new__(Lease)
-        cdef list idle = self.idle[power]
-        lease.block = idle.pop() if idle else self.allocate(<int64_t>1 << power)
-        lease.idle, lease.room = idle, min(IDLE_BLOCKS, max(2, IDLE_BYTES >> power))
-        return new_pointer(lease, lease.block[1], self.device, False, self.producer)
+        cdef Shelf shelf = <Shelf>self.shelves[power]
+        cdef Block block = shelf.top
+        if block is None:
+            block = Block.__new__(Block)
+            block.owner, block.address = self.allocate(<int64_t>1 << power)
+        else:
+            shelf.top, block.below = block.below, None
+            shelf.room += 1
+        lease.block, lease.shelf = block, shelf
+        return new_pointer(lease, block.address, self.device, False, self.producer)
 
     def clear(self):
         """Drop the idle blocks."""
-        for idle in self.idle:
-            idle.clear()
+        cdef Shelf shelf
+        cdef int power
+        for power, shelf in enumerate(self.shelves):
+            shelf.top, shelf.room = None, min(IDLE_BLOCKS, max(2, IDLE_BYTES >> power))
 
 
 @cython.final
 @cython.no_gc
-@cython.freelist(64)
+cdef class Block:
+    cdef object owner
+    cdef int64_t address
+    cdef Block below
+
+
+@cython.final
+@cython.no_gc
+cdef class Shelf:
+    """A stack of idle blocks of one size, with `room` for so many more."""
+
+    cdef Block top
+    cdef int room
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(256)
 cdef class Lease:
-    cdef tuple block
-    cdef list idle
-    cdef Py_ssize_t room
+    cdef Block block
+    cdef Shelf shelf
 
     def __dealloc__(self):
-        if self.idle is not None and len(self.idle) < self.room:
-            self.idle.append(self.block)
+        if self.shelf is not None and self.shelf.room > 0:
+            self.block.below, self.shelf.top = self.shelf.top, self.block
+            self.shelf.room -= 1
 
 
 def _aligned(nbytes):

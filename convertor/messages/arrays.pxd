@@ -1,7 +1,18 @@
-from libc.stdint cimport int64_t
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
 
-from ..memcpy.program cimport Piece, Program
+from ..memcpy.program cimport Program
 from ..memory.pointer cimport Pointer
+
+
+cdef enum:
+    MOST_AXES = 64  # NumPy's limit
+
+
+cdef struct Axes:
+    int rank
+    Py_ssize_t shape[MOST_AXES]
+    Py_ssize_t strides[MOST_AXES]
 
 
 cdef class View:
@@ -10,8 +21,11 @@ cdef class View:
     cdef bint in_order, permuted
     cdef object dtype, element
     cdef tuple recipe
+    cdef uint64_t key  # its dtype, order and rank, for the cache
+    cdef bytes axes  # and its shape and strides
 
 
-cdef View view_of(source, order, name, Piece piece)
-cdef View view_with(tuple shape, tuple strides, dtype, order)
-cdef tuple read_array(source, name)
+cdef View view_of(source, order, name, Pointer first)
+cdef View cached(const Axes *axes, cnp.dtype dtype, order)
+cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes)
+cdef tuple as_tuple(const Py_ssize_t *numbers, int count)

@@ -2,12 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_FromStringAndSize
-
-from ..memory.pointer cimport new_pointer, pointer_to
+from cpython.bytes cimport PyBytes_AS_STRING
 
 import sys
-from collections import deque
 
 from datatypes import from_numpy
 from datatypes.datatype import sole
@@ -21,8 +18,8 @@ from .recipes import strided
 cnp.import_array()
 
 cdef enum:
-    MOST_VIEWS = 1024
-    MOST_AXES = 64  # NumPy's limit
+    SETS = 128
+    WAYS = 8
 
 
 @cython.final
@@ -63,71 +60,93 @@ cdef int64_t block_size(tuple shape, tuple strides, dtype) except? -2:
     return size
 
 
-cdef dict views = {}
-cdef object oldest = deque()  # their keys
+cdef uint64_t GOLDEN = 0x9e3779b97f4a7c15  # Knuth's multiplier for hashing
+# The cache. A view's hash picks one of the sets, in which the last one used stands first.
+cdef list views = [None] * (SETS * WAYS)
 
 
-cdef View view_of(source, order, name, Piece piece):
-    """The view of any array, whose element 0 becomes the first byte of `piece`."""
-    if not cnp.PyArray_Check(source):
-        piece._first, shape, strides, dtype = read_array(source, name)
-        return view_with(shape, strides, dtype, order)
-    cdef cnp.ndarray array = <cnp.ndarray>source
-    refuse_objects(array.descr, name)
-    piece._first = pointer_to(array)
-    return cached(array.ndim, array.shape, array.strides, array.descr, order)
+cdef View view_of(source, order, name, Pointer first):
+    """The view of any array. A new pointer, `first`, becomes that of its element 0."""
+    cdef Axes axes
+    return cached(&axes, read_array(source, name, first, &axes), order)
 
 
-cdef View view_with(tuple shape, tuple strides, dtype, order):
-    cdef cnp.npy_intp[MOST_AXES] lengths, steps
-    if len(shape) > MOST_AXES:
-        raise ValueError(f"an array may have {MOST_AXES} axes, got {len(shape)}")
-    for axis in range(len(shape)):
-        lengths[axis], steps[axis] = shape[axis], strides[axis]
-    return cached(len(shape), lengths, steps, dtype, order)
-
-
-cdef View cached(int rank, cnp.npy_intp *shape, cnp.npy_intp *strides, cnp.dtype dtype, order):
-    cdef cnp.npy_intp[2 * MOST_AXES + 2] numbers
-    cdef int axis
-    for axis in range(rank):
-        numbers[2 * axis + 2], numbers[2 * axis + 3] = shape[axis], strides[axis]
+cdef View cached(const Axes *axes, cnp.dtype dtype, order):
+    cdef int rank = axes.rank
+    cdef const Py_ssize_t *shape = &axes.shape[0]
+    cdef const Py_ssize_t *strides = &axes.strides[0]
     # Hashing a dtype is slow, and a number's type and byte order say all.
     cdef bint is_number = cnp.PyDataType_ISNUMBER(dtype) and not cnp.PyDataType_HASFIELDS(dtype)
-    numbers[0], numbers[1] = ord(<str>order), dtype.type_num << 8 | dtype.byteorder
-    key = PyBytes_FromStringAndSize(<char *>numbers, (2 * rank + 2) * sizeof(cnp.npy_intp))
-    if not is_number:
-        key = key, dtype
-    view = views.get(key)
-    if view is None:
-        view = views[key] = View(as_tuple(shape, rank), as_tuple(strides, rank), dtype, order)
-        oldest.append(key)
-        if len(oldest) > MOST_VIEWS:
-            views.pop(oldest.popleft(), None)
-    return <View>view
+    cdef uint64_t code = dtype.type_num << 8 | dtype.byteorder if is_number else hash(dtype)
+    cdef uint64_t key = ((code << 1 | is_number) << 8 | ord(<str>order)) << 8 | rank, mixed = key
+    cdef int i, axis, size
+    for axis in range(rank):
+        mixed = mixed * GOLDEN + <uint64_t>shape[axis] * 0x10001 + <uint64_t>strides[axis]
+    cdef int first = (mixed * GOLDEN >> 48) % SETS * WAYS
+
+    cdef View view
+    for i in range(first, first + WAYS):
+        view = <View>views[i]
+        if view is not None and view.key == key and has_axes(view, axes):
+            if is_number or view.dtype is dtype or view.dtype == dtype:
+                break
+    else:
+        view = View(as_tuple(shape, rank), as_tuple(strides, rank), dtype, order)
+        view.key, size = key, rank * sizeof(Py_ssize_t)
+        view.axes = (<char *>shape)[:size] + (<char *>strides)[:size]
+    if views[first] is not view:
+        for i in range(i, first, -1):
+            views[i] = views[i - 1]
+        views[first] = view
+    return view
 
 
-cdef tuple as_tuple(cnp.npy_intp *numbers, int count):
+cdef inline bint has_axes(View view, const Axes *axes) noexcept:
+    cdef Py_ssize_t *own = <Py_ssize_t *>PyBytes_AS_STRING(view.axes)
+    cdef int axis
+    for axis in range(axes.rank):
+        if own[axis] != axes.shape[axis] or own[axes.rank + axis] != axes.strides[axis]:
+            return False
+    return True
+
+
+cdef tuple as_tuple(const Py_ssize_t *numbers, int count):
     return tuple([numbers[i] for i in range(count)])
 
 
 cdef object modules = sys.modules
 
 
-cdef tuple read_array(source, name):
-    """The fields of an `Array`."""
-    cupy = (<dict>modules).get("cupy")
+cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
+    """The dtype of any array. It fills in `axes`, and aims a new pointer at element 0."""
+    cdef cnp.ndarray array
+    cdef int axis
     if cnp.PyArray_Check(source):
-        pointer = pointer_to(source)
-    elif cupy is not None and isinstance(source, cupy.ndarray):
+        array = <cnp.ndarray>source
+        refuse_objects(array.descr, name)
+        first.aim_at(array)
+        axes.rank = array.ndim
+        for axis in range(axes.rank):
+            axes.shape[axis], axes.strides[axis] = array.shape[axis], array.strides[axis]
+        return array.descr
+
+    cupy = (<dict>modules).get("cupy")
+    if cupy is not None and isinstance(source, cupy.ndarray):
         memory = source.data
-        pointer = new_pointer(source, memory.ptr, cuda.device(memory.device_id), False, "cupy")
+        first.owner, first.address, first.producer = source, memory.ptr, "cupy"
+        first.device = cuda.device(memory.device_id)
     else:
         source = from_protocol(source, name)
-        pointer = source.pointer
-    dtype = source.dtype
+        first.assign(source.pointer)
+    cdef tuple shape = source.shape, strides = source.strides
+    cdef cnp.dtype dtype = source.dtype
     refuse_objects(dtype, name)
-    return pointer, source.shape, source.strides, dtype
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"an array may have {MOST_AXES} axes, got {len(shape)}")
+    axes.rank = len(shape)
+    for axis in range(axes.rank):
+        axes.shape[axis], axes.strides[axis] = shape[axis], strides[axis]
+    return dtype
 
 
 cdef inline refuse_objects(cnp.dtype dtype, name):
@@ -139,9 +158,12 @@ cdef inline refuse_objects(cnp.dtype dtype, name):
 
 def as_array(source, name):
     """A view of `source`, which errors call `name`. It copies nothing."""
-    return Array(*read_array(source, name))
+    cdef Axes axes
+    cdef Pointer first = Pointer.__new__(Pointer)
+    dtype = read_array(source, name, first, &axes)
+    return Array(first, as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank), dtype)
 
 
 def cached_views():
     """How many views are kept."""
-    return len(views)
+    return len(views) - views.count(None)

@@ -3,4 +3,4 @@ from .region cimport Region
 
 cpdef Region as_region(message, order=*, name=*)
 cpdef tuple list_items(message, pairs=*)
-cdef Region joined(list parts)
+cdef Region joined(tuple parts)

@@ -5,8 +5,9 @@ An `order` here is "C", "F" or "K"; or None, which refuses an array whose axes a
 """
 
 from cpython.number cimport PyIndex_Check
+from cpython.object cimport PyObject
 
-from ..memcpy.program cimport Joined
+from ..memcpy.program cimport Joined, Piece
 from .arrays cimport View
 from .region cimport items_in
 
@@ -178,22 +179,27 @@ cdef Region renamed(Region region, datatype):
     if region._program.size % datatype.size:
         raise BufferError(f"{region!r} is no whole number of {datatype}")
     if type(region._program) is Joined:
-        return joined([renamed(part, datatype) for part in region._parts])
+        return joined(tuple([renamed(part, datatype) for part in region._parts]))
     cdef Region other = region._as(Region)
     other._recipe, other.item = (named, region._recipe), datatype
     other._element = sole(datatype._elements)
     return other
 
 
-cdef Region joined(list parts):
+cdef Region joined(tuple parts):
     """The concat of two or more regions of one memory, none of which is empty or has parts."""
     cdef Region part, region = Region.__new__(Region)
     cdef Joined program = Joined.__new__(Joined)
-    region._first, region._program = program.join(tuple(parts)), program
-    region._origin, region._element = region._first.address, (<Region>parts[0])._element
-    for part in parts:
-        if part._element != region._element:
+    cdef Py_ssize_t i
+    program.reserve(parts)
+    region._element = (<Region>parts[0])._element
+    for i in range(len(parts)):
+        part = <Region>parts[i]
+        program.pieces[i] = Piece(<PyObject *>part._first, <PyObject *>part._program)
+        if part._element is not region._element and part._element != region._element:
             region._element = None
+    region._first, region._program = program.join(), program
+    region._origin = region._first.address
     return region
 
 

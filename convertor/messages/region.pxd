@@ -1,11 +1,13 @@
 from libc.stdint cimport int64_t
 
-from ..memcpy.program cimport Piece
+from ..memcpy.program cimport Program
 from ..memory.pointer cimport Pointer
 from .arrays cimport View
 
 
-cdef class Region(Piece):
+cdef class Region:
+    cdef readonly Pointer _first
+    cdef readonly Program _program
     cdef readonly object _element
     cdef readonly tuple _recipe
     cdef readonly int64_t _origin

@@ -9,14 +9,16 @@ from datatypes.folding import Placed
 from datatypes.layout import Layout
 from datatypes.signature import Size
 
-from ..memcpy.program import Piece
+from ..memcpy.program import Program
 from ..memory.pointer import Pointer
 from .recipes import Recipe
 
 _Key = TypeVar("_Key")
 _Kind = TypeVar("_Kind", bound=Region)
 
-class Region(Piece):
+class Region:
+    _first: Pointer
+    _program: Program
     _element: str | None
     _recipe: Recipe
     _origin: int

@@ -18,8 +18,8 @@ from .orders import as_order
 from .recipes import items, placed
 
 
-@cython.freelist(64)
-cdef class Region(Piece):
+@cython.freelist(1024)
+cdef class Region:
     """Region(buffer, datatype=None, count=1, offset=0, *, order=None)
 --
 
@@ -51,9 +51,11 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
 
     cdef View become(self, source, order, name):
         """Stand for the elements of an array, and return its view."""
-        cdef View view = view_of(source, order, name, self)
-        self._origin, self._program, self._recipe = self._first.address, view.program, view.recipe
-        self._first.address += view.offset
+        cdef Pointer first = Pointer.__new__(Pointer)
+        cdef View view = view_of(source, order, name, first)
+        self._first, self._origin = first, first.address
+        self._program, self._recipe = view.program, view.recipe
+        first.address += view.offset
         self.item, self._element = view.dtype, view.element
         return view
 
@@ -97,7 +99,7 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
     @property
     def _parts(self):
         """The regions of a concat, none of which is empty or has parts itself."""
-        return (<Joined>self._program).pieces if type(self._program) is Joined else ()
+        return (<Joined>self._program).regions if type(self._program) is Joined else ()
 
     @property
     def _item(self):

@@ -1,11 +1,13 @@
 """Messages that are chosen from an array by index, or joined from several."""
 
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint64_t
 
 from ..memcpy.program cimport Gather, Joined
 from ..memory.pointer cimport Pointer
-from .arrays cimport View, read_array, view_with
+from .arrays cimport Axes, View, as_tuple, cached, read_array
 from .parsing cimport as_region, joined
 from .region cimport Region
 
@@ -24,16 +26,19 @@ def take(array, indices, axis=0):
     tuple of arrays indexes as many axes from `axis` on, and selects what `array[indices]` does.
     They are checked and copied, so the caller may change them afterwards.
     """
-    cdef Pointer origin
-    cdef tuple shape, strides
-    origin, shape, strides, dtype = read_array(array, "array")
+    cdef Pointer origin = Pointer.__new__(Pointer)
+    cdef Axes axes, inner
+    cdef cnp.dtype dtype = read_array(array, "array", origin, &axes)
     cdef Py_ssize_t count = 1, at = axis if type(axis) is int else integer("axis", axis)
-    if not -len(shape) <= at < len(shape):
+    if not -axes.rank <= at < axes.rank:
+        shape = as_tuple(axes.shape, axes.rank)
         raise IndexError(f"axis {at} is out of range for an array of shape {shape}")
-    at %= len(shape)
+    at %= axes.rank
 
-    chosen, offset, length, stride = indices, 0, shape[at], strides[at]
+    cdef int64_t offset = 0, length = axes.shape[at], stride = axes.strides[at]
+    chosen = indices
     if isinstance(indices, tuple) and has_arrays(indices):
+        shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
         count, (chosen, offset, length, stride) = on_several_axes(
             indices, shape[at:], strides[at:], origin.device
         )
@@ -41,27 +46,28 @@ def take(array, indices, axis=0):
         chosen, offset, length, stride = on_one_axis(indices, length, stride, origin.device)
 
     # The views leave out the indexed axes, so an array whose length changes needs no new ones.
-    outer, inner = shape[:at], shape[at + count :]
-    cdef View entry = view_with(inner, strides[at + count :], dtype, "C"), others = entry
+    cdef tuple outer = as_tuple(axes.shape, at), steps = as_tuple(axes.strides, at)
+    leave_out(&axes, 0, at + count, &inner)
+    cdef View entry = cached(&inner, dtype, "C"), others = entry
     if at:
-        others = view_with(outer + inner, strides[:at] + strides[at + count :], dtype, "C")
-    number = cnp.PyArray_SIZE(chosen) if cnp.PyArray_Check(chosen) else len(chosen)
+        leave_out(&axes, at, at + count, &inner)
+        others = cached(&inner, dtype, "C")
+    cdef int64_t number = cnp.PyArray_SIZE(chosen) if cnp.PyArray_Check(chosen) else len(chosen)
     if <double>number * others.program.size >= 2.0**62:
-        fitting("the size", number * <object>others.program.size)
+        fitting("the size", <object>number * <object>others.program.size)
 
     cdef Region region = Region.__new__(Region)
-    cdef Gather gather
     if not cnp.PyArray_Check(chosen):
         if isinstance(chosen, range):
             offset, chosen = chosen.start * stride, (number, chosen.step * stride)
         else:
             chosen = chosen, length, stride
-        region.make(origin, (taken, outer, strides[:at], offset, chosen, entry.recipe), dtype)
+        region.make(origin, (taken, outer, steps, offset, chosen, entry.recipe), dtype)
         return region
 
-    gather = Gather.__new__(Gather)
+    cdef Gather gather = Gather.__new__(Gather)
     offset += fill_table(gather, chosen, length, stride)
-    gather.entry, gather.shape, gather.strides = entry.program, outer, strides[:at]
+    gather.entry, gather.shape, gather.strides = entry.program, outer, steps
     gather.size = number * others.program.size
     if gather.size:
         gather.low = gather.lowest + others.program.low
@@ -69,9 +75,18 @@ def take(array, indices, axis=0):
         gather.doubles_up = others.program.doubles_up or gather.size > gather.high - gather.low
     region._first, region._origin, region._program = origin, origin.address, gather
     origin.address += offset + entry.offset
-    region._recipe = taken, outer, gather.strides, offset, gather.table, entry.recipe
+    region._recipe = taken, outer, steps, offset, gather.table, entry.recipe
     region.item, region._element = dtype, entry.element
     return region
+
+
+cdef void leave_out(const Axes *axes, int start, int stop, Axes *rest) noexcept:
+    cdef int axis
+    rest.rank = 0
+    for axis in range(axes.rank):
+        if not start <= axis < stop:
+            rest.shape[rest.rank], rest.strides[rest.rank] = axes.shape[axis], axes.strides[axis]
+            rest.rank += 1
 
 
 cdef int64_t fill_table(Gather gather, given, int64_t length, int64_t stride) except? -1:
@@ -102,19 +117,26 @@ cdef int64_t fill_table(Gather gather, given, int64_t length, int64_t stride) ex
 
 def concat(*messages):
     """The messages one after another, as one. Their dtypes may differ, but not their memory."""
-    cdef Region region = None, part
-    cdef list parts = []
-    for message in messages:
-        region = as_region(message)
-        if type(region._program) is Joined:
-            parts.extend((<Joined>region._program).pieces)
-        elif region._program.size:
-            parts.append(region)
+    cdef Py_ssize_t i
+    cdef tuple parts = PyTuple_New(len(messages))
+    cdef Region part
+    cdef bint flat = True
+    for i in range(len(messages)):
+        part = as_region(messages[i])
+        flat &= part._program.size > 0 and type(part._program) is not Joined
+        Py_INCREF(part)
+        PyTuple_SET_ITEM(parts, i, part)
+    if not flat:
+        parts = flattened(parts)
     for part in parts:
         if part._first.device is not (<Region>parts[0])._first.device:
             raise ValueError(
                 f"concat needs one memory, got {parts[0]!r} and {part!r}; copy one over"
             )
-    if len(parts) > 1:
-        return joined(parts)
-    return parts[0] if parts else as_region(b"") if region is None else region
+    return joined(parts) if len(parts) > 1 else parts[0] if parts else as_region(b"")
+
+
+cdef tuple flattened(tuple regions):
+    """The parts of some regions, without the empty ones unless all are."""
+    parts = [part for each in regions for part in each._parts or (each,) if part.size]
+    return tuple(parts) or regions[-1:]

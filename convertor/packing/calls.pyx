@@ -31,10 +31,17 @@ def pack(message, out=None, stream=None):
         )
     packer.run(packer.move(target, 0, size, True, stream))
 
-    if room == size and (cnp.PyArray_Check(out) or target.producer in ("cupy", "opencl")):
-        if getattr(out, "ndim", 0) == 1 and out.dtype.char == "B":
-            return out
+    if room == size and is_flat_bytes(out, target):
+        return out
     return host_bytes(target, size) if target.device is None else target.device.bytes(target, size)
+
+
+cdef bint is_flat_bytes(array, Pointer first) except -1:
+    if cnp.PyArray_Check(array):
+        return cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_TYPE(array) == cnp.NPY_UINT8
+    if first.producer not in ("cupy", "opencl"):
+        return False
+    return getattr(array, "ndim", 0) == 1 and array.dtype.char == "B"
 
 
 def unpack(packed, message, op=None, stream=None):

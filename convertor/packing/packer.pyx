@@ -1,16 +1,20 @@
 """A checked message, and the moves between it and packed buffers."""
 
+cimport cython
+
 from ..memcpy cimport selection
 from ..memcpy.module cimport new_move
-from ..memcpy.program cimport Piece
 from ..messages.arrays cimport View, view_of
 from ..messages.region cimport check_writable
 
 from ..memcpy.operations import as_operation
-from ..memory.in_flight import DONE
+from ..memory import in_flight
 from .accumulating import Accumulator
 
+cdef object DONE = in_flight.DONE
 
+
+@cython.freelist(256)
 cdef class Packer:
     """A region, with the modules that may move it and the operation that an unpack applies.
 
@@ -54,14 +58,14 @@ cdef Packer new_packer(Region region, bint writable, op):
 
 cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes):
     """The first byte and the size of a C-contiguous buffer, which errors call `name`."""
-    cdef Piece piece = Piece.__new__(Piece)
-    cdef View view = view_of(source, "C", name, piece)
+    cdef Pointer first = Pointer.__new__(Pointer)
+    cdef View view = view_of(source, "C", name, first)
     if not view.in_order:
         raise BufferError(
             f"{name} must be contiguous in C order, got shape {view.recipe[1]} with strides "
             f"{view.recipe[2]}; use `copy` between two views"
         )
-    if writable and piece._first.readonly:
+    if writable and first.readonly:
         raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
     nbytes[0] = view.block
-    return piece._first
+    return first

@@ -11,6 +11,7 @@ import pytest
 
 import convertor
 import datatypes as dt
+from convertor.memory.in_flight import InFlight
 from tests.support.gpu import stall
 from tests.support.places import get, needs_gpu, noise, put
 
@@ -129,7 +130,7 @@ def test_the_memory_lives_until_a_pickled_export_is_closed(anywhere):
         anywhere(read_and_double, pickle.loads(sent))[0].view("f8"), np.arange(1000)
     )
     pickle.loads(sent).close()
-    convertor.memcpy.in_flight.InFlight.release_finished()
+    InFlight.release_finished()
     assert alive() is None
     with pytest.raises(BufferError, match="has been closed"):
         anywhere(read_and_double, pickle.loads(sent))

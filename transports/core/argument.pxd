@@ -5,6 +5,8 @@ from convertor.memory.pointer cimport Pointer
 from convertor.messages.region cimport Region
 from convertor.packing.packer cimport Packer
 
+from .wire cimport Unit
+
 
 cpdef enum Use:
     # How a call uses an argument, in any combination.
@@ -21,6 +23,7 @@ cdef class Argument:
     cdef Packer packer
     cdef int use
     cdef Pointer buffer
+    cdef Unit unit
     cdef readonly int64_t nbytes
     cdef bint staged
     cdef object count, displacements, datatype

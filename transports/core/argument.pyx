@@ -7,10 +7,13 @@ from convertor.memcpy cimport selection
 from convertor.memory.pool cimport scratch
 from convertor.packing.packer cimport new_packer
 
-from convertor.memory.in_flight import DONE
+from .wire cimport unit_of
 
-from .wire import MOST_ELEMENTS, as_one, unit
+from convertor.memory import in_flight
 
+from .wire import MOST_ELEMENTS, as_one
+
+cdef object DONE = in_flight.DONE
 cdef int64_t most_elements = MOST_ELEMENTS
 
 
@@ -22,7 +25,7 @@ cdef class Options:
         self.gpu_aware, self.order = gpu_aware, order
 
 
-@cython.freelist(64)
+@cython.freelist(256)
 cdef class Argument:
     """A packer, and the contiguous bytes that MPI gets: the message's own, or a staging buffer.
 
@@ -41,10 +44,10 @@ cdef class Argument:
     cdef place(self, bint gpu_aware, bint staged=False):
         """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own."""
         cdef Region region = self.packer.region
-        cdef int64_t size
-        self.datatype, size = unit(region._element)
-        if self.nbytes // size > most_elements:
-            self.count, self.datatype = 1, as_one(region._element, self.nbytes // size)
+        self.unit = unit_of(region._element)
+        self.datatype = self.unit.datatype
+        if self.nbytes > most_elements and self.nbytes // self.unit.size > most_elements:
+            self.count, self.datatype = 1, as_one(region._element, self.nbytes // self.unit.size)
             gpu_aware = False  # MPI is never given a derived type over device memory
         device = region._first.device
         cdef bint in_reach = device is None or (gpu_aware and device.api == "cuda")

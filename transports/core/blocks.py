@@ -15,7 +15,7 @@ from datatypes.arguments import integers, natural, naturals
 from datatypes.coercion import as_datatype
 from datatypes.datatype import sole
 
-from .wire import unit
+from .wire import unit_of
 
 Span = tuple[int, int]
 
@@ -49,12 +49,12 @@ def v_form(message: Any, order: str | None, peers: int) -> Blocks:
     region = buffer.items(end)
     if end * item.size > region.size:
         raise IndexError(f"the blocks reach to item {end} of {item}, outside {region!r}")
-    element, size = unit(region._element)
+    unit = unit_of(region._element)
     counts, displacements = (
-        [n * (item.size // size) for n in ns] for ns in (counts, displacements)
+        [n * (item.size // unit.size) for n in ns] for ns in (counts, displacements)
     )
     spans = [(start * item.size, stop * item.size) for start, stop in _merged(blocks)]
-    return Blocks(region, counts, displacements, element, spans)
+    return Blocks(region, counts, displacements, unit.datatype, spans)
 
 
 def w_items(message: Any) -> tuple[Any, Any, Any, Any]:
@@ -104,7 +104,7 @@ def _joined(
 ) -> tuple[Datatype, list[int], list[int], list[MPI.Datatype]]:
     """All peers' blocks as one type; and the counts, displacements and types of them packed."""
     sizes = [count * member.size for count, member in zip(counts, members, strict=True)]
-    units = [unit(sole(each._elements)) for each in members]
-    lengths = [nbytes // size for nbytes, (_, size) in zip(sizes, units, strict=True)]
-    starts, types = [0, *accumulate(sizes)][:-1], [datatype for datatype, _ in units]
+    units = [unit_of(sole(each._elements)) for each in members]
+    lengths = [nbytes // unit.size for nbytes, unit in zip(sizes, units, strict=True)]
+    starts, types = [0, *accumulate(sizes)][:-1], [unit.datatype for unit in units]
     return struct(counts, displacements, members), lengths, starts, types

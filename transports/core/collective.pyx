@@ -4,6 +4,7 @@ Each rank decides for itself, so ranks may differ in contiguity and in memory.
 """
 
 cimport cython
+from cpython.object cimport PyObject
 
 from .argument cimport RECEIVE, SEND, Argument, Options
 from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_form
@@ -11,10 +12,26 @@ from .own cimport is_mpi4pys
 from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
-from mpi4py.MPI import IN_PLACE, PROC_NULL, ROOT, Intercomm
+from mpi4py.MPI import PROC_NULL, ROOT, Intercomm
 
 from .blocks import w_items
 from .request import Prequest, Request
+
+cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, ABSENT = object()
+
+cdef extern from "Python.h":
+    object PyObject_VectorcallDict(callable, PyObject **arguments, size_t count, PyObject *keywords)
+
+
+cdef enum:
+    MOST_ARGUMENTS = 6
+
+
+cdef struct Call:  # the arguments of mpi4py's method, with the communicator first
+    PyObject *arguments[MOST_ARGUMENTS]
+    Py_ssize_t count
+    PyObject *keywords
+
 
 cpdef enum Completes:
     ON_RETURN
@@ -26,47 +43,55 @@ def method(row, theirs, list parameters):
     """The method for a row of the `Method` table, from mpi4py's and the names of its parameters."""
     cdef Collective collective = Collective(row, theirs, parameters)
 
-    def call(*arguments, stream=None, **keywords):
-        return collective.call(arguments, keywords, stream)
+    # With *arguments, Python would build a tuple and a bound method for every call.
+    def call(comm, a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, e=ABSENT, /, *, stream=None, **keywords):
+        cdef Call given = Call(
+            [<PyObject *>comm, <PyObject *>a, <PyObject *>b, <PyObject *>c, <PyObject *>d,
+             <PyObject *>e], 1, <PyObject *>keywords,
+        )
+        while given.count < MOST_ARGUMENTS and given.arguments[given.count] != <PyObject *>ABSENT:
+            given.count += 1
+        return collective.call(comm, &given, stream)
 
     return call
 
 
 @cython.final
 cdef class Collective:
-    """`arguments` and `keywords` are those of mpi4py's method, with the communicator first."""
+    """One method of mpi4py's, and what its row says of it."""
 
     cdef object theirs
     cdef Form send, recv
     cdef Completes completes
     cdef bint rooted, one_buffer, neighbours, skips
-    cdef dict places  # of the parameters, by name
+    cdef Py_ssize_t root_at, op_at  # among the parameters
 
     def __init__(self, row, theirs, list parameters):
         self.theirs, self.send, self.recv = theirs, row.send, row.recv
         self.completes, self.rooted = row.completes, row.rooted
-        self.places = {name: place for place, name in enumerate(parameters)}
+        self.root_at = parameters.index("root") if self.rooted else -1
+        self.op_at = parameters.index("op") if self.recv == REDUCTION else -1
         self.one_buffer, self.neighbours = "buf" in parameters, "eighbor" in row.name
         # MPI may leave bytes as they are: after a short block, or on the first rank of an Exscan.
         self.skips = self.recv == V or "xscan" in row.name
 
-    cdef call(self, tuple arguments, dict keywords, stream):
-        cdef Options options = arguments[0]._options
-        sendbuf = given(arguments, keywords, 1, "buf" if self.one_buffer else "sendbuf")
-        recvbuf = sendbuf if self.one_buffer else given(arguments, keywords, 2, "recvbuf")
+    cdef call(self, comm, Call *call, stream):
+        cdef Options options = comm._options
+        sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
+        recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
         cdef bint own_send = is_mpi4pys(sendbuf, options.order)
         cdef bint own_recv = own_send if self.one_buffer else is_mpi4pys(recvbuf, options.order)
         if own_send and own_recv:
-            result = self.theirs(*arguments, **keywords) if keywords else self.theirs(*arguments)
+            result = self.call_theirs(call)
             progress(self.completes == ON_RETURN)
             return followed(result)
 
-        comm, root, op = arguments[0], None, None
+        root = op = None
         if self.rooted:
-            root = given(arguments, keywords, self.places["root"], "root", 0)
+            root = given(call, self.root_at, "root", 0)
         cdef bint reduces = self.recv == REDUCTION, sends = True, receives = True
         if reduces:
-            op = given(arguments, keywords, self.places["op"], "op", MPI.SUM)
+            op = given(call, self.op_at, "op", SUM)
         if self.rooted:
             sends, receives = self.roles(comm, root)
         cdef bint packs = sends and not own_send, unpacks = receives and not own_recv
@@ -82,18 +107,20 @@ cdef class Collective:
         if packs and not in_place:
             send = in_form(self.send, options, sendbuf, SEND, stream, self.peers(comm, self.send, 1), op)
             sendbuf = send.spec()
-        if self.completes != AFTER_EACH_START:
-            for argument in send, recv:
-                if argument is not None:
-                    (<Argument>argument).pack()
+        if send is not None and self.completes != AFTER_EACH_START:
+            send.pack()
+        if recv is not None and self.completes != AFTER_EACH_START:
+            recv.pack()
 
         if self.one_buffer:
-            keywords.pop("buf", None)
-            result = self.theirs(comm, sendbuf if sends else recvbuf, *arguments[2:], **keywords)
+            replace(call, 1, "buf", sendbuf if sends else recvbuf)
         else:
-            keywords.pop("sendbuf", None), keywords.pop("recvbuf", None)
-            result = self.theirs(comm, sendbuf, recvbuf, *arguments[3:], **keywords)
-        return self.completed(result, send, recv)
+            replace(call, 1, "sendbuf", sendbuf)
+            replace(call, 2, "recvbuf", recvbuf)
+        return self.completed(self.call_theirs(call), send, recv)
+
+    cdef call_theirs(self, Call *call):
+        return PyObject_VectorcallDict(self.theirs, call.arguments, call.count, call.keywords)
 
     cdef (bint, bint) roles(self, comm, root) except *:
         """Whether MPI looks at the send side and at the receive side of this rank."""
@@ -104,7 +131,7 @@ cdef class Collective:
             return is_root, is_member and not is_root
         return (is_root, is_member) if self.send == BLOCK or self.send == V else (is_member, is_root)
 
-    cdef peers(self, comm, Form form, int side):
+    cdef Py_ssize_t peers(self, comm, Form form, int side) except -1:
         """The number of blocks in a form, on the receive side 0 or the send side 1."""
         if form == REDUCTION_BLOCK:
             return comm.Get_size()
@@ -125,7 +152,7 @@ cdef class Collective:
                 missing = {i for i, source in enumerate(sources) if source == PROC_NULL}
                 counts = [0 if i in missing else count for i, count in enumerate(counts)]
                 message = buffer, counts, displacements, types
-        use = RECEIVE | SEND if filled else RECEIVE
+        cdef int use = RECEIVE | SEND if filled else RECEIVE
         return in_form(form, options, message, use, stream, self.peers(comm, form, 0), op)
 
     cdef completed(self, result, Argument send, Argument recv):
@@ -145,8 +172,18 @@ cdef class Collective:
         return keeping(result)
 
 
-cdef inline given(tuple arguments, dict keywords, Py_ssize_t place, name, default=None):
-    return arguments[place] if place < len(arguments) else keywords.get(name, default)
+cdef inline given(Call *call, Py_ssize_t place, name, default=None):
+    if place < call.count:
+        return <object>call.arguments[place]
+    return (<dict>call.keywords).get(name, default) if <dict>call.keywords else default
+
+
+cdef inline replace(Call *call, Py_ssize_t place, name, value):
+    """Change an argument to a value that the caller keeps alive."""
+    if place < call.count:
+        call.arguments[place] = <PyObject *>value
+    elif name in <dict>call.keywords:
+        (<dict>call.keywords)[name] = value
 
 
 cdef bint is_in_place(message) except -1:

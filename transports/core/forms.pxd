@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from .argument cimport Argument, Options
 
 
@@ -11,4 +13,4 @@ cpdef enum Form:
 
 
 cpdef Argument single(Options options, message, int use, op, stream)
-cdef Argument in_form(Form form, Options options, message, int use, stream, peers, op)
+cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op)

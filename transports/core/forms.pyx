@@ -1,7 +1,5 @@
 """mpi4py's forms of message, each as an `Argument`."""
 
-from libc.stdint cimport int64_t
-
 from convertor.memcpy.module cimport Move
 from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
@@ -10,6 +8,7 @@ from convertor.messages.parsing cimport as_region, list_items
 from convertor.messages.region cimport Region
 
 from .argument cimport SEND, new_argument
+from .wire cimport Unit
 
 from functools import cache
 
@@ -20,15 +19,14 @@ import convertor
 from datatypes import Datatype, contiguous, to_mpi
 from datatypes.arguments import natural
 from datatypes.coercion import as_datatype
-from datatypes.layout import Run
-from datatypes.mpi_types import predefined_mpi_type
 
 from .blocks import v_form, w_form
 from .long_runs import SMALLEST_BYTES, as_derived
-from .wire import unit
+from .wire import has_gaps
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
 cdef object Op = MPI.Op
+BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
 
 
 cpdef Argument single(Options options, message, int use, op, stream):
@@ -53,12 +51,11 @@ cdef bint suits_mpi(Argument argument) except -1:
     return select(move, argument.packer.allowed).name == "host"
 
 
-cdef Argument in_form(Form form, Options options, message, int use, stream, peers, op):
+cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op):
     """One side of a collective, which has a block for each of the `peers` unless it is whole."""
     if form == V or form == W:
         blocks = v_form(message, options.order, peers) if form == V else w_form(message, peers)
         return in_blocks(blocks, options, use, stream)
-    peers = 1 if form == WHOLE or form == REDUCTION else peers or 1
     if peers > 1 and isinstance(message, (list, tuple)):
         buffer, count, displacement, datatype = list_items(message)
         count = None if count is None else natural("count", count) * peers  # it is a block's
@@ -69,10 +66,9 @@ cdef Argument in_form(Form form, Options options, message, int use, stream, peer
     if reduces:
         argument = to_reduce(argument, message, op)
     if peers > 1:
-        count = argument.count if reduces else None
-        if count is None:
-            argument.datatype, size = unit(argument.packer.region._element)
-            count = argument.nbytes // size
+        count = argument.count
+        if not reduces:
+            argument.datatype, count = argument.unit.datatype, argument.nbytes // argument.unit.size
         if count % peers:
             raise ValueError(f"cannot split {count} elements among {peers} ranks")
         argument.count = count // peers
@@ -91,35 +87,26 @@ cdef Argument to_reduce(Argument argument, message, op):
     if not isinstance(op, Op):
         raise TypeError(f"op must be an MPI.Op, such as MPI.SUM, got {op!r}")
     cdef Region region = argument.packer.region
+    cdef Unit unit = argument.unit
     if op.is_predefined:
-        datatype, item, size, has_gaps = _predefined(region._element)
         # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
-        untyped = region._element == "BYTE" and not isinstance(region.item, Datatype)
-        if datatype is None or (untyped and op not in (MPI.BAND, MPI.BOR, MPI.BXOR)):
+        if unit.own is None or (
+            unit.untyped and not isinstance(region.item, Datatype) and op not in BITWISE
+        ):
             raise TypeError(f"this MPI has no type to reduce {region!r} with")
+        if not unit.gaps:
+            argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
+            return argument
+        item, datatype = as_datatype(unit.own), unit.own
     else:
         item = as_datatype(region._item)
-        size, has_gaps = item.size, _has_gaps(item)
         last = message[-1] if isinstance(message, (list, tuple)) else None
         datatype = last if isinstance(last, MPI.Datatype) else _kept(item)
-    count = argument.nbytes // size if size else 0
-    if has_gaps:
+    count = argument.nbytes // item.size if item.size else 0
+    if has_gaps(item):
         argument = Spread(argument, item, count)
     argument.count, argument.datatype = count, datatype
     return argument
-
-
-@cache
-def _predefined(element):
-    datatype = predefined_mpi_type(element)
-    if datatype is None:
-        return None, None, 0, False
-    item = as_datatype(datatype)
-    return datatype, item, item.size, _has_gaps(item)
-
-
-def _has_gaps(item):
-    return item._placed != (0, Run(item.extent))
 
 
 @cache  # MPI may hold it, and a program reduces few types

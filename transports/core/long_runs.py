@@ -5,7 +5,7 @@ from mpi4py import MPI
 from datatypes.layout import Layout, Repeat, Run
 from datatypes.primitives import DTYPES
 
-from .wire import unit
+from .wire import unit_of
 
 # On face-y, with runs of 4 KiB, Open MPI then takes a third of the time. MPICH takes longer.
 SHORTEST_RUN = 2048
@@ -19,7 +19,7 @@ class Owned(MPI.Datatype):
 
 def as_derived(layout: Layout, element: str) -> tuple[MPI.Datatype, ...]:
     """The derived type of a layout of long runs; or nothing, for any other."""
-    axes, (datatype, size) = [], unit(element)
+    axes, unit = [], unit_of(element)
     fits = layout.size < 2**31
     while isinstance(layout, Repeat):
         if layout.stride < layout.child.reach.high:  # reversed, interleaved or overlapping
@@ -28,11 +28,11 @@ def as_derived(layout: Layout, element: str) -> tuple[MPI.Datatype, ...]:
         layout = layout.child
     # Both libraries may drop the padding of long doubles, and Open MPI the gaps between complexes.
     common = element in DTYPES and DTYPES[element].char in "?bhilqBHILQfd"
-    long = isinstance(layout, Run) and layout.size >= SHORTEST_RUN and not layout.size % size
+    long = isinstance(layout, Run) and layout.size >= SHORTEST_RUN and not layout.size % unit.size
     if not (axes and fits and common and long):
         return ()
 
-    datatype = datatype.Create_contiguous(layout.size // size)
+    datatype = unit.datatype.Create_contiguous(layout.size // unit.size)
     for count, stride in reversed(axes):
         inner, datatype = datatype, datatype.Create_hvector(count, 1, stride)
         inner.Free()

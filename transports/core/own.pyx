@@ -10,7 +10,7 @@ from convertor.messages.region cimport Region
 import sys
 
 import numpy as np
-from mpi4py.MPI import IN_PLACE, Datatype as MpiType
+from mpi4py import MPI
 
 from convertor.messages.dlpack import HOST_DEVICES
 from convertor.messages.protocols import as_host_view
@@ -21,6 +21,7 @@ from .wire import MOST_ELEMENTS, is_mapped
 
 cnp.import_array()
 
+cdef object IN_PLACE = MPI.IN_PLACE, MpiType = MPI.Datatype
 cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:

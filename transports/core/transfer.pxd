@@ -15,9 +15,10 @@ cdef class Transfer:
     cdef State state
     cdef bint persistent, counted, cancelled
     cdef int64_t partitions
-    cdef object status
+    cdef object status, error
     cdef object __weakref__
 
+    cdef bint is_complete(self) except -1
     cdef bint poll(self) except -1
     cdef arrive(self)
     cdef end(self)

@@ -17,7 +17,9 @@ import warnings
 from collections import deque
 
 from mpi4py import MPI
-from mpi4py.MPI import BYTE, Request as MpiRequest, Status
+
+cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, Status = MPI.Status
+cdef object get_elements = Status.Get_elements
 
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
@@ -61,7 +63,7 @@ cdef class Transfer:
 
     def Cancel(self):
         """Ask MPI to cancel it. It must still be completed."""
-        if self.state != ARRIVED:
+        if self.state != ARRIVED and self.error is None:
             self._mpi.Cancel()
             self.cancelled = True
 
@@ -73,7 +75,7 @@ cdef class Transfer:
         else:
             heir = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
             heir.state, heir.status, heir.cancelled = self.state, self.status, self.cancelled
-            heir.persistent = self.persistent
+            heir.persistent, heir.error = self.persistent, self.error
             abandon(heir)
         self._mpi, self.persistent = NO_REQUEST, False
         self.end()
@@ -107,17 +109,27 @@ cdef class Transfer:
                 argument.move(start, start + size, False)
                 argument.blocks[number] = start, start
 
-    cdef bint poll(self) except -1:
-        """Whether MPI has done its part."""
-        if self.state == ACTIVE:
+    cdef bint is_complete(self) except -1:
+        """Whether MPI has done its part, or has failed."""
+        if self.state == ACTIVE and self.error is None:
             try:
-                if not self._mpi.Test(self.status):
+                if not test(self._mpi, self.status):
                     return False
-            except MPI.Exception:
+            except MPI.Exception as error:
                 clear_failed(self._mpi)
-                self.end()  # with nothing unpacked
-                raise
-            self.arrive()
+                self.error = error
+            else:
+                self.arrive()
+        return True
+
+    cdef bint poll(self) except -1:
+        """`is_complete`, but a failure is raised, and ends it with nothing unpacked."""
+        if not self.is_complete():
+            return False
+        if self.error is not None:
+            error = self.error
+            self.end()
+            raise error
         return True
 
     cdef arrive(self):
@@ -126,10 +138,10 @@ cdef class Transfer:
             return
         self.recv.arrived = self.recv.nbytes
         if self.counted and self.recv.staged:
-            self.recv.arrived = min(self.recv.nbytes, <int64_t>self.status.Get_elements(BYTE))
+            self.recv.arrived = min(self.recv.nbytes, <int64_t>get_elements(self.status, BYTE))
 
     cdef end(self):
-        self.state, self.cancelled = INACTIVE, False
+        self.state, self.cancelled, self.error = INACTIVE, False, None
         if not self.persistent:
             self.send = self.recv = None
 
@@ -150,7 +162,7 @@ cdef class Transfer:
         return True
 
 
-cdef object NO_REQUEST = MpiRequest()
+cdef object NO_REQUEST = MpiRequest(), test = MpiRequest.Test
 
 
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted):
@@ -212,7 +224,7 @@ cdef copy_status(source, target):
     target.tomemory()[:] = source.tomemory()
 
 
-class KeepingRequest(MpiRequest):
+class KeepingRequest(MPI.Request):
     """mpi4py's request, which keeps its buffer until MPI is done, also if it is freed or dropped."""
 
     __slots__ = ()
@@ -243,13 +255,16 @@ class KeepingRequest(MpiRequest):
         return then_progress(MpiRequest.test(self, status))
 
 
+cdef object Keeping = KeepingRequest
+
+
 cdef keeping(request):
-    return KeepingRequest(request)
+    return Keeping(request)
 
 
 cdef followed(request):
     """A request of mpi4py's, as one whose wait also delivers the freed receives that there are."""
-    return KeepingRequest(request) if receives and type(request) is MpiRequest else request
+    return keeping(request) if abandoned and receives and type(request) is MpiRequest else request
 
 
 cdef then_progress(result):

@@ -5,21 +5,22 @@ request, its status and its object. After any exception, `unreport` keeps those 
 """
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t
 
 from .argument cimport unpack_all
 from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status, pause, progress
 
 from mpi4py import MPI
-from mpi4py.MPI import UNDEFINED, Request as MpiRequest, Status
+from mpi4py.MPI import UNDEFINED, Status
 
 cdef enum:
-    # One poll of MPI moves only a few messages, so there is a poll for every so many requests.
+    # A wait for some polls so many requests at a time, so that its cost stays linear.
     BLOCK = 64
 
-cdef object NO_REQUEST = MpiRequest()
-cdef list ignored = []  # statuses that nobody has asked for, which only an error reads
-test_all, test_any = MpiRequest.Testall, MpiRequest.Testany
+cdef object MpiRequest = MPI.Request, NO_REQUEST = MpiRequest()
+cdef object test = MpiRequest.Test, test_object = MpiRequest.test
+test_any = MpiRequest.Testany
 cdef dict unreported = {}  # completions of mpi4py's requests, by the request's identity
 
 
@@ -33,109 +34,144 @@ def unreport(list done):
 
 def Waitall(requests, statuses=None):
     """Wait for all the requests, ours and mpi4py's, to complete."""
-    return complete_all(requests, statuses, True, None) is not None
+    cdef list done = None if statuses is None else []
+    try:
+        wait_all(checked(requests), done, statuses, False)
+    except BaseException:
+        unreport(done or [])
+        raise
+    return True
 
 
 def Testall(requests, statuses=None):
     """Complete all the requests if that takes no waiting, and say whether it did."""
-    return complete_all(requests, statuses, False, None) is not None
+    return are_complete(checked(requests), statuses, False) and Waitall(requests, statuses)
 
 
 def all_objects(requests, list done, statuses, bint wait):
     """Whether all are complete, and if so the objects that they have received."""
-    objects = complete_all(requests, statuses, wait, done)
-    return objects is not None, objects
+    if not (wait or are_complete(checked(requests), statuses, True)):
+        return False, None
+    return True, wait_all(checked(requests), done, statuses, True)
 
 
-cdef complete_all(requests, statuses, bint wait, list done):
-    """None unless all are complete. With `done`, the objects that they have received."""
-    cdef Py_ssize_t i, count = len(requests)  # an iterator would be used up before the unpacking
-    cdef list given = list(requests), theirs = given, found
-    cdef Transfer transfer
-    if statuses is None and done is None:
-        while len(ignored) < count:
-            ignored.append(Status())
-        found = ignored[:count]
-    else:
-        found = [Status() for _ in range(count)]
-    for i in range(count):
-        if isinstance(given[i], Transfer):
-            transfer, theirs = <Transfer>given[i], given[:] if theirs is given else theirs
-            theirs[i] = transfer._mpi if transfer.state == ACTIVE else NO_REQUEST
-            found[i] = transfer.status if transfer.state == ACTIVE else found[i]
+cdef list checked(requests):
+    len(requests)  # which refuses an iterator, as mpi4py does
+    cdef list given = requests if type(requests) is list else list(requests)
+    for request in given:
+        if not (PyObject_TypeCheck(request, <PyTypeObject *>MpiRequest) or isinstance(request, Transfer)):
+            raise TypeError(f"expected requests of mpi4py's or of this library's, got {request!r}")
+    return given
 
+
+cdef bint are_complete(list requests, statuses, bint objects) except -1:
+    """Whether `wait_all` would not wait. If so, those of mpi4py's are left for it as `unreported`.
+
+    They cannot just be asked: after a `Get_status`, MPICH 5.0 forgets a persistent one's status.
+    """
+    for request in requests:
+        if isinstance(request, Transfer) and not (<Transfer>request).is_complete():
+            return False
+    cdef list theirs = [NO_REQUEST if isinstance(each, Transfer) else each for each in requests]
+    if statuses is None and not objects:
+        return MpiRequest.Testall(theirs)
+    cdef list found = []
+    try:
+        if objects:
+            complete, values = MpiRequest.testall(theirs, found)
+        else:
+            complete, values = MpiRequest.Testall(theirs, found), [None] * len(theirs)
+    except MPI.Exception:
+        finish((), found, statuses)
+        raise
+    for request, status, value in zip(theirs, found, values) if complete else ():
+        if status.source != MPI.ANY_SOURCE:
+            unreported[id(request)] = None, request, status, value
+    return complete
+
+
+cdef list wait_all(list requests, list done, statuses, bint objects):
+    """Wait for each in turn, and unpack on the host while later ones are still on their way.
+
+    A repeated `Testall` takes MPICH twice as long, and fails there on persistent collectives.
+    """
+    cdef list found = None if done is None else [], received = [] if objects else None
+    cdef dict errors = None
+    cdef bint any_ours = False
+    cdef Py_ssize_t i
+    for i in range(len(requests)):
+        request, status, value = requests[i], None, None
+        try:
+            if isinstance(request, Transfer):
+                status, any_ours = await_ours(<Transfer>request), True
+            elif done is None:
+                await_theirs(request, None, False)
+            else:
+                status = Status()
+                value = await_theirs(request, status, objects)
+                earlier = unreported.pop(id(request), None) if unreported else None
+                if status.source == MPI.ANY_SOURCE and earlier is not None:  # it was inactive
+                    _, _, status, value = earlier
+                if status.source != MPI.ANY_SOURCE:
+                    done.append((i, request, status, value))
+        except MPI.Exception as error:  # which must not lose what the others receive
+            errors = errors or {}
+            errors[i] = error
+        if found is not None:
+            found.append(Status() if status is None else status)
+        if objects:
+            received.append(value)
+
+    if errors is not None:
+        for i, status in enumerate(found or ()):
+            status.error = errors[i].Get_error_code() if i in errors else MPI.SUCCESS
+    finish(requests if any_ours else (), found, statuses)
+    if errors is not None:
+        if not objects and done is not None:
+            done.clear()  # their statuses have been given
+        raise MPI.Exception(MPI.ERR_IN_STATUS) from errors[min(errors)]
+    return received
+
+
+cdef await_ours(Transfer transfer):
+    """Its status, or None if it is inactive."""
     cdef int64_t spins = 0
-    cdef list written = found
-    objects = True
+    while not transfer.poll():
+        pause(&spins)
+    if transfer.state != ARRIVED:
+        return None
+    if transfer.recv is not None and transfer.recv.packer.region._first.device is None:
+        transfer.recv.unpack()
+    return transfer.status
+
+
+cdef await_theirs(request, status, bint objects):
+    cdef int64_t spins = 0
     while True:
         try:
-            if done is None:
-                complete = test_all(theirs, written)
-            else:
-                complete, objects = MpiRequest.testall(theirs, written)
-        except MPI.Exception as error:
-            theirs, written = theirs[:], written[:]
-            if sort_out(given, theirs, written, error) or done is not None:
-                finish(given, found, statuses)  # a failure must not lose what the others received
-                raise
-            continue
+            complete, value = test_object(request, status) if objects else (test(request, status), None)
+        except MPI.Exception:
+            clear_failed(request)
+            raise
         if complete:
-            break
-        if not wait:
-            return None
+            return value
         pause(&spins)
-        for i in range(count // BLOCK):
-            MPI.COMM_SELF.Iprobe()
-
-    for i in range(count if theirs is not given or done is not None or unreported else 0):
-        if isinstance(given[i], Transfer):
-            transfer = <Transfer>given[i]
-            if transfer.state == ACTIVE:
-                transfer.arrive()
-            elif transfer.state == ARRIVED:
-                found[i] = transfer.status
-            continue
-        earlier = unreported.pop(id(given[i]), None) if unreported else None
-        if earlier is not None and not given[i]:
-            found[i] = earlier[2]
-            if done is not None:
-                objects[i] = earlier[3]
-        if done is not None and objects[i] is not None:
-            done.append((i, given[i], found[i], objects[i]))
-    finish(given if theirs is not given else (), found, statuses)
-    return objects
-
-
-cdef bint sort_out(list given, list theirs, list written, error) except -1:
-    """After an error of `Testall`, set aside those that it has completed. Say if any has failed.
-
-    None may have: MPICH 5.0 reports an error for each partitioned or persistent collective request.
-    """
-    cdef bint itemised = error.Get_error_class() == MPI.ERR_IN_STATUS, failed = not itemised
-    cdef bint any_complete = False
-    for i, (request, mpi) in enumerate(zip(given, theirs)):
-        code = written[i].error if itemised else MPI.ERR_PENDING if mpi else MPI.ERR_OTHER
-        is_ours = isinstance(request, Transfer) and (<Transfer>request).state == ACTIVE
-        if code == MPI.SUCCESS and (not mpi or isinstance(mpi, MPI.Prequest)):
-            any_complete |= mpi is not NO_REQUEST
-            theirs[i], written[i] = NO_REQUEST, Status()
-            if is_ours:
-                (<Transfer>request).arrive()
-        elif code not in (MPI.SUCCESS, MPI.ERR_PENDING):
-            failed = True
-            clear_failed(mpi)
-            if is_ours:
-                (<Transfer>request).end()
-    return failed or not any_complete
 
 
 cdef finish(requests, list found, statuses):
     """Unpack those of ours that have arrived, copy the statuses out, and only then end them."""
     cdef Transfer transfer
-    cdef list arrived = None
+    cdef list arrived = None, arguments
     if requests:
-        arrived = [r for r in requests if isinstance(r, Transfer) and (<Transfer>r).state == ARRIVED]
-        unpack_all([transfer.recv for transfer in arrived if transfer.recv is not None])
+        arrived, arguments = [], []
+        for request in requests:
+            if isinstance(request, Transfer) and (<Transfer>request).state == ARRIVED:
+                transfer = <Transfer>request
+                arrived.append(transfer)
+                if transfer.recv is not None and transfer.recv.arrived:
+                    arguments.append(transfer.recv)
+        if arguments:
+            unpack_all(arguments)
     progress(True)
     if statuses is not None:
         if isinstance(statuses, list):  # as in mpi4py, a list grows and a tuple takes what fits
@@ -201,6 +237,8 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
             return True
         if isinstance(given[i], Transfer):
             transfer = <Transfer>given[i]
+            if transfer.error is not None:
+                transfer.poll()
             theirs[i] = transfer._mpi if transfer.state == ACTIVE else NO_REQUEST
             if transfer.state == ARRIVED:
                 done.append((begin + i, transfer, transfer.status, None))

@@ -7,13 +7,14 @@ from ..module cimport Move
 from ..program cimport Program
 from .ordering cimport is_capturing
 
-from cupy.cuda import runtime
-from cupy.cuda.driver import launchKernel as launch_kernel  # RawKernel takes twice as long
+from cupy.cuda import driver, runtime
 
 from datatypes.axes import axes_of
 
 from ..kernels.jobs import Jobs
 from .batches import batch_kernel
+
+launch_kernel = driver.launchKernel  # RawKernel takes twice as long
 
 cdef enum:
     # From this size on, a move is worth commands of its own. A kernel crosses the bus as fast as

@@ -24,7 +24,7 @@ from ..kernels.jobs import Job
 from ..kernels.source import text
 from ..module import Move
 from ..operations import Elements
-from ..program import pieces_of
+from ..program import parts_of
 from . import boxes, commands, indices, ipc, ordering, pages
 from .accumulate import ELEMENTS, combined
 from .errors import running_out
@@ -211,7 +211,7 @@ class Gpu(Launcher, Accelerator):
         if name not in ELEMENTS or gcd(first.address, layout.reach.grain) % size:
             return None
         # The atomics of smaller elements touch whole words, which an allocation may end within.
-        pieces = [piece._first.address + piece._program.high for piece in pieces_of(first)]
+        pieces = [piece._first.address + piece._program.high for piece in parts_of(first)]
         ends = (pieces or [first.address + layout.reach.high]) if size < 4 else []
         if any(end % 4 and self.as_current(ipc.room_after, end - 1) < -end % 4 for end in ends):
             return None
@@ -247,7 +247,7 @@ class Gpu(Launcher, Accelerator):
         peer = pointer.device
         if not (isinstance(peer, Gpu) and self.as_current(ipc.opens_peer, self.index, peer.index)):
             return False
-        parts = [piece._first for piece in pieces_of(pointer)] or [pointer]
+        parts = [piece._first for piece in parts_of(pointer)] or [pointer]
         return all(peer.export(part.address) for part in parts)
 
 

@@ -7,8 +7,9 @@ from ..module cimport Move
 from .commands cimport enqueue, enqueue_copies
 from .ordering cimport finish, follow, handle, is_capturing
 
-from cupy.cuda import get_current_stream
-from cupy.cuda.runtime import getDevice, setDevice
+from cupy.cuda import get_current_stream, runtime
+
+cdef object getDevice = runtime.getDevice, setDevice = runtime.setDevice
 
 
 cdef class Launcher:

@@ -1,14 +1,17 @@
 """Orders a move against the streams of its memory's producers: `follow`, enqueue, `finish`."""
 
 from ...memory.pointer cimport Pointer
-from ..program cimport Piece, pieces_of
+from ..program cimport parts_of
 
 import sys
 
 from cupy.cuda import Event, get_current_stream, runtime
 
-from ...memory.in_flight import DONE, InFlight
+from ...memory import in_flight
+from ...memory.in_flight import InFlight
 from ...memory.tensors import Storage
+
+cdef object DONE = in_flight.DONE
 
 cdef enum:
     LEGACY = 1  # the default stream's handle where 0 is forbidden
@@ -30,19 +33,17 @@ cpdef uintptr_t handle(stream, device) except? 2:
 cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device):
     """Make `stream` wait for the producers' work. Return their other streams, or None.
 
-    `current` is CuPy's stream. The pieces of a concat with several producers join `pointers`.
+    `current` is CuPy's stream. The parts of a concat with several producers join `pointers`.
     """
     cdef set theirs = None
     cdef uintptr_t other
     cdef Pointer pointer
-    cdef Piece piece
     for pointer in pointers:
         other = stream
         if pointer.producer == "cupy":
             other = current
         elif pointer.producer == "several":
-            for piece in pieces_of(pointer):
-                pointers.append(piece._first)
+            pointers += [part._first for part in parts_of(pointer)]
         elif pointer.producer == "torch":
             other = sys.modules["torch"].cuda.current_stream(device).cuda_stream
         elif pointer.producer == "cuda_array_interface":

@@ -5,8 +5,9 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uintptr_t
 
+from ...memory.pointer cimport Pointer
 from ..module cimport Module, Move
-from ..program cimport Gather, Joined, Program
+from ..program cimport Gather, Joined, Piece, Program
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from datatypes.folding import BYTE
 from datatypes.layout import Ragged, Repeat, Run, Table, few_runs
 
 from ... import settings
-from ...memory.in_flight import DONE
+from ...memory import in_flight
 
 cnp.import_array()
+
+cdef object DONE = in_flight.DONE
 
 
 cdef extern from "engine.h" nogil:
@@ -91,22 +94,25 @@ cdef class Host(Module):
             return "it serves host memory only"
 
     cpdef start(self, Move move):
-        if type(move.program) is Joined:
-            for piece in move.split():
-                run(<Move>piece)
-        else:
-            run(move)
+        cdef char *packed = <char *>move.packed.address
+        cdef int64_t begin, end, start = move.start, stop = start + move.nbytes
+        if type(move.program) is not Joined:
+            tree_of(move.program).run(<char *>move.user.address, packed, start, stop, move.packing)
+            return DONE
+        cdef Piece *piece = (<Joined>move.program).pieces
+        piece += (<Joined>move.program).piece_at(start, &begin)
+        while start < stop:
+            end = min(stop, begin + (<Program>piece.program).size)
+            tree_of(<Program>piece.program).run(
+                <char *>(<Pointer>piece.first).address, packed + (start - move.start),
+                start - begin, end - begin, move.packing,
+            )
+            start = begin = end
+            piece += 1
         return DONE
 
     def describe(self, move):
         return "one pass of compiled loops"
-
-
-cdef inline run(Move move):
-    tree_of(move.program).run(
-        <char *>move.user.address, <char *>move.packed.address, move.start,
-        move.start + move.nbytes, move.packing,
-    )
 
 
 @cython.final

@@ -91,19 +91,24 @@ INLINE void consider_shuffle(Walk *w, const Node *node, int64_t count)
 /* Whether a node is a row of flat items that makes no more than one batch. */
 INLINE bool is_short_row(const Walk *w, const Node *node)
 {
-    return node->kind == REPEAT && node->count <= node->batch &&
-           magnitude(node->stride) <= NEAR_STRIDE && is_flat(w, node->child);
+    if (node->kind != REPEAT || !is_flat(w, node->child))
+        return false;
+    if (magnitude(node->stride) <= NEAR_STRIDE)
+        return node->count <= node->batch;
+    return node->count <= FAR_ROW && node->child->count == 1 && !w->target;
 }
 
+/* Each row prefetches a later one. */
 static void move_short_rows(Walk *w, const Node *node, Items rows, int64_t first, int64_t end)
 {
     const Node *row = node->child;
     consider_shuffle(w, row, (end - first) * row->count);
     int64_t ahead = lesser(node->ahead, rows.count);
+    Prefetch how = magnitude(row->stride) <= NEAR_STRIDE ? AS_A_RANGE : RUN_BY_RUN;
     for (int64_t i = first; i < end; i++) {
         char *later = w->cold ? item_at(rows, i + ahead) : NULL;
         move_batch(w, row, strided(place(rows.places, i), row->stride), strided(later, row->stride),
-                   row->count, later ? AS_A_RANGE : NOT_AT_ALL);
+                   row->count, later ? how : NOT_AT_ALL);
         advance(w, row->size);
     }
 }

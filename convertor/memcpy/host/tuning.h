@@ -27,6 +27,8 @@ enum {
      * distance a plain loop is slow enough for the processor's own prefetcher (colour-plane). */
     NEAR_STRIDE = 64,
     TINY_STRIDE = 8,
+    /* A row of so many far items is one batch (halo-32^3, halo-128^3). */
+    FAR_ROW = 128,
 
     /* An item of so few runs moves run by run over a batch of items (record-fields). */
     FEW_RUNS = 16,

@@ -28,7 +28,7 @@ from ..kernels.jobs import Job, Jobs
 from ..kernels.source import text
 from ..kernels.steps import WIDEST_WORD
 from ..module import Move
-from ..program import Program, pieces_of
+from ..program import Program, parts_of
 from . import indices
 from .commands import Commands
 from .errors import running_out
@@ -129,7 +129,7 @@ class Context(Accelerator):
         ends, inner = (move.user, move.packed), source.layout
         while isinstance(inner, Repeat):
             inner = inner.child
-        if isinstance(inner, Indexed) or any(not end.device or pieces_of(end) for end in ends):
+        if isinstance(inner, Indexed) or any(not end.device or parts_of(end) for end in ends):
             return None
         return super().copy(move, source, gcd(*(end.owner.alignment for end in ends)))
 
@@ -228,13 +228,13 @@ def viewed(source: Any, name: str) -> Array:
 
 
 def _handles(ends: Sequence[Pointer]) -> list[BufferHandle]:
-    pointers = [[piece._first for piece in pieces_of(end)] or [end] for end in ends if end.device]
+    pointers = [[piece._first for piece in parts_of(end)] or [end] for end in ends if end.device]
     return [pointer.owner for each in pointers for pointer in each]
 
 
 def _each_part(move: Move) -> list[Move]:
     """The move of each buffer that the fragment touches. A kernel reaches only one."""
-    return (move.replace(program=move.user.owner) if pieces_of(move.user) else move).split()
+    return (move.replace(program=move.user.owner) if parts_of(move.user) else move).split()
 
 
 def _offset(pointer: Pointer) -> int:

@@ -114,7 +114,7 @@ def test_a_tuple_of_arrays_selects_what_indexing_does(place, home, name):
         array, wanted = put(original, place), original[:, ::-2][where]
         region = convertor.take(array[:, ::-2], given, axis)
         assert get(convertor.pack(region)).tobytes() == wanted.tobytes()
-        convertor.unpack(put(~wanted, place), region)
+        convertor.unpack(put(np.ascontiguousarray(~wanted), place), region)
         original[:, ::-2][where] = ~wanted
         assert np.array_equal(get(array), original)
 

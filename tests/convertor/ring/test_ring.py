@@ -297,7 +297,7 @@ def test_a_bad_request_closes_the_ring_and_is_raised(asked, error, text):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_host_that_is_interrupted_or_killed_leaves_the_gpu_usable(number):
     program = """
-from tests.convertor.test_ring import *
+from tests.convertor.ring.test_ring import *
 ring = Ring(RECORD, timeout=50, send_dtype=u64)
 ring.register(put(np.zeros(3), "device"))
 launch(ring, "echo", 2, 32)

@@ -46,9 +46,14 @@ def test_probes_give_true_sizes_beside_posted_receives(comm, place):
     Request.Waitall(sends)
 
 
+def poll(requests, statuses=None):
+    while not Request.Testall(requests, statuses):
+        pass
+
+
 @everywhere
 @pytest.mark.parametrize("room", [2, 10])
-@pytest.mark.parametrize("complete", [Request.Waitall, Request.Waitany, Request.Waitsome])
+@pytest.mark.parametrize("complete", [Request.Waitall, Request.Waitany, Request.Waitsome, poll])
 def test_truncation_writes_nothing_and_frees_the_sender(make, plain, place, room, complete):
     comm, array = make(plain, gpu_aware=False), pair(place, 11)  # Open MPI overruns larger ones
     send = comm.Isend(array[:, 0], NEXT)
@@ -209,6 +214,17 @@ def test_a_truncated_persistent_receive_among_others(comm):
         requests[0].Wait()
     requests[1].Wait(status := MPI.Status())
     assert status.Get_count(MPI.DOUBLE) == 3
+
+
+@pytest.mark.parametrize("complete", [Request.Waitall, poll])
+def test_statuses_of_persistent_receives_of_both_kinds(comm, complete):
+    array, row = pair(length=4), np.zeros(5)
+    requests = [comm.Recv_init(array[:, 1], PREVIOUS, 1), comm.Recv_init(row, PREVIOUS, 2)]
+    Prequest.Startall(requests)
+    comm.Send(array[:, 0], NEXT, 1), comm.Send(array[:3, 0], NEXT, 2)
+    complete(requests, statuses := [])
+    assert [(each.tag, each.Get_count(MPI.DOUBLE)) for each in statuses] == [(1, 4), (2, 3)]
+    assert arrived(array) and row[2] == PREVIOUS + 1
 
 
 @pytest.mark.parametrize("how", ["Wait", "Waitall", "Testall"])

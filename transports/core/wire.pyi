@@ -1,0 +1,7 @@
+from mpi4py import MPI
+
+class Unit:
+    datatype: MPI.Datatype
+    size: int
+
+def unit_of(element: str | None) -> Unit: ...

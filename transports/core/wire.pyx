@@ -1,0 +1,65 @@
+"""The MPI types that packed bytes travel as."""
+
+cimport cython
+
+from functools import cache
+
+from mpi4py import MPI
+
+from datatypes.coercion import as_datatype
+from datatypes.layout import Run
+from datatypes.mpi_types import predefined_mpi_type
+
+# Before MPI 4, a count is a C int.
+MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
+
+
+@cython.final
+cdef class Unit:
+    """The `datatype` that elements of one predefined type travel as, and its `size`.
+
+    A peer's `Get_count` then works. A reduction needs the `own` type, which is None if this MPI
+    lacks it, and which may be a pair with `gaps`.
+    """
+
+    def __init__(self, element):
+        self.own = predefined_mpi_type(element)
+        self.gaps = self.own is not None and has_gaps(as_datatype(self.own))
+        self.datatype = MPI.BYTE if self.own is None or self.gaps else self.own
+        self.size, self.untyped = self.datatype.size, element == "BYTE"
+
+
+cdef dict units = {}
+
+
+cpdef Unit unit_of(element):
+    """The unit for the name of a predefined type, or for None, which stands for several."""
+    unit = units.get(element)
+    return <Unit>(units.setdefault(element, Unit(element)) if unit is None else unit)
+
+
+def has_gaps(item):
+    return item._placed != (0, Run(item.extent))
+
+
+@cache  # each stands for gigabytes, so they are few
+def as_one(element, count):
+    """One type for more elements than MPI can count."""
+    datatype, size = unit_of(element).datatype, unit_of(element).size
+    chunks, rest = divmod(count, 2**30)
+    chunk = datatype.Create_contiguous(2**30)
+    whole = MPI.Datatype.Create_struct(
+        [chunks, rest], [0, chunks * 2**30 * size], [chunk, datatype]
+    )
+    chunk.Free()
+    return whole.Commit()
+
+
+@cache
+def is_mapped(code):
+    """Whether mpi4py has a type for a buffer's format under this MPI."""
+    try:
+        datatype = MPI.Datatype.fromcode(code)
+    except ValueError:
+        return False
+    return bool(datatype and datatype.handle)  # see `predefined_mpi_type`
