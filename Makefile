@@ -13,7 +13,8 @@ CUDA ?= $(shell $(PYTHON) scripts/cuda_version.py)
 VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
-ENGINE := $(wildcard $(addprefix convertor/memcpy/host/*.,pyx pxi c h)) setup.py pyproject.toml
+COMPILED := $(shell find convertor transports -name '*.p[yx][xdi]' ! -name '*.pyi') \
+	$(wildcard convertor/memcpy/host/*.[ch]) setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
 # A stamp for each set of extras, so that the demo installs no more than it needs.
@@ -44,9 +45,10 @@ lint: $(call installed,dev)
 	$(RUN) -m mypy
 	$(if $(VENV),$(VENV)/bin/)lint-imports
 
-# The property tests and the fuzzers, on an extension with AddressSanitizer and UBSan. It needs gcc.
+# The property tests and the fuzzers, on extensions with AddressSanitizer and UBSan. It needs gcc.
 SANITIZED := tests/convertor/memcpy/test_matrix.py tests/convertor/memcpy/test_host.py \
-	$(addprefix tests/convertor/test_,$(addsuffix .py,copying external ring)) tests/test_fuzzing.py
+	tests/convertor/messages tests/convertor/packing/test_copying.py \
+	tests/convertor/packing/test_external.py tests/convertor/ring tests/test_fuzzing.py
 
 sanitize: $(call installed,dev)
 	CONVERTOR_SANITIZE=1 $(RUN) setup.py -q build -j 4 -b build/sanitized --build-lib build/sanitized/lib
@@ -59,9 +61,10 @@ package: $(call installed,dev)
 	$(RUN) scripts/check_package.py $(ARGS)
 
 clean:
-	rm -rf .venv-* build *.egg-info convertor/memcpy/host/*.so
+	rm -rf .venv-* build *.egg-info
+	find convertor transports -name '*.so' -delete
 
-$(VENV)/.with%: $(ENGINE) | $(VENV)/bin/pip
+$(VENV)/.with%: $(COMPILED) | $(VENV)/bin/pip
 	$(RUN) -m pip install --quiet -e ".[$(subst $(space),$(comma),$(strip $(subst -, ,$*)))]"
 	touch $@
 

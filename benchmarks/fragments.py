@@ -18,7 +18,7 @@ def fragments(xp: Any) -> Iterator[Row]:
         case = Case(xp, layout)
         if case.region.size <= FRAGMENT_BYTES:
             continue
-        # The first fragment is one element long, which leaves the others no better aligned than that.
+        # The first fragment is one element long, so the others are no better aligned than that.
         step = FRAGMENT_BYTES // case.packed.itemsize
         parts = xp.split(case.packed, list(range(1, len(case.packed), step)))
         cursor = convertor.Convertor(case.region)

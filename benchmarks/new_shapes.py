@@ -35,7 +35,9 @@ def new_shapes(xp: Any) -> Iterator[Row]:
             fresh += _each([view(n) for n in range(start, start + WARM)], out) * WARM / COUNT
         gc.collect()
         note = f"{COUNT} shapes grew the process by {(resident() - before) >> 10} KiB"
-        yield Row(case, "pack", 0, {"never seen": fresh, "seen": _each([view(1)] * WARM, out)}, note)
+        yield Row(
+            case, "pack", 0, {"never seen": fresh, "seen": _each([view(1)] * WARM, out)}, note
+        )
 
 
 def _each(views: list[Any], out: Any) -> float:

@@ -23,7 +23,7 @@ THREADS = {"ours, 1 thread": 1, "ours, 2 threads": 2}
 
 
 class Row(NamedTuple):
-    """One comparison. Names that begin with "ours" are ours, and all others but CONTIGUOUS are peers."""
+    """One comparison. Names that begin with "ours" are ours; others but CONTIGUOUS are peers."""
 
     case: str
     operation: str
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     note: str = ""
 
     def speedups(self) -> dict[str, float]:
-        """How many times faster than the best peer each of ours is, or else than a contiguous copy."""
+        """The speed of each of ours over the best peer's, or else over a contiguous copy's."""
         ours = {name: time for name, time in self.times.items() if name.startswith("ours")}
         peers = [time for name, time in self.times.items() if name not in (*ours, CONTIGUOUS)]
         best = min(peers, default=self.times.get(CONTIGUOUS))

@@ -92,7 +92,6 @@ def choice(name: str, value: object, options: Mapping[str, str | None]) -> str:
         if isinstance(value, str):
             if value.lower() == option.lower():
                 return option
-        elif mpi and constant and isinstance(value, int | np.integer):
-            if value == getattr(mpi, constant):
-                return option
+        elif isinstance(value, int | np.integer) and value == getattr(mpi, constant or "", None):
+            return option
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")

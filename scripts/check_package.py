@@ -62,7 +62,7 @@ def main(ways: list[str]) -> None:
             python = folder / way / "bin/python"
             pip = [sys.executable, "-m", "pip", "--python", python, "--quiet"]
             run([*pip, "install", "--no-compile", *requirements(way, folder)])
-            run([python, "-W", "error", "-c", "import convertor"], cwd=folder)  # has its extension
+            run([python, "-W", "error", "-c", "import convertor"], cwd=folder)
             halo = ["examples/halo_exchange.py", "--size", "32", "--steps", "2"]
             run([python, "scripts/mpirun.py", "2", *halo], cwd=folder)
             print(f"{way}: installs and runs", flush=True)

@@ -10,7 +10,6 @@ import convertor
 import transports
 from convertor import exporting, pinning
 from convertor.messages import textures
-from transports.connected import Connected
 from transports.point_to_point import Message
 
 PACKAGES = "datatypes", "convertor", "convertor.memcpy", "convertor.mirror", "transports"
@@ -22,10 +21,11 @@ RESULTS = {
     "attach()": exporting.Attached,
     "wrap()": type(transports.wrap(MPI.COMM_SELF).Create_cart([1])),
     "wrap().Mprobe()": Message,
-    "connect()": Connected,
+    "connect()": type(transports.connect(MPI.COMM_SELF)),
 }
+RECORDED = Path(__file__).with_name("api.txt").read_text().splitlines()
 SPECIAL = "__enter__", "__getitem__", "__iter__", "__len__", "__next__", "__setitem__"
-MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest"}
+MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest", "Communicator"}
 
 
 def signature(call):
@@ -36,11 +36,18 @@ def signature(call):
         text.replace(f"={MPI.ANY_SOURCE}", "=ANY")
         .replace(f"={MPI.ANY_TAG}", "=ANY")
         .replace(repr(MPI.SUM), "SUM")
+        .replace(repr(MPI.INFO_NULL), "NULL")
     )
 
 
-def is_ours(kind):
-    return kind.__module__.partition(".")[0] in PACKAGES and kind.__name__ != "Cartcomm"
+def members(name, kind):
+    """Those that we define; but of a communicator, those that take more than mpi4py's."""
+    ours = (each for each in kind.__mro__ if each.__module__.partition(".")[0] in PACKAGES)
+    found = {member for each in ours for member in vars(each)}
+    if issubclass(kind, MPI.Comm):
+        found = {m for m in found if m[0] != "_" and "stream=" in signature(getattr(kind, m))}
+    recorded = (line.removeprefix(f"{name}.") for line in RECORDED if line.startswith(f"{name}."))
+    return found | {line.partition("(")[0] for line in recorded}
 
 
 def described(name, thing):
@@ -48,7 +55,7 @@ def described(name, thing):
         yield name + (signature(thing) if callable(thing) else "")
         return
     yield name + ("" if name.endswith(")") or thing.__name__ in MADE_BY_US else signature(thing))
-    for member in sorted({each for kind in thing.__mro__ if is_ours(kind) for each in vars(kind)}):
+    for member in sorted(members(name, thing) if thing is not transports.Communicator else ()):
         if not member.startswith("_") or member in SPECIAL:
             value = getattr(thing, member)
             yield f"{name}.{member}" + (
@@ -65,7 +72,7 @@ def lines():
 
 
 def test_the_public_surface_is_as_recorded():
-    assert list(lines()) == Path(__file__).with_name("api.txt").read_text().splitlines()
+    assert list(lines()) == RECORDED
 
 
 def test_every_public_call_says_what_it_does():

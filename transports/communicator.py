@@ -103,11 +103,13 @@ def _wrapped(comm: Comm, gpu_aware: bool, order: str | None) -> Communicator:
 
 def as_kind(comm: Comm, kind: type[Kind], gpu_aware: bool, order: str | None) -> Kind:
     """The same communicator, as a `Communicator` or a subclass with these options."""
-    return cast("Kind", _recast(comm, _subclass(kind, _base(comm), gpu_aware, order)))
+    subclass = _subclass(cast("type", kind), _base(comm), gpu_aware, order)
+    return cast("Kind", _recast(comm, subclass))
 
 
 def _kind(comm: Communicator) -> type[Communicator]:
-    return next(k for k in type(comm).__mro__ if not issubclass(k, Comm))
+    kinds: tuple[Any, ...] = type(comm).__mro__
+    return cast("type[Communicator]", next(k for k in kinds if not issubclass(k, Comm)))
 
 
 def _base(comm: Comm) -> Any:

@@ -64,7 +64,8 @@ def blocking_send(send):
     cdef bint synchronous = send is Comm.Ssend
 
     def method(self, buf, dest, tag=0, *, stream=None):
-        send(self, packed(argument_for(self._options, buf, dest, SEND, None, stream), buf), dest, tag)
+        cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
+        send(self, packed(argument, buf), dest, tag)
         progress(synchronous)
 
     return method
@@ -165,7 +166,9 @@ def Isendrecv(
     return exchanging(request, outgoing, incoming)
 
 
-def Isendrecv_replace(self, buf, dest, sendtag=0, source=ANY_SOURCE, recvtag=ANY_TAG, *, stream=None):
+def Isendrecv_replace(
+    self, buf, dest, sendtag=0, source=ANY_SOURCE, recvtag=ANY_TAG, *, stream=None
+):
     """Start to send any message and to receive into it."""
     peer = PROC_NULL if dest == source == PROC_NULL else ANY_SOURCE
     cdef Argument argument = argument_for(self._options, buf, peer, SEND | RECEIVE, None, stream)
@@ -189,7 +192,9 @@ def Psend_init(self, buf, partitions, dest, tag=0, info=INFO_NULL, *, stream=Non
     return persistent(request, argument, None, partitions)
 
 
-def Precv_init(self, buf, partitions, source=ANY_SOURCE, tag=ANY_TAG, info=INFO_NULL, *, stream=None):
+def Precv_init(
+    self, buf, partitions, source=ANY_SOURCE, tag=ANY_TAG, info=INFO_NULL, *, stream=None
+):
     """A partitioned receive into any message. `Parrived` unpacks a partition."""
     cdef Argument argument = in_partitions(self._options, buf, partitions, source, RECEIVE, stream)
     request = Comm.Precv_init(
@@ -227,16 +232,17 @@ class Message(MPI.Message):
 
     def Recv(self, buf, status=None, *, op=None, stream=None):
         """Receive it into any message."""
-        cdef Argument argument = argument_for(self._options, buf, peer_of(self), RECEIVE, op, stream)
+        cdef Argument argument = matched_argument(self, buf, op, stream)
         status = Status() if status is None and argument is not None else status
         MPI.Message.Recv(self, packed(argument, buf), status)
         received(argument, status)
 
     def Irecv(self, buf, *, op=None, stream=None):
         """Start to receive it into any message."""
-        cdef Argument argument = argument_for(self._options, buf, peer_of(self), RECEIVE, op, stream)
+        cdef Argument argument = matched_argument(self, buf, op, stream)
         return receiving(MPI.Message.Irecv(self, packed(argument, buf)), argument)
 
 
-cdef peer_of(message):
-    return PROC_NULL if message == MPI.MESSAGE_NO_PROC else ANY_SOURCE
+cdef Argument matched_argument(message, buf, op, stream):
+    peer = PROC_NULL if message == MPI.MESSAGE_NO_PROC else ANY_SOURCE
+    return argument_for(message._options, buf, peer, RECEIVE, op, stream)

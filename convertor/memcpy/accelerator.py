@@ -52,7 +52,7 @@ class Accelerator(Device):
         return None
 
     def bounced(self, move: Move) -> tuple[Pointer, list[Move]]:
-        """A bounce buffer on the device for a move with pinned memory, and the stages through it."""
+        """A bounce buffer on the device for a move with pinned memory, and its stages."""
         bounce, packed = self.scratch(min(move.nbytes, BOUNCE_BYTES)), Program(Run(move.nbytes))
         starts = range(0, move.nbytes, BOUNCE_BYTES)
         return bounce, [s for at in starts for s in move.stages(packed, at, BOUNCE_BYTES, bounce)]

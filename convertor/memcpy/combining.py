@@ -22,7 +22,10 @@ Values = np.ndarray[Any, Any]
 def start(elements: Elements, packed: Pointer, operation: Operation, stream: Any) -> Completion:
     """Start to combine. `packed` is in the same memory as the elements, and apart from them."""
     device = elements.first.device
-    if device and (completion := device.combine(elements, packed, operation.name, stream)):
+    completion: Completion | None = device and device.combine(
+        elements, packed, operation.name, stream
+    )
+    if completion:
         return completion
 
     offset, where = elements.where

@@ -46,7 +46,8 @@ class Numbers:
         job = paired.job(self.layout, where, which, element, device, failed)
         move = fragment.replace(user=self.first, packed=fragment.packed + (offset - fragment.start))
         if flag is None:
-            return device.launch(job, move)
+            started: Completion = device.launch(job, move)
+            return started
         device.launch(job, move.replace(watched=True), failed).wait()
         return (
             self._on_host(which, fragment, module) if flag.is_set() else DONE

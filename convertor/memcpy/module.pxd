@@ -1,7 +1,15 @@
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from ..memory.pointer cimport Pointer
 from .program cimport Program
+
+
+cdef struct Part:  # what a move has of one piece of a concat; or all of any other move
+    PyObject *program
+    PyObject *user
+    int64_t packed, start, nbytes
+    Py_ssize_t number  # of the piece
 
 
 cdef class Move:
@@ -13,6 +21,8 @@ cdef class Move:
 
     cdef Move clone(self)
     cpdef Move within(self, int64_t start, int64_t stop)
+    cdef bint advance(self, Part *part) except -1
+    cdef Move only(self, const Part *part)
     cpdef list split(self)
     cpdef fix_stream(self)
 

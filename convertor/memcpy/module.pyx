@@ -2,7 +2,7 @@
 
 cimport cython
 
-from .program cimport Joined
+from .program cimport Joined, Piece
 
 from datatypes.layout import Run
 
@@ -84,25 +84,45 @@ cdef class Move:
             move.packed = self.packed.shifted(start - self.start)
         return move
 
+    cdef bint advance(self, Part *part) except -1:
+        """Go on to the next part, if there is one. Before the first, `part.nbytes` is 0."""
+        cdef int64_t begin = 0
+        if part.nbytes == 0:
+            part.packed, part.number = self.packed.address, 0
+            if type(self.program) is Joined:
+                part.number = (<Joined>self.program).piece_at(self.start, &begin)
+            part.start = self.start - begin
+        else:
+            part.packed, part.start, part.number = part.packed + part.nbytes, 0, part.number + 1
+        part.nbytes = self.packed.address + self.nbytes - part.packed
+        if part.nbytes == 0:
+            return False
+        part.program, part.user = <PyObject *>self.program, <PyObject *>self.user
+        cdef Piece piece
+        if type(self.program) is Joined:
+            piece = (<Joined>self.program).pieces[part.number]
+            part.program, part.user = piece.program, piece.first
+            part.nbytes = min(part.nbytes, (<Program>piece.program).size - part.start)
+        return True
+
+    cdef Move only(self, const Part *part):
+        """A part, as a move of its own."""
+        if type(self.program) is not Joined:
+            return self
+        cdef Move move = self.clone()
+        move.program, move.user = <Program>part.program, <Pointer>part.user
+        move.packed = self.packed.shifted(part.packed - self.packed.address)
+        move.start, move.nbytes = part.start, part.nbytes
+        return move
+
     cpdef list split(self):
         """A move for each piece of a concat that the fragment touches; or else just this one."""
-        if type(self.program) is not Joined:
-            return [self]
-        cdef Joined joined = <Joined>self.program
-        cdef int64_t begin, start = self.start, stop = self.start + self.nbytes
-        cdef Py_ssize_t number = joined.piece_at(start, &begin)
-        cdef Program program
-        cdef Move move
+        cdef Part part
         cdef list moves = []
-        while start < stop:
-            program = <Program>joined.pieces[number].program
-            move = self.within(start, min(stop, begin + program.size))
-            move.program, move.user = program, <Pointer>joined.pieces[number].first
-            move.start = start - begin
-            moves.append(move)
-            start = begin = begin + program.size
-            number += 1
-        return moves
+        part.nbytes = 0
+        while self.advance(&part):
+            moves.append(self.only(&part))
+        return moves or [self]
 
     cpdef fix_stream(self):
         """Decide on the stream now, so that all the steps of the move share it."""

@@ -28,4 +28,5 @@ cdef class View:
 cdef View view_of(source, order, name, Pointer first)
 cdef View cached(const Axes *axes, cnp.dtype dtype, order)
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes)
+cdef bint is_cupys(source) except -1
 cdef tuple as_tuple(const Py_ssize_t *numbers, int count)

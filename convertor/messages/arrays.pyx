@@ -28,8 +28,8 @@ cdef class View:
     """The elements of an array in the order "C", "F" or "K", wherever it lies.
 
     The `program` begins `offset` bytes from element 0. If the array is C- or Fortran-contiguous,
-    `block` is its size, and otherwise -1; it is `in_order` if the elements travel as they lie there.
-    It is `permuted` if its axes lie in another order than C's.
+    `block` is its size, and otherwise -1; it is `in_order` if the elements travel as they lie
+    there. It is `permuted` if its axes lie in another order than C's.
     """
 
     def __init__(self, tuple shape, tuple strides, dtype, order):
@@ -114,7 +114,12 @@ cdef tuple as_tuple(const Py_ssize_t *numbers, int count):
     return tuple([numbers[i] for i in range(count)])
 
 
-cdef object modules = sys.modules
+cdef dict modules = sys.modules
+
+
+cdef bint is_cupys(source) except -1:
+    cupy = modules.get("cupy")
+    return cupy is not None and isinstance(source, cupy.ndarray)
 
 
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
@@ -130,8 +135,7 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
             axes.shape[axis], axes.strides[axis] = array.shape[axis], array.strides[axis]
         return array.descr
 
-    cupy = (<dict>modules).get("cupy")
-    if cupy is not None and isinstance(source, cupy.ndarray):
+    if is_cupys(source):
         memory = source.data
         first.owner, first.address, first.producer = source, memory.ptr, "cupy"
         first.device = cuda.device(memory.device_id)

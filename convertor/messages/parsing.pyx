@@ -34,8 +34,12 @@ cpdef Region as_region(message, order=LOCAL, name="the message"):
     if isinstance(message, (list, tuple)):
         return from_list(message, order)
     cdef Region region = Region.__new__(Region)
-    check_order(region.become(message, "C" if order is None or order is LOCAL else order, name), order)
+    check_order(region.become(message, stated(order), name), order)
     return region
+
+
+cdef inline stated(order):
+    return "C" if order is None or order is LOCAL else order
 
 
 cdef inline check_order(View view, order):
@@ -107,20 +111,16 @@ cdef class Buffer:
             self.region = source
         else:
             self.region = Region.__new__(Region)
-            view = self.region.become(
-                b"" if source is None else source,
-                "C" if order is None or order is LOCAL else order,
-                "a message list's first item",
-            )
+            source = b"" if source is None else source
+            view = self.region.become(source, stated(order), "a message list's first item")
         if datatype is None:
             self.datatype = type_of(view.dtype) if view is not None else element_type(self.region)
         else:
             self.datatype = type_of(datatype)
         if view is not None:
             # A derived type describes memory, so the array's own order plays no part.
-            if view.block >= 0 and (
-                view.in_order or order is LOCAL or (datatype is not None and self.datatype._arguments)
-            ):
+            is_derived = datatype is not None and self.datatype._arguments
+            if view.block >= 0 and (view.in_order or order is LOCAL or is_derived):
                 self.view = view
                 return
             check_order(view, order)
@@ -138,6 +138,12 @@ cdef class Buffer:
                 "pass the view alone, or the datatype with the whole array"
             )
         self.region = renamed(self.region, self.datatype)
+
+    cdef bint is_named(self) except -1:
+        """Whether all of the memory, as items of the type, is just the array."""
+        cdef View view = self.view
+        whole = view.in_order and view.program.size == view.block
+        return whole and view.element == self.datatype._name
 
     @property
     def is_memory(self):
@@ -211,7 +217,7 @@ cdef Region from_list(message, order):
     offset = 0
     if displacement is not None:
         offset = natural("displacement", displacement) * buffer.datatype.extent
-    if buffer.view is not None:
+    if buffer.view is not None and not (count is None and offset == 0 and buffer.is_named()):
         return buffer.items(buffer.capacity(offset) if count is None else count, offset)
     if offset or (count is not None and count != buffer.capacity()):
         raise BufferError(

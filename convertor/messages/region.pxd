@@ -14,6 +14,7 @@ cdef class Region:
     cdef object item
     cdef object __weakref__
 
+    cdef assign(self, Region other)
     cdef View become(self, source, order, name)
     cdef make(self, Pointer origin, tuple recipe, item)
 

@@ -46,8 +46,11 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
         view = self.become(buffer, "C" if order is None else as_order(order), "buffer")
         if datatype is not None:
             region = items_in(self, view, as_datatype(datatype, "datatype"), count, offset)
-            self._first, self._program, self._recipe = region._first, region._program, region._recipe
-            self.item, self._element = region.item, region._element
+            self.assign(region)
+
+    cdef assign(self, Region other):
+        self._first, self._program, self._origin = other._first, other._program, other._origin
+        self._recipe, self.item, self._element = other._recipe, other.item, other._element
 
     cdef View become(self, source, order, name):
         """Stand for the elements of an array, and return its view."""
@@ -83,8 +86,7 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
     def _as(self, kind):
         """The same region, as an instance of a subclass."""
         cdef Region other = kind.__new__(kind)
-        other._first, other._program, other._origin = self._first, self._program, self._origin
-        other._recipe, other.item, other._element = self._recipe, self.item, self._element
+        other.assign(self)
         return other
 
     @property
@@ -175,5 +177,6 @@ def elements_of(Region region, groups, width_of, size=native_size):
             continue
         laid_out, packed = item._derived(only, frozenset(names), size)
         offset, layout = placed(region._recipe, laid_out)
-        found[key] = region._made_from()[0] + offset, layout, place(packed, region.size // item.size)
+        first = region._made_from()[0] + offset
+        found[key] = first, layout, place(packed, region.size // item.size)
     return found

@@ -131,7 +131,8 @@ them, separated by commas. The `representation` is "native" or "external32".
         if not packing:
             check_writable(self.packer.region)
         cdef int64_t room
-        cdef Pointer packed = packed_buffer(buffer, "out" if packing else "fragment", packing, &room)
+        name = "out" if packing else "fragment"
+        cdef Pointer packed = packed_buffer(buffer, name, packing, &room)
         cdef int64_t nbytes = min(room, self.packer.nbytes - self.at)
         return self.packer.move(packed, self.at, nbytes, packing, stream)
 

@@ -55,7 +55,7 @@ cdef class External(Packer):
 
 
 cdef class Part:
-    """A message in one buffer. The host engine converts its whole periods, and `ByWidth` the rest."""
+    """A message in one buffer. The host engine converts whole periods, and `ByWidth` the rest."""
 
     cdef Region region
     cdef object by_width, conversion

@@ -43,7 +43,7 @@ cdef class Packer:
         return self.accumulator.start(move, self.allowed)
 
     cdef run(self, Move move):
-        """Start a move, and return once the caller is free to use its host memory, if it has any."""
+        """Start a move, and return once the caller may use its host memory, if it has any."""
         move.watched = move.blocking = move.user.device is None or move.packed.device is None
         completion = self.start(move)
         if move.blocking and completion is not DONE:

@@ -33,7 +33,7 @@ def over(owner):
 
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize(
-    ("make", "lend", "move"),
+    ("make", "produce", "move"),
     [
         (lambda: np.zeros(64, "u1"), lambda a: a, lambda a: a.resize(10**6, refcheck=False)),
         (lambda: np.zeros(64, "u1"), lambda a: a[3:], lambda a: a.resize(10**6, refcheck=False)),
@@ -43,9 +43,9 @@ def over(owner):
     ],
     ids=["array", "view", "memoryview", "bytearray", "mmap"],
 )
-def test_held_memory_cannot_move(make, lend, move, holder):
+def test_held_memory_cannot_move(make, produce, move, holder):
     owner = make()
-    holding = HOLDERS[holder](lend(owner))
+    holding = HOLDERS[holder](produce(owner))
     with pytest.raises((BufferError, ValueError)):
         move(owner)
     del holding
@@ -65,8 +65,8 @@ def test_a_host_tensor_cannot_move_and_outlives_being_set_anew():
 
 @pytest.mark.parametrize("place", HOST_AND_DEVICE)
 def test_dropped_memory_is_not_reused(place):
-    lend = DLPack if place == "host" else lambda array: array
-    region = convertor.concat(lend(put(np.ones(10**5), place)), put(np.ones(10**5), place)[::2])
+    produce = DLPack if place == "host" else lambda array: array
+    region = convertor.concat(produce(put(np.ones(10**5), place)), put(np.ones(10**5), place)[::2])
     gc.collect()
     others = [put(np.zeros(10**5), place) for _ in range(4)]
     assert get(convertor.pack(region)).view("f8").all() and others

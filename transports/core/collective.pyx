@@ -105,7 +105,8 @@ cdef class Collective:
             recvbuf = recv.spec()
             sendbuf = IN_PLACE if in_place else sendbuf  # a list's count and type would not match
         if packs and not in_place:
-            send = in_form(self.send, options, sendbuf, SEND, stream, self.peers(comm, self.send, 1), op)
+            peers = self.peers(comm, self.send, 1)
+            send = in_form(self.send, options, sendbuf, SEND, stream, peers, op)
             sendbuf = send.spec()
         if send is not None and self.completes != AFTER_EACH_START:
             send.pack()
@@ -129,7 +130,8 @@ cdef class Collective:
         cdef bint is_member = not (inter and (is_root or root == PROC_NULL))
         if self.one_buffer:
             return is_root, is_member and not is_root
-        return (is_root, is_member) if self.send == BLOCK or self.send == V else (is_member, is_root)
+        cdef bint scatters = self.send == BLOCK or self.send == V
+        return (is_root, is_member) if scatters else (is_member, is_root)
 
     cdef Py_ssize_t peers(self, comm, Form form, int side) except -1:
         """The number of blocks in a form, on the receive side 0 or the send side 1."""

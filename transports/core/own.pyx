@@ -4,6 +4,7 @@ cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 from libc.stdint cimport int64_t
 
+from convertor.messages.arrays cimport is_cupys
 from convertor.messages.parsing cimport list_items
 from convertor.messages.region cimport Region
 
@@ -92,12 +93,13 @@ cdef Host on_host(buffer) except *:
         host.nbytes = cnp.PyArray_NBYTES(buffer)
         if cnp.PyArray_ISNUMBER(buffer):
             host.itemsize = cnp.PyArray_ITEMSIZE(buffer)
-            host.mapped = mapped_numbers[cnp.PyArray_TYPE(buffer)] and cnp.PyArray_ISBEHAVED_RO(buffer)
+            host.mapped = mapped_numbers[cnp.PyArray_TYPE(buffer)]
+            host.mapped &= cnp.PyArray_ISBEHAVED_RO(buffer) != 0
             host.mapped &= not cnp.PyDataType_HASFIELDS((<cnp.ndarray>buffer).descr)
         elif buffer.dtype.hasobject:
             host.c = host.fortran = False
         return host
-    if isinstance(buffer, Region):
+    if isinstance(buffer, Region) or is_cupys(buffer):
         return host
     cdef bint has_dlpack = hasattr(buffer, "__dlpack_device__")
     if has_dlpack and buffer.__dlpack_device__()[0] not in HOST_DEVICES:

@@ -2,7 +2,7 @@
 
 A transfer is inactive, active, or arrived: complete in MPI, but not yet unpacked or reported. A
 signal handler can raise only between two polls or in an unpack, and either leaves a state that the
-next wait goes on from. A wait inside MPI would not let Ctrl-C through, so a wait is a test, repeated.
+next wait goes on from. A wait inside MPI would block Ctrl-C, so a wait is a test, repeated.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -58,7 +58,7 @@ cdef class Transfer:
         return self.complete(status, False, False)
 
     def Get_status(self, status=None):
-        """Whether it is complete, with its bytes in place. It stays active until it is waited for."""
+        """Whether it is complete, with its bytes in place. It stays active until a wait."""
         return self.complete(status, False, True)
 
     def Cancel(self):
@@ -176,7 +176,7 @@ cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted
 def start_all(requests):
     """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
     cdef Transfer transfer
-    cdef Py_ssize_t count = len(requests)
+    len(requests)  # which refuses an iterator, as mpi4py does
     cdef list theirs = [], ours = [], arguments = []
     for request in requests:
         if not isinstance(request, Transfer):
@@ -191,8 +191,8 @@ def start_all(requests):
         if transfer.recv is not None:
             arguments.append(transfer.recv)
             if transfer.partitions:
-                size = transfer.recv.nbytes // transfer.partitions
-                transfer.recv.blocks = [(i * size, i * size + size) for i in range(transfer.partitions)]
+                size, parts = transfer.recv.nbytes // transfer.partitions, transfer.partitions
+                transfer.recv.blocks = [(i * size, i * size + size) for i in range(parts)]
         if transfer.send is not None and not transfer.partitions:  # those are packed when ready
             arguments.append(transfer.send)
     pack_all(arguments)
@@ -225,7 +225,7 @@ cdef copy_status(source, target):
 
 
 class KeepingRequest(MPI.Request):
-    """mpi4py's request, which keeps its buffer until MPI is done, also if it is freed or dropped."""
+    """mpi4py's request, which keeps its buffer until MPI is done, also if freed or dropped."""
 
     __slots__ = ()
 
@@ -236,7 +236,7 @@ class KeepingRequest(MPI.Request):
     def Free(self):
         """Let it complete unwatched."""
         self.__del__()
-        # mpi4py clears a handle only by freeing it, after which nobody could learn that MPI is done.
+        # mpi4py clears a handle only by freeing it, and then nobody learns that MPI is done.
         # In its C API the handle, a pointer or an int, is the first field of the object.
         memcpy(<PyObject *>self + 1, <PyObject *>NO_REQUEST + 1, sizeof(void *))
 

@@ -59,7 +59,8 @@ cdef list checked(requests):
     len(requests)  # which refuses an iterator, as mpi4py does
     cdef list given = requests if type(requests) is list else list(requests)
     for request in given:
-        if not (PyObject_TypeCheck(request, <PyTypeObject *>MpiRequest) or isinstance(request, Transfer)):
+        is_theirs = PyObject_TypeCheck(request, <PyTypeObject *>MpiRequest)
+        if not (is_theirs or isinstance(request, Transfer)):
             raise TypeError(f"expected requests of mpi4py's or of this library's, got {request!r}")
     return given
 
@@ -149,7 +150,10 @@ cdef await_theirs(request, status, bint objects):
     cdef int64_t spins = 0
     while True:
         try:
-            complete, value = test_object(request, status) if objects else (test(request, status), None)
+            if objects:
+                complete, value = test_object(request, status)
+            else:
+                complete, value = test(request, status), None
         except MPI.Exception:
             clear_failed(request)
             raise

@@ -25,7 +25,8 @@ typedef struct {
 
 #define HAS(k) (mine + k * LANES < piece->words)
 
-extern "C" __global__ void __launch_bounds__(THREADS) move(const Head head, const IN_PLACE Batch batch)
+extern "C" __global__ void __launch_bounds__(THREADS)
+    move(const Head head, const IN_PLACE Batch batch)
 {
     unsigned low = 0, high = head.count - 1;
     while (low < high) {

@@ -1,10 +1,12 @@
 """The commands that carry out moves: copies, a layout's own kernel, or one kernel for a batch."""
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.string cimport memcpy
 
-from ..module cimport Move
-from ..program cimport Program
+from ...memory.pointer cimport Pointer
+from ..module cimport Move, Part
+from ..program cimport Joined, Program
 from .ordering cimport is_capturing
 
 from cupy.cuda import driver, runtime
@@ -26,8 +28,8 @@ cdef enum:
     # with the second, which needs compute capability 7.
     SMALL_BATCH = 4000
     LARGE_BATCH = 32000
-    # A copy engine takes 3 us for a command and 1.3 ns for a row. It needs no turn on the device,
-    # for which a kernel waits 270 us if another rank shares that. So it is worth this much time.
+    # A copy engine takes 3 us for a command and 1.3 ns for a row. On a shared device it is worth
+    # this much time, since it needs no turn there.
     COPY_NS = 3000
     ROW_PS = 1300
     COPIES_NS = 32000
@@ -50,7 +52,7 @@ cdef struct Copy:  # cudaMemcpy3DParms
 
 @cython.final
 cdef class Code:
-    """What one GPU has compiled from a layout. It is kept with that, so holds no reference to it."""
+    """What one GPU has compiled from a layout. The layout keeps it, so it must not keep that."""
 
     cdef object gpu
     cdef Copy box  # of a layout that a copy engine can read; any other has no rows
@@ -83,11 +85,15 @@ cdef Code code_of(Program program, gpu):
     return <Code>program.on_device
 
 
+cdef dict shapes = {}  # interned, and few
+
+
 cdef Code kernels_of(Program program, gpu):
     cdef Code code = code_of(program, gpu)
     if code.jobs is None:
         jobs = program.layout.compiled(Jobs, gpu)
-        code.shape, code.chain = jobs.chain.shape, jobs.chain.encoded(jobs.chain.shape)
+        code.shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
+        code.chain = jobs.chain.encoded(code.shape)
         code.memory, code.widest, code.jobs = jobs.memory, jobs.widest, jobs
     return code
 
@@ -98,17 +104,29 @@ cdef inline int64_t lowest_bit(int64_t bits) noexcept:
 
 cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
     """Enqueue moves of one direction, each in one buffer. Add what they need to `memory`."""
-    cdef Move move
-    cdef dict batches = None
+    cdef Move move = moves[0]
+    if len(moves) == 1 and type(move.program) is not Joined:
+        return enqueue_alone(gpu, move, stream, memory)
+    cdef dict batches = {}
+    cdef Batch batch = None
+    cdef Code code
+    cdef Part part
     for move in moves:
-        if len(moves) > 1 and move.nbytes == move.program.size < LARGE_BYTES:
-            batches = batches or {}
-            batches.setdefault(kernels_of(move.program, gpu).shape, []).append(move)
-        else:
-            enqueue_alone(gpu, move, stream, memory)
-    if batches is not None:
-        for batch in batches.values():
-            enqueue_batch(gpu, batch, stream, memory)
+        part.nbytes = 0
+        while move.advance(&part):
+            if not part.nbytes == (<Program>part.program).size < LARGE_BYTES:
+                enqueue_alone(gpu, move.only(&part), stream, memory)
+                continue
+            code = kernels_of(<Program>part.program, gpu)
+            if batch is None or batch.shape is not code.shape:
+                batch = batches.get(code.shape)
+                if batch is None:
+                    batch = batches[code.shape] = Batch(gpu, code, move.packing, stream)
+            batch.add(code, &part)
+            if code.memory:
+                memory.extend(code.memory)
+    for batch in batches.values():
+        batch.launch()
 
 
 cdef enqueue_alone(gpu, Move move, uintptr_t stream, list memory):
@@ -149,52 +167,66 @@ cpdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):
     launch_kernel(function, blocks, slabs, 1, threads, 1, 1, 0, stream, <uintptr_t>parameters, 0)
 
 
-cdef enqueue_batch(gpu, list moves, uintptr_t stream, list memory):
-    """Enqueue whole pieces whose kernels have one shape, as many to a launch as there is room for."""
-    if len(moves) == 1:
-        return enqueue_alone(gpu, moves[0], stream, memory)
-    cdef Move move
-    cdef Code code
-    cdef int64_t bits = 0
-    for move in moves:
-        code = kernels_of(move.program, gpu)
-        bits |= code.widest | move.user.address | move.packed.address
-        memory.extend(code.memory)
-    cdef int64_t word = lowest_bit(bits), size = sizeof(Piece) + len(code.chain)
-    cdef int64_t room = SMALL_BATCH
-    if len(moves) * size > room and gpu.takes_large_parameters:
-        room = LARGE_BATCH
-    function, threads, per_block = batch_kernel(code.shape, word, room, gpu)
+@cython.final
+cdef class Batch:
+    """Whole pieces whose kernels have one shape, as many to a launch as there is room for."""
 
-    cdef int64_t[LARGE_BATCH >> 3] batch
-    cdef unsigned[2] head = [0, move.packing]
-    cdef void *parameters[2]
-    cdef unsigned blocks = 0, block_words = per_block
-    cdef Piece *piece
-    parameters[0], parameters[1] = head, batch
-    for number, move in enumerate(moves, 1):
-        piece = <Piece *>(<char *>batch + head[0] * size)
-        piece[0] = Piece(move.user.address, move.packed.address, move.nbytes // word, blocks)
-        chain = kernels_of(move.program, gpu).chain
-        memcpy(piece + 1, <char *>chain, size - sizeof(Piece))
-        blocks += (piece.words - 1) // block_words + 1
-        head[0] += 1
-        if head[0] == room // size or number == len(moves):
-            launch_kernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, <uintptr_t>parameters, 0)
-            head[0] = blocks = 0
+    cdef object gpu, shape
+    cdef uintptr_t stream
+    cdef unsigned[2] head  # `Head` in batch.cuh: how many there are, and whether they are packed
+    cdef char *pieces
+    cdef int64_t size, room, bits  # of one piece and of all; and what their word must divide
+
+    def __init__(self, gpu, Code like, bint packing, uintptr_t stream):
+        self.gpu, self.shape, self.stream, self.head[1] = gpu, like.shape, stream, packing
+        self.size = sizeof(Piece) + len(like.chain)
+        self.room = LARGE_BATCH if gpu.takes_large_parameters else SMALL_BATCH
+        self.pieces = <char *>PyMem_Malloc(self.room)
+        if not self.pieces:
+            raise MemoryError
+
+    def __dealloc__(self):
+        PyMem_Free(self.pieces)
+
+    cdef add(self, Code code, const Part *part):
+        if (self.head[0] + 1) * self.size > self.room:
+            self.launch()
+        cdef Piece *piece = <Piece *>(self.pieces + self.head[0] * self.size)
+        piece[0] = Piece((<Pointer>part.user).address, part.packed, part.nbytes, 0)
+        memcpy(piece + 1, <char *>code.chain, self.size - sizeof(Piece))
+        self.bits |= code.widest | piece.user | piece.packed
+        self.head[0] += 1
+
+    cdef launch(self):
+        cdef int64_t word = lowest_bit(self.bits)
+        room = SMALL_BATCH if self.head[0] * self.size <= SMALL_BATCH else LARGE_BATCH
+        function, threads, per_block = batch_kernel(self.shape, word, room, self.gpu)
+        cdef unsigned i, blocks = 0, block_words = per_block, word_bytes = word
+        cdef Piece *piece
+        for i in range(self.head[0]):
+            piece = <Piece *>(self.pieces + i * self.size)
+            piece.words, piece.first_block = piece.words // word_bytes, blocks
+            blocks += (piece.words - 1) // block_words + 1
+        cdef void *parameters[2]
+        parameters[0], parameters[1] = self.head, self.pieces
+        launch_kernel(
+            function, blocks, 1, 1, threads, 1, 1, 0, self.stream, <uintptr_t>parameters, 0
+        )
+        self.head[0] = self.bits = 0
 
 
 cdef bint enqueue_copies(gpu, list moves, uintptr_t stream) except -1:
     """Pack to pinned memory with a copy engine, if the moves are whole boxes of few enough rows."""
+    cdef list parts = [part for each in moves for part in each.split()]
     cdef Move move
     cdef Copy box
     cdef double nanoseconds = 0
-    for move in moves:
+    for move in parts:
         box = code_of(move.program, gpu).box
         nanoseconds += COPY_NS + 1e-3 * ROW_PS * box.height * box.depth
         if box.height == 0 or move.nbytes < move.program.size or nanoseconds > COPIES_NS:
             return False
-    for move in moves:
+    for move in parts:
         if move.program.contiguous:
             enqueue_alone(gpu, move, stream, [])
         else:

@@ -14,7 +14,7 @@ from datatypes.value import cached
 
 from ...memory.array import Array
 from ...memory.device import Allocation, Index, out_of_memory
-from ...memory.in_flight import Completion, InFlight
+from ...memory.in_flight import Completion
 from ...memory.pointer import Pointer
 from ...memory.pool import Pool
 from ...memory.stream import Stream
@@ -75,14 +75,6 @@ class Gpu(Launcher, Accelerator):
             memory = cupy.cuda.UnownedMemory(pointer.address + low, high - low, owner, self.index)
             data = cupy.cuda.MemoryPointer(memory, -low)
         return cupy.ndarray(view.shape, view.dtype, data, view.strides)
-
-    def scratch(self, nbytes: int) -> Pointer:
-        InFlight.release_finished()
-        return self._scratch.lease(nbytes)
-
-    def pinned(self, nbytes: int) -> Pointer:
-        InFlight.release_finished()
-        return self._pinned.lease(nbytes)
 
     def _device_block(self, nbytes: int) -> tuple[object, int]:
         memory = self.as_current(self._malloc, nbytes)
@@ -163,12 +155,8 @@ class Gpu(Launcher, Accelerator):
     def unlock(self, begin: int) -> None:
         self.as_current(pages.unlock, begin)
 
-    def reaches(self, move: Move) -> bool:
+    def _reaches_other(self, move: Move) -> bool:
         user, packed = move.user, move.packed
-        if user.device is packed.device:
-            return True
-        if packed.producer == "pinned":  # ours, so CUDA need not be asked
-            return True
         if user.device and packed.device:
             return self._reaches_peer(packed)
         low, high = move.program.low, move.program.high

@@ -1,21 +1,34 @@
 """Starts work on one CUDA device, in order with the work of its memory's producers."""
 
-from libc.stdint cimport uintptr_t
+from cpython.time cimport monotonic
+from libc.stdint cimport int64_t, uintptr_t
 
 from ...memory.pointer cimport Pointer
+from ...memory.pool cimport Pool
 from ..module cimport Move
 from .commands cimport enqueue, enqueue_copies
 from .ordering cimport finish, follow, handle, is_capturing
 
 from cupy.cuda import get_current_stream, runtime
 
-cdef object getDevice = runtime.getDevice, setDevice = runtime.setDevice
+from ...memory.in_flight import InFlight
+
+cdef object getDevice = runtime.getDevice, setDevice = runtime.setDevice, in_flight = InFlight._all
+
+cdef enum:
+    # A small pack to the host takes a kernel 12 us and a copy engine 21. But where ranks share a
+    # device, a kernel waits 270 us for its turn. So after two late ones, copies take over a while.
+    LATE_US = 150
+    COPIES = 256
 
 
 cdef class Launcher:
     """The part of a `Gpu` that every move goes through."""
 
     cdef readonly object index
+    cdef public Pool _scratch, _pinned
+    cdef int late  # how many awaited kernels in a row have been
+    cdef public int copies  # how many more awaited packs are offered to a copy engine
 
     def __init__(self, index):
         self.index = index
@@ -26,32 +39,40 @@ cdef class Launcher:
         handle(given, self.index)
         return given
 
+    def scratch(self, int64_t nbytes):
+        return lease(self._scratch, nbytes)
+
+    def pinned(self, int64_t nbytes):
+        return lease(self._pinned, nbytes)
+
+    def reaches(self, Move move not None):
+        # Pinned memory of ours is mapped, so CUDA need not be asked.
+        ours = move.user.device is move.packed.device or move.packed.producer == "pinned"
+        return ours or self._reaches_other(move)
+
     def start(self, Move move not None):
-        return self.ordered([move.user, move.packed], move, move.split())
+        return self.ordered([move.user, move.packed], move, [move])
 
     def start_all(self, list moves):
         cdef Move move
-        cdef list pointers = [], pieces = []
-        for move in moves:
-            pointers += move.user, move.packed
-            pieces += move.split()
-        return [self.ordered(pointers, moves[0], pieces, len(moves) > 1)] * len(moves)
+        cdef list pointers = [pointer for move in moves for pointer in (move.user, move.packed)]
+        return [self.ordered(pointers, moves[0], moves)] * len(moves)
 
-    cpdef ordered(self, list pointers, Move like, work, bint several=False):
+    cpdef ordered(self, list pointers, Move like, work):
         """Enqueue work on the memory of `pointers`, with the stream and the waiting of `like`.
 
-        The work is a list of moves, which are those of `several` messages or of one; or a function
-        that takes the stream's handle and returns the memory that its commands need.
+        The work is a list of moves; or a function that takes the stream's handle, and returns the
+        memory that its commands need.
         """
         previous = getDevice()
         setDevice(self.index)  # which also gives a new thread its context
         try:
-            return self.in_order(pointers, like, work, several)
+            return self.in_order(pointers, like, work)
         finally:
             if previous != self.index:
                 setDevice(previous)
 
-    cdef in_order(self, list pointers, Move like, work, bint several):
+    cdef in_order(self, list pointers, Move like, work):
         cdef uintptr_t current = handle(None, self.index)
         cdef uintptr_t stream = current if like.stream is None else handle(like.stream, self.index)
         cdef bint blocking = like.blocking
@@ -69,9 +90,24 @@ cdef class Launcher:
                 ours.append(pointer)
 
         producers = follow(ours, stream, current, self.index)
-        cdef bint awaited = blocking and like.packing and like.packed.device is None and not several
+        cdef double began = 0
         if type(work) is not list:
             memory += work(stream)
-        elif not (awaited and enqueue_copies(self, work, stream)):
+        elif not (blocking and like.packing and like.packed.device is None and len(work) == 1):
             enqueue(self, work, stream, memory)
-        return finish(ours, producers, memory, stream, like.watched, blocking)
+        elif self.copies and enqueue_copies(self, work, stream):
+            self.copies -= 1
+        else:
+            began = monotonic()
+            enqueue(self, work, stream, memory)
+        completion = finish(ours, producers, memory, stream, like.watched, blocking)
+        if began:
+            self.late = self.late + 1 if monotonic() - began > 1e-6 * LATE_US else 0
+            self.copies = COPIES if self.late > 1 else self.copies
+        return completion
+
+
+cdef Pointer lease(Pool pool, int64_t nbytes):
+    if in_flight:  # which may hold the blocks that the pool would otherwise lack
+        InFlight.release_finished()
+    return pool.lease(nbytes)

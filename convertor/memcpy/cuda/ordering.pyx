@@ -65,7 +65,9 @@ cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device):
     return theirs
 
 
-cdef finish(list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking):
+cdef finish(
+    list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
+):
     """The `Completion` of what has been enqueued. The producers' later work waits for it.
 
     `memory` is what the commands need besides the pointers.

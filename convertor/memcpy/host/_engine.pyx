@@ -6,8 +6,8 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uintptr_t
 
 from ...memory.pointer cimport Pointer
-from ..module cimport Module, Move
-from ..program cimport Gather, Joined, Piece, Program
+from ..module cimport Module, Move, Part
+from ..program cimport Gather, Program
 
 import numpy as np
 
@@ -94,21 +94,13 @@ cdef class Host(Module):
             return "it serves host memory only"
 
     cpdef start(self, Move move):
-        cdef char *packed = <char *>move.packed.address
-        cdef int64_t begin, end, start = move.start, stop = start + move.nbytes
-        if type(move.program) is not Joined:
-            tree_of(move.program).run(<char *>move.user.address, packed, start, stop, move.packing)
-            return DONE
-        cdef Piece *piece = (<Joined>move.program).pieces
-        piece += (<Joined>move.program).piece_at(start, &begin)
-        while start < stop:
-            end = min(stop, begin + (<Program>piece.program).size)
-            tree_of(<Program>piece.program).run(
-                <char *>(<Pointer>piece.first).address, packed + (start - move.start),
-                start - begin, end - begin, move.packing,
+        cdef Part part
+        part.nbytes = 0
+        while move.advance(&part):
+            tree_of(<Program>part.program).run(
+                <char *>(<Pointer>part.user).address, <char *>part.packed, part.start,
+                part.start + part.nbytes, move.packing,
             )
-            start = begin = end
-            piece += 1
         return DONE
 
     def describe(self, move):
@@ -136,7 +128,7 @@ cdef class Tree:
                 move_fragment(&fragment, threads)
 
     cdef Tree over(self, Kind kind, int64_t count, int64_t stride, int64_t low, int64_t high):
-        """A parent with `count` copies of this one, from `low` to `high`. It is yet to be studied."""
+        """A parent with `count` copies of this one, from `low` to `high`. It is not studied yet."""
         cdef Tree tree = Tree.__new__(Tree)
         tree.node.kind, tree.node.count, tree.node.stride = kind, count, stride
         tree.node.low, tree.node.high = low + self.node.low, high + self.node.high

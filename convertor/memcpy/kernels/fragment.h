@@ -27,8 +27,8 @@ typedef struct {
 INLINE Slab slab_of(GLOBAL char* user, GLOBAL char* packed, PARAMETER const Fragment* fragment)
 {
     const bool first = SLAB == 0, last = SLAB == SLABS - 1;
-    const Slab slab = {user + SLAB * fragment->slab_stride, packed + (u64)SLAB * fragment->slab_size,
-                       first, last,
+    const Slab slab = {user + SLAB * fragment->slab_stride,
+                       packed + (u64)SLAB * fragment->slab_size, first, last,
                        first ? fragment->start : 0, last ? fragment->stop : fragment->slab_size};
     return slab;
 }

@@ -53,11 +53,11 @@ def streams(cupy):
 
 
 @pytest.mark.parametrize("late", ["producer", "move"])
-@pytest.mark.parametrize("lend", [lambda array, stream: array, Interface, DLPack])
+@pytest.mark.parametrize("produce", [lambda array, stream: array, Interface, DLPack])
 @pytest.mark.parametrize("prepared", [False, True])
-def test_a_move_stays_between_the_producers_work(cupy, streams, late, lend, prepared):
+def test_a_move_stays_between_the_producers_work(cupy, streams, late, produce, prepared):
     (theirs, ours), array, out = streams, cupy.zeros((N, 2)), cupy.zeros(N)
-    message = lend(array[:, 0], theirs)
+    message = produce(array[:, 0], theirs)
     message = convertor.Region(message) if prepared else message
     cupy.cuda.Device().synchronize()
     with theirs if late == "producer" else ours:
@@ -65,7 +65,7 @@ def test_a_move_stays_between_the_producers_work(cupy, streams, late, lend, prep
     with theirs:
         array.fill(1)
     # A CuPy array belongs to the current stream, and any other names its own.
-    with ours if lend in (Interface, DLPack) else theirs:
+    with ours if produce in (Interface, DLPack) else theirs:
         convertor.pack(message, out, stream=ours)
     with theirs:
         array.fill(2)
@@ -119,10 +119,10 @@ def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
     convertor.pack([array, 1, dt.indexed_block(1, indices[::-1], "f8")], out)
     with streams[0] as stream:
         stall()
-        lent = Interface(array, stream)
-        alive = weakref.ref(lent)
-        convertor.pack([lent, 1, dt.indexed_block(1, indices, "f8")], out)
-        del lent
+        producer = Interface(array, stream)
+        alive = weakref.ref(producer)
+        convertor.pack([producer, 1, dt.indexed_block(1, indices, "f8")], out)
+        del producer
         gc.collect()
         assert alive()
         # These tables would take the place of the first ones, were they free.
@@ -189,6 +189,7 @@ def test_a_concat_is_one_node_of_a_graph(cupy, streams):
     ids=str,
 )
 def test_a_copy_engine_packs_small_boxes_for_the_host(cupy, monkeypatch, view, by_kernel):
+    from convertor.memcpy import cuda
     from convertor.memcpy.cuda import commands
 
     original, launches, real = noise((6, 7, 9), "u2"), [], commands.launch_kernel
@@ -196,9 +197,19 @@ def test_a_copy_engine_packs_small_boxes_for_the_host(cupy, monkeypatch, view, b
     array, out = cupy.ndarray(original.shape, "u2", exact), put(np.zeros(2000, "u1"), "pinned")
     array.set(original)
     monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
+    cuda.current().copies = 1  # as on a device that is shared
     packed = convertor.pack(convertor.concat(array[view], array[2]), out)
+    cuda.current().copies = 0
     assert packed.tobytes() == original[view].tobytes() + original[2].tobytes()
     assert bool(launches) == by_kernel
+
+
+def test_a_concat_of_more_pieces_than_one_launch_takes(cupy):
+    original = noise((1000, 8, 8), "u2")
+    array, boxes = cupy.asarray(original), [np.s_[i, i % 5 :, 1::2] for i in range(1000)]
+    region = convertor.concat(*[array[box] for box in boxes], convertor.take(array, [7, 1, 2]))
+    wanted = b"".join(original[box].tobytes() for box in [*boxes, [7, 1, 2]])
+    assert convertor.pack(region).get().tobytes() == wanted
 
 
 def test_half_registered_memory_is_staged(cupy):

@@ -41,7 +41,7 @@ every_kind = pytest.mark.parametrize("kind", [Plain, Late, Listed])
 def test_it_takes_over_every_host_call(register, kind):
     original = noise((70, 600), "u8")
     array, region = original.copy(), convertor.Region(original.T)
-    convertor.pack(region)  # the shortcuts are in use by now
+    convertor.pack(region)  # its program is compiled by now
     copier, comm = register(kind), transports.wrap(MPI.COMM_SELF)
 
     def moves(nbytes):
