@@ -9,7 +9,7 @@ from tests.support.places import NO_GPU, needs_opencl
 from tests.support.processes import run_on_two
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def snippets(page):

@@ -120,7 +120,8 @@ def test_waitsome_ends_with_a_persistent_request_to_nobody(comm):
     requests.append(comm.Send_init(np.ones(4), MPI.PROC_NULL))
     Prequest.Startall(requests)
     found = [Prequest.Waitsome(requests) for _ in range(4)]
-    assert found[-1] is None and {0, 1} <= {index for each in found for index in each or ()}
+    assert found[0][:2] == [0, 1]
+    assert found[-1] == ([2] if MPI.get_vendor()[0] == "Intel MPI" else None)  # as in mpi4py
 
 
 def test_an_error_loses_no_earlier_index(comm):
@@ -187,7 +188,7 @@ def test_an_alarm_loses_no_message_and_adds_none_twice(comm, how, op):
             except Timeout:
                 if request is not None:
                     request.Wait()
-                elif comm.Iprobe():
+                elif any(comm.Iprobe() for _ in range(50)):  # Intel MPI needs several
                     comm.Recv(array[::2], 0, op=op)
             send.Wait()
             assert (array[::2] == (3 if op else 2)).all()

@@ -224,6 +224,7 @@ cdef bint complete_some(
             break
         pause(&spins)
     if done:
+        done.sort()  # by index
         finish([each[1] for each in done], [each[2] for each in done], statuses)
     return active or len(done) > 0
 
