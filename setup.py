@@ -40,7 +40,7 @@ sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest
 setup(
     ext_modules=cythonize(
         list(map(extension, sources)),
-        build_dir="build",
+        build_dir=f"build/numpy-{numpy.__version__}",  # the C suits only that one's headers
         compiler_directives={"language_level": 3, "auto_pickle": False},
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},

@@ -63,18 +63,18 @@ def blocking_send(send):
     """Our method for `Send` or another mode."""
     cdef bint synchronous = send is Comm.Ssend
 
-    def method(self, buf, dest, tag=0, *, stream=None):
+    def Send(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
         send(self, packed(argument, buf), dest, tag)
         progress(synchronous)
 
-    return method
+    return Send
 
 
 def immediate_send(send):
     """Our method for `Isend` or another mode."""
 
-    def method(self, buf, dest, tag=0, *, stream=None):
+    def Isend(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
         if argument is None:
             return followed(send(self, buf, dest, tag))
@@ -84,18 +84,18 @@ def immediate_send(send):
             argument.packer = None  # the message need not outlive its copy
         return keeping(request)
 
-    return method
+    return Isend
 
 
 def persistent_send(init):
     """Our method for `Send_init` or another mode."""
 
-    def method(self, buf, dest, tag=0, *, stream=None):
+    def Send_init(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
         request = init(self, buf if argument is None else argument.spec(), dest, tag)
         return persistent(request, argument, None)
 
-    return method
+    return Send_init
 
 
 cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv

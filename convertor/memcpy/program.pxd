@@ -35,5 +35,13 @@ cdef class Gather(Program):
     cdef tuple shape, strides
 
 
+cdef class DeviceGather(Program):
+    cdef object indices
+    cdef int64_t length, stride
+    cdef Program entry
+
+    cdef choose(self, indices, int64_t length, int64_t stride, Program entry)
+
+
 cpdef bint lies_among(Pointer first, Program program, int64_t address, int64_t nbytes) noexcept
 cpdef tuple parts_of(Pointer pointer)

@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from datatypes import folding
 from datatypes.arguments import fitting
-from datatypes.layout import Run, is_regular
+from datatypes.layout import Indexed, Run, is_regular
 
 
 cdef class Program:
@@ -111,6 +111,21 @@ cdef class Gather(Program):
     cdef build(self):
         inner = folding.table(self.table, self.entry.layout).layout
         return folding.strided(self.shape, self.strides, inner)
+
+
+@cython.final
+cdef class DeviceGather(Program):
+    """Some of `length` copies of `entry`, `stride` apart: a `take` by `indices` on a device."""
+
+    cdef choose(self, indices, int64_t length, int64_t stride, Program entry):
+        cdef int64_t last = (length - 1) * stride
+        self.indices, self.length, self.stride, self.entry = indices, length, stride, entry
+        self.size = len(indices) * entry.size
+        self.low, self.high = min(0, last) + entry.low, max(0, last) + entry.high
+        self.doubles_up = entry.doubles_up or self.size > self.high - self.low
+
+    cdef build(self):
+        return Indexed(self.indices, self.length, self.stride, self.entry.layout)
 
 
 cpdef bint lies_among(Pointer first, Program program, int64_t address, int64_t nbytes) noexcept:

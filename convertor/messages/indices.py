@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from datatypes.arguments import integers
-from datatypes.layout import DeviceIndices, Indices
+from datatypes.layout import DeviceIndices
 
 from ..memcpy.selection import move_now
 from ..memory.array import Array
@@ -17,17 +17,26 @@ from .arrays import as_array
 Numbers = tuple[int, ...]
 Values = np.ndarray[Any, Any]
 # Indices on one axis, which begins `offset` bytes from element 0; and its length and stride.
-Chosen = tuple[range | Values | DeviceIndices, int, int, int]
+# Or a tuple of NumPy arrays of one shape, one for each axis, which need no more.
+Chosen = tuple[range | Values | DeviceIndices | tuple[Values, ...], int, int, int]
 
 
-def has_arrays(indices: tuple[Any, ...]) -> bool:
-    """Whether a tuple holds an array for each of several axes, and not just integers."""
-    return any(
-        isinstance(each, list | tuple | range) or getattr(each, "ndim", 0) for each in indices
-    )
+def read_indices(
+    indices: Any, shape: Numbers, strides: Numbers, device: Device | None
+) -> tuple[int, Chosen]:
+    """How many of the first axes they index, and what they choose."""
+    if isinstance(indices, tuple) and any(map(_is_array, indices)):
+        return _on_several_axes(indices, shape, strides, device)
+    if getattr(indices, "ndim", 0) > 1 and _read(indices).dtype.kind == "b":
+        return _on_several_axes((indices,), shape, strides, device)
+    return 1, _on_one_axis(indices, shape[0], strides[0], device)
 
 
-def on_one_axis(indices: Any, length: int, stride: int, device: Device | None) -> Chosen:
+def _is_array(index: Any) -> bool:
+    return isinstance(index, list | tuple | range | slice) or getattr(index, "ndim", 0) > 0
+
+
+def _on_one_axis(indices: Any, length: int, stride: int, device: Device | None) -> Chosen:
     """Integers on the host are left for the caller to check."""
     if isinstance(indices, range) and indices:
         check_range(min(indices[0], indices[-1]), max(indices[0], indices[-1]), length)
@@ -42,10 +51,10 @@ def on_one_axis(indices: Any, length: int, stride: int, device: Device | None) -
     return np.flatnonzero(values) if values.dtype.kind == "b" else values, 0, length, stride
 
 
-def on_several_axes(
+def _on_several_axes(
     indices: tuple[Any, ...], shape: Numbers, strides: Numbers, device: Device | None
 ) -> tuple[int, Chosen]:
-    """How many of the first axes the arrays index, and the same places as indices on one axis."""
+    """On a device, the same places become indices on one axis."""
     arrays: list[Any] = []
     for given in map(_read, indices):
         if given.dtype.kind == "b":  # it stands for the indices of its true places, as in NumPy
@@ -61,17 +70,14 @@ def on_several_axes(
         shapes = ", ".join(str(each.shape) for each in arrays)
         raise IndexError(f"index arrays of shapes {shapes} cannot be broadcast together") from None
 
-    lengths, unit = shape[: len(arrays)], math.gcd(*strides[: len(arrays)]) or 1
-    steps = [stride // unit for stride in strides[: len(arrays)]]
-    lasts = [max(length - 1, 0) * step for length, step in zip(lengths, steps, strict=True)]
-    origin, span = -sum(min(0, last) for last in lasts), sum(map(abs, lasts)) + 1
-    axes = list(zip(arrays, lengths, steps, strict=True))
-    chosen: Any = None
     if device and all(_is_on(each, device) for each in arrays):
-        chosen = device.indices([Index(*axis) for axis in axes], origin)
-    if not chosen:
-        chosen = np.asarray(origin + sum(_from_zero(_fetched(v), n) * step for v, n, step in axes))
-    return len(arrays), (chosen, -origin * unit, span, unit)
+        lengths, unit = shape[: len(arrays)], math.gcd(*strides[: len(arrays)]) or 1
+        steps = [stride // unit for stride in strides[: len(arrays)]]
+        lasts = [max(length - 1, 0) * step for length, step in zip(lengths, steps, strict=True)]
+        origin, span = -sum(min(0, last) for last in lasts), sum(map(abs, lasts)) + 1
+        if kept := device.indices(list(map(Index, arrays, lengths, steps)), origin):
+            return len(arrays), (kept, -origin * unit, span, unit)
+    return len(arrays), (tuple(np.broadcast_arrays(*map(_fetched, arrays))), 0, 0, 0)
 
 
 def check_range(lowest: int, highest: int, length: int) -> None:
@@ -82,6 +88,8 @@ def check_range(lowest: int, highest: int, length: int) -> None:
 
 def _read(indices: Any) -> Any:
     """A NumPy array, or the `Array` of any other."""
+    if isinstance(indices, slice) or indices is Ellipsis:
+        raise TypeError(f"indices cannot be {indices}; slice the array itself, or pass axis=")
     if isinstance(indices, range | list | tuple | int | np.integer):
         return _listed(indices)
     given = indices if isinstance(indices, np.ndarray) else as_array(indices, "indices")
@@ -112,13 +120,6 @@ def _fetched(given: Values | Array) -> Values:
     if values.size:
         move_now(given.bytes_layout(), given.pointer, values, packing=True)
     return values
-
-
-def _from_zero(values: Values, length: int) -> Indices:
-    if values.size:
-        check_range(int(values.min()), int(values.max()), length)
-    chosen: Indices = values.astype(np.int64)
-    return np.where(chosen < 0, chosen + length, chosen)
 
 
 def _check_mask(shape: Numbers, lengths: Numbers) -> None:

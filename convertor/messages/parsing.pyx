@@ -211,6 +211,11 @@ cdef Region joined(tuple parts):
 
 cdef Region from_list(message, order):
     source, count, displacement, datatype = list_items(message)
+    if count is not None and type(count) is not int and getattr(count, "ndim", 0):
+        raise TypeError(
+            "a list is one message, such as [buffer, count, type], but its count is an array; "
+            "to join several messages, write concat(a, b)"
+        )
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.read(source, datatype, order)
     count = None if count is None else natural("count", count)

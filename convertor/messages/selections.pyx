@@ -5,7 +5,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint64_t
 
-from ..memcpy.program cimport Gather, Joined
+from ..memcpy.program cimport DeviceGather, Gather, Joined
 from ..memory.pointer cimport Pointer
 from .arrays cimport Axes, View, as_tuple, cached, read_array
 from .parsing cimport as_region, joined
@@ -13,7 +13,7 @@ from .region cimport Region
 
 from datatypes.arguments import fitting, integer
 
-from .indices import check_range, has_arrays, on_one_axis, on_several_axes
+from .indices import check_range, read_indices
 from .recipes import taken
 
 cnp.import_array()
@@ -23,8 +23,8 @@ def take(array, indices, axis=0):
     """The region of `numpy.take(array, indices, axis)`, without copying the array.
 
     `indices` are integers, which may be negative, or a boolean mask, in host or device memory. A
-    tuple of arrays indexes as many axes from `axis` on, and selects what `array[indices]` does.
-    They are checked and copied, so the caller may change them afterwards.
+    tuple of arrays, or a mask of several axes, indexes as many axes from `axis` on, and selects
+    what `array[indices]` does. They are checked and copied, so the caller may change them.
     """
     cdef Pointer origin = Pointer.__new__(Pointer)
     cdef Axes axes, inner
@@ -37,13 +37,15 @@ def take(array, indices, axis=0):
 
     cdef int64_t offset = 0, length = axes.shape[at], stride = axes.strides[at]
     chosen = indices
-    if isinstance(indices, tuple) and has_arrays(indices):
-        shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
-        count, (chosen, offset, length, stride) = on_several_axes(
-            indices, shape[at:], strides[at:], origin.device
-        )
-    elif not (cnp.PyArray_Check(indices) and cnp.PyArray_ISINTEGER(indices)):
-        chosen, offset, length, stride = on_one_axis(indices, length, stride, origin.device)
+    if not (cnp.PyArray_Check(indices) and cnp.PyArray_ISINTEGER(indices)):
+        if not are_alike(indices, axes.rank - at):
+            shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
+            count, (chosen, offset, length, stride) = read_indices(
+                indices, shape[at:], strides[at:], origin.device
+            )
+        if type(chosen) is tuple:
+            count, stride = len(chosen), 1
+            chosen, offset, length = raveled(chosen, &axes.shape[at], &axes.strides[at])
 
     # The views leave out the indexed axes, so an array whose length changes needs no new ones.
     cdef tuple outer = as_tuple(axes.shape, at), steps = as_tuple(axes.strides, at)
@@ -57,27 +59,81 @@ def take(array, indices, axis=0):
         fitting("the size", <object>number * <object>others.program.size)
 
     cdef Region region = Region.__new__(Region)
-    if not cnp.PyArray_Check(chosen):
-        if isinstance(chosen, range):
-            offset, chosen = chosen.start * stride, (number, chosen.step * stride)
-        else:
-            chosen = chosen, length, stride
-        region.make(origin, (taken, outer, steps, offset, chosen, entry.recipe), dtype)
-        return region
+    cdef Gather gather
+    cdef DeviceGather picked
+    if cnp.PyArray_Check(chosen):
+        region._program = gather = Gather.__new__(Gather)
+        offset += fill_table(gather, chosen, length, stride)
+        gather.entry, gather.shape, gather.strides = entry.program, outer, steps
+        gather.size, chosen = number * others.program.size, gather.table
+        if gather.size:
+            gather.low = gather.lowest + others.program.low
+            gather.high = gather.highest + others.program.high
+            gather.doubles_up = others.program.doubles_up or gather.size > gather.high - gather.low
+    elif isinstance(chosen, range):
+        offset, chosen = chosen.start * stride, (number, chosen.step * stride)
+    else:
+        if entry.program.size and not outer:
+            region._program = picked = DeviceGather.__new__(DeviceGather)
+            picked.choose(chosen, length, stride, entry.program)
+        chosen = chosen, length, stride
 
-    cdef Gather gather = Gather.__new__(Gather)
-    offset += fill_table(gather, chosen, length, stride)
-    gather.entry, gather.shape, gather.strides = entry.program, outer, steps
-    gather.size = number * others.program.size
-    if gather.size:
-        gather.low = gather.lowest + others.program.low
-        gather.high = gather.highest + others.program.high
-        gather.doubles_up = others.program.doubles_up or gather.size > gather.high - gather.low
-    region._first, region._origin, region._program = origin, origin.address, gather
-    origin.address += offset + entry.offset
-    region._recipe = taken, outer, steps, offset, gather.table, entry.recipe
-    region.item, region._element = dtype, entry.element
+    cdef tuple recipe = (taken, outer, steps, offset, chosen, entry.recipe)
+    if region._program is None:
+        region.make(origin, recipe, dtype)
+    else:
+        region._first, region._origin, region._recipe = origin, origin.address, recipe
+        origin.address += offset + entry.offset
+        region.item, region._element = dtype, entry.element
     return region
+
+
+cdef bint are_alike(indices, int most) except -1:
+    """Whether they are a tuple of up to `most` NumPy arrays of integers, of one shape."""
+    if not (type(indices) is tuple and 0 < len(indices) <= most):
+        return False
+    for each in indices:
+        if not (cnp.PyArray_Check(each) and cnp.PyArray_ISINTEGER(each) and cnp.PyArray_NDIM(each)):
+            return False
+        if not cnp.PyArray_SAMESHAPE(each, indices[0]):
+            return False
+    return True
+
+
+cdef tuple raveled(tuple arrays, const Py_ssize_t *shape, const Py_ssize_t *strides):
+    """Check indices on several axes, and give their places in bytes from the lowest possible one.
+
+    With them come the offset of that one, and how many bytes the places can span.
+    """
+    cdef cnp.npy_intp i, count = cnp.PyArray_SIZE(arrays[0])
+    cdef cnp.ndarray values, places = cnp.PyArray_ZEROS(1, &count, cnp.NPY_INT64, 0)
+    cdef uint64_t *sums = <uint64_t *>cnp.PyArray_DATA(places)
+    cdef const int64_t *indices
+    cdef int64_t last, lowest = 0, span = 1
+    cdef uint64_t wrap, index
+    cdef Py_ssize_t axis
+    for axis, given in enumerate(arrays):
+        values, wrap = as_int64(given), shape[axis] if cnp.PyArray_ISSIGNED(given) else 0
+        indices = <const int64_t *>cnp.PyArray_DATA(values)
+        last = max(shape[axis] - 1, 0) * strides[axis]
+        lowest, span = lowest + min(0, last), span + max(last, -last)
+        for i in range(count):
+            index = from_zero(indices[i], wrap)
+            if index >= <uint64_t>shape[axis]:
+                check_range(int(given.min()), int(given.max()), shape[axis])
+            sums[i] += index * <uint64_t>strides[axis] - <uint64_t>min(0, last)
+    return places, lowest, span
+
+
+cdef inline cnp.ndarray as_int64(values):
+    return cnp.PyArray_FROMANY(
+        values, cnp.NPY_INT64, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
+    )
+
+
+cdef inline uint64_t from_zero(int64_t index, uint64_t wrap) noexcept:
+    """Unsigned, so that nothing overflows before the check, and one comparison makes that."""
+    return <uint64_t>index + (wrap & <uint64_t>(index >> 63))
 
 
 cdef void leave_out(const Axes *axes, int start, int stop, Axes *rest) noexcept:
@@ -91,21 +147,18 @@ cdef void leave_out(const Axes *axes, int start, int stop, Axes *rest) noexcept:
 
 cdef int64_t fill_table(Gather gather, given, int64_t length, int64_t stride) except? -1:
     """Check indices, and turn them into displacements from the first one's, which is returned."""
-    cdef cnp.ndarray values = cnp.PyArray_FROMANY(
-        given, cnp.NPY_INT64, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
-    )
+    cdef cnp.ndarray values = as_int64(given)
     cdef cnp.npy_intp count = cnp.PyArray_SIZE(values), i
     gather.table = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INT64, 0)
     if count == 0:
         return 0
     cdef const int64_t *indices = <const int64_t *>cnp.PyArray_DATA(values)
     cdef int64_t *table = <int64_t *>cnp.PyArray_DATA(gather.table)
-    # Unsigned, so that nothing overflows before the check, and one comparison makes that.
     cdef uint64_t wrap = length if cnp.PyArray_ISSIGNED(given) else 0, index
-    cdef uint64_t first = <uint64_t>indices[0] + (wrap if indices[0] < 0 else 0)
+    cdef uint64_t first = from_zero(indices[0], wrap)
     cdef uint64_t least = first, most = first
     for i in range(count):
-        index = <uint64_t>indices[i] + (wrap & <uint64_t>(indices[i] >> 63))
+        index = from_zero(indices[i], wrap)
         least, most = min(least, index), max(most, index)
         table[i] = <int64_t>((index - first) * <uint64_t>stride)
     if most >= <uint64_t>length:

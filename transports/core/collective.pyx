@@ -41,19 +41,21 @@ cpdef enum Completes:
 
 def method(row, theirs, list parameters):
     """The method for a row of the `Method` table, from mpi4py's and the names of its parameters."""
-    cdef Collective collective = Collective(row, theirs, parameters)
+    cdef Collective ours = Collective(row, theirs, parameters)
 
     # With *arguments, Python would build a tuple and a bound method for every call.
-    def call(comm, a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, e=ABSENT, /, *, stream=None, **keywords):
+    def collective(
+        comm, a=ABSENT, b=ABSENT, c=ABSENT, d=ABSENT, e=ABSENT, /, *, stream=None, **keywords
+    ):
         cdef Call given = Call(
             [<PyObject *>comm, <PyObject *>a, <PyObject *>b, <PyObject *>c, <PyObject *>d,
              <PyObject *>e], 1, <PyObject *>keywords,
         )
         while given.count < MOST_ARGUMENTS and given.arguments[given.count] != <PyObject *>ABSENT:
             given.count += 1
-        return collective.call(comm, &given, stream)
+        return ours.call(comm, &given, stream)
 
-    return call
+    return collective
 
 
 @cython.final

@@ -6,14 +6,19 @@ from libc.string cimport memcpy
 
 from ...memory.pointer cimport Pointer
 from ..module cimport Move, Part
-from ..program cimport Joined, Program
+from ..program cimport DeviceGather, Joined, Program
 from .ordering cimport is_capturing
+
+from functools import lru_cache
 
 from cupy.cuda import driver, runtime
 
 from datatypes.axes import axes_of
+from datatypes.layout import Indexed
 
+from ..indices import Checked
 from ..kernels.jobs import Jobs
+from ..kernels.steps import LARGEST_POSITION
 from .batches import batch_kernel
 
 launch_kernel = driver.launchKernel  # RawKernel takes twice as long
@@ -98,6 +103,28 @@ cdef Code kernels_of(Program program, gpu):
     return code
 
 
+cdef Code piece_of(Program program, gpu):
+    """What a batch needs of a program. Only the indices' address is new in each `take`."""
+    if type(program) is not DeviceGather:
+        return kernels_of(program, gpu)
+    cdef DeviceGather gather = <DeviceGather>program
+    cdef Code like, code = Code.__new__(Code)
+    like, at = any_gather(gather.entry, gather.stride, gather.length >= LARGEST_POSITION, gpu)
+    cdef int64_t address = gather.indices.address
+    code.chain = like.chain[:at] + (<char *>&address)[:8] + like.chain[at + 8 :]
+    code.shape, code.widest, code.memory = like.shape, like.widest, [*like.memory, gather.indices]
+    return code
+
+
+@lru_cache(maxsize=256)
+def any_gather(Program entry, stride, is_long, gpu):
+    """The code for one entry of a short or a long axis, and where its chain has the indices."""
+    indices, length = Checked(Pointer(None, 0), 1), LARGEST_POSITION if is_long else 2
+    layout = Indexed(indices, length, stride, entry.layout)
+    cdef Code code = kernels_of(Program(layout), gpu)
+    return code, code.jobs.chain.indices_at
+
+
 cdef inline int64_t lowest_bit(int64_t bits) noexcept:
     return bits & -bits
 
@@ -105,7 +132,7 @@ cdef inline int64_t lowest_bit(int64_t bits) noexcept:
 cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
     """Enqueue moves of one direction, each in one buffer. Add what they need to `memory`."""
     cdef Move move = moves[0]
-    if len(moves) == 1 and type(move.program) is not Joined:
+    if len(moves) == 1 and type(move.program) not in (Joined, DeviceGather):
         return enqueue_alone(gpu, move, stream, memory)
     cdef dict batches = {}
     cdef Batch batch = None
@@ -117,7 +144,7 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
             if not part.nbytes == (<Program>part.program).size < LARGE_BYTES:
                 enqueue_alone(gpu, move.only(&part), stream, memory)
                 continue
-            code = kernels_of(<Program>part.program, gpu)
+            code = piece_of(<Program>part.program, gpu)
             if batch is None or batch.shape is not code.shape:
                 batch = batches.get(code.shape)
                 if batch is None:

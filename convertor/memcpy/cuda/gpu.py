@@ -209,9 +209,15 @@ class Gpu(Launcher, Accelerator):
         )
 
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
-        self._on_stream([each.values.pointer for each in given], None, lambda _: [], blocking=False)
-        arrays = [(self.array(values), length, step) for values, length, step in given]
+        arrays = [(self._ready(values), length, step) for values, length, step in given]
         return self.as_current(indices.checked, arrays, origin, self)
+
+    def _ready(self, values: Array) -> Any:
+        """A whole array as CuPy's, for work on its current stream."""
+        if type(values.pointer.owner) is cupy.ndarray:
+            return values.pointer.owner
+        self._on_stream([values.pointer], None, lambda _: [], blocking=False)
+        return self.array(values)
 
     def as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
         previous = runtime.getDevice()

@@ -1,11 +1,9 @@
 """Indices that stay on the device. All that the host learns is whether they are in range."""
 
-import math
 from functools import cache
 from typing import Any
 
 import cupy
-import numpy as np
 
 from ...memory.device import Device
 from ...memory.pointer import host_bytes
@@ -19,29 +17,30 @@ def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Chec
         (mask, length, step), *_ = given
         with running_out(8 * length, gpu):
             given = [(cupy.flatnonzero(mask), length, step)]
-    shape = np.broadcast_shapes(*(values.shape for values, _, _ in given))
-    copy, flag = Checked.empty(gpu, math.prod(shape)), gpu.pinned(1)
+    arrays = [values for values, _, _ in given]
+    arrays = cupy.broadcast_arrays(*arrays) if len(arrays) > 1 else arrays
+    copy, flag = Checked.empty(gpu, arrays[0].size), gpu.pinned(1)
     failed = host_bytes(flag, 1)
     failed[0] = 0
-    target = gpu.bytes(copy.pointer, 8 * len(copy)).view(np.int64).reshape(shape)
-    for number, (values, length, step) in enumerate(given):
-        _check()(
-            values, length, step, target if number else origin, np.uint64(flag.address), target
-        )
+    for number, (values, (_, length, step)) in enumerate(zip(arrays, given, strict=True)):
+        _check(number > 0)(values, length, step, origin, copy.address, flag.address)
     cupy.cuda.get_current_stream().synchronize()
     return None if failed[0] else copy
 
 
 @cache
-def _check() -> Any:
+def _check(adds: bool) -> Any:
+    """It writes through addresses, since making an array of one costs more than the launch."""
     return cupy.ElementwiseKernel(
-        "T given, int64 length, int64 step, int64 before, uint64 flag",
-        "int64 index",
-        """
+        "T given, int64 length, int64 step, int64 origin, int64 target, int64 flag",
+        "",
+        f"""
         const long long own = given < 0 ? given + length : (long long)given;
         if (own < 0 || own >= length)
             *(char*)flag = 1;
-        index = before + own * step;
+        long long* index = (long long*)target + i;
+        *index = {"*index" if adds else "origin"} + own * step;
         """,
         "convertor_check_indices",
+        no_return=True,
     )

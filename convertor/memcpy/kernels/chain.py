@@ -11,6 +11,7 @@ from ...memory.pointer import Pointer
 from .source import Shape
 from .steps import LONGEST_CHAIN, Step, Steps, repeat_step
 
+HEADER = "QIi"
 OUTER_REPEATS = LONGEST_CHAIN // 2
 
 
@@ -45,9 +46,14 @@ class Chain:
         """`Chain` in locate.h, for a kernel of this `shape`."""
         return self._encoded.get(shape) or self._encoded.setdefault(shape, self._encode(shape))
 
+    @property
+    def indices_at(self) -> int:
+        """Where `encoded` has the address of the first step's indices."""
+        return struct.calcsize(HEADER) + Step.indices_at(self._bits)
+
     def _encode(self, shape: Shape) -> bytes:
         header = struct.pack(
-            "QIi", self.tables.address if self.tables else 0, self._tree, len(self._steps)
+            HEADER, self.tables.address if self.tables else 0, self._tree, len(self._steps)
         )
         steps = self._steps + [Step()] * (shape.chain - len(self._steps))
         return header + b"".join(step.encoded(self._bits, shape.irregular) for step in steps)

@@ -21,6 +21,8 @@ from datatypes.layout import (
 REPEAT, TABLE, SEARCH, INDEX, MEMBERS = range(5)
 
 WIDEST_WORD = 16
+# Of 32 bits. The margin is for the positions that threads compute beyond the end.
+LARGEST_POSITION = 2**31 - 2**24
 # Steps beyond these leave the kernel's parameters and join the tree.
 LONGEST_CHAIN = 32
 # An irregular node of at most this many words becomes a table of words: a look-up, not a search.
@@ -45,6 +47,11 @@ class Step(NamedTuple):
         if irregular:
             return struct.pack("2QqQ5I4x" if bits == 64 else "2Ii6I", *self)
         return struct.pack("2QqQ" if bits == 64 else "2IiI", *self[:4])
+
+    @staticmethod
+    def indices_at(bits: int) -> int:
+        """Where `starts` and `guide` stand, which in an INDEX step hold the indices' address."""
+        return 4 * bits // 8 + 8
 
 
 class Steps:
@@ -133,7 +140,7 @@ class Steps:
 
 def needs_64_bits(layout: Layout) -> bool:
     """Whether a position, a stride or a displacement does. Addresses always have 64."""
-    limit = 2**31 - 2**24  # the margin is for the positions that threads compute beyond the end
+    limit = LARGEST_POSITION
     if isinstance(layout, Repeat | Indexed):
         indices = layout.length if isinstance(layout, Indexed) else 0
         return max(layout.size, abs(layout.stride), indices) >= limit or needs_64_bits(layout.child)

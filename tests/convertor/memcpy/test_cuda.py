@@ -212,6 +212,17 @@ def test_a_concat_of_more_pieces_than_one_launch_takes(cupy):
     assert convertor.pack(region).get().tobytes() == wanted
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "u8"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-3, 1::2], np.s_[5:, 2]], ids=str)
+def test_takes_of_one_array_share_their_code_but_not_their_indices(cupy, dtype, view):
+    original = noise((90, 7), dtype)
+    array, rows = put(original, "device")[view], [[3, -1, 3], [7], [*range(25, 0, -1)]]
+    regions = [convertor.take(array, cupy.asarray(each)) for each in rows]
+    wanted = [convertor.pack(original[view][each]).tobytes() for each in rows]
+    assert [convertor.pack(region).get().tobytes() for region in regions] == wanted
+    assert convertor.pack(convertor.concat(*regions)).get().tobytes() == b"".join(wanted)
+
+
 def test_half_registered_memory_is_staged(cupy):
     array, host = cupy.arange(2.0**18), np.zeros(2**17)
     cupy.cuda.runtime.hostRegister(host.ctypes.data, host.nbytes // 2, 0)

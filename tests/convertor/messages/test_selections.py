@@ -225,3 +225,21 @@ def test_concat_of_several_libraries():
     region = convertor.concat(array[::2], convertor.take(tensor, torch.tensor([5, 1]).cuda()))
     wanted = np.array([0, 2, 4.0]).tobytes() + np.array([5, 1], "f4").tobytes()
     assert get(convertor.pack(region)).tobytes() == wanted
+
+
+@everywhere
+def test_a_mask_of_several_axes(place):
+    original = noise((5, 6, 2), "u2")
+    region = convertor.take(put(original, place), put(original[..., 0] > 30000, place))
+    assert get(convertor.pack(region)).tobytes() == original[original[..., 0] > 30000].tobytes()
+
+
+def test_mistakes_name_their_remedy():
+    a = np.zeros((3, 4))
+    with pytest.raises(TypeError, match="axis="):
+        convertor.take(a, (slice(None), [1]))
+    with pytest.raises(TypeError, match=r"concat\(a, b\)"):
+        convertor.concat([a, a])
+    for columns in [4], [-5]:
+        with pytest.raises(IndexError, match=f"index {columns[0]} is out of range"):
+            convertor.take(a, (np.array([0]), np.array(columns)))

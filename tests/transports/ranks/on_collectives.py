@@ -234,3 +234,11 @@ def test_bad_collectives_are_refused(make, plain):
         comm.Alltoallw(MPI.IN_PLACE, [np.zeros(1), [dt.contiguous(2, "f8")] * SIZE])
     with pytest.raises(TypeError, match="no type to reduce"):
         comm.Allreduce(MPI.IN_PLACE, np.zeros(4, ">f8"))
+
+
+@everywhere
+def test_a_short_block_leaves_the_rest_of_its_place_alone(comm, place):
+    comm.Sendrecv(np.ones(4 * SIZE)[::2], RANK, recvbuf=np.ones(4 * SIZE)[::2], source=RANK)
+    array = put(np.full((2 * SIZE, 2), -1.0), place)  # the staging buffers now hold ones
+    comm.Gatherv(np.full(2 - (RANK > 0), 7.0), [array[:, 0], [2] * SIZE])
+    assert RANK or get(array)[:, 0].tolist() == [7, 7] + [7, -1] * (SIZE - 1)

@@ -90,6 +90,7 @@ def test_in_memory_order_all_that_mpi4py_takes_is_its_own(plain):
     assert np.array_equal(target, VALUES.T)
 
 
+@pytest.mark.parametrize("make", [transports.wrap, transports.connect])
 def test_wrapping_again_keeps_the_options_that_are_not_given(make, plain):
     first, flat = make(plain, order="F", gpu_aware=True), np.zeros(24)
     for comm, order in (transports.wrap(first), "F"), (make(first, order="C"), "C"):
