@@ -37,13 +37,16 @@ cpdef list allowed_modules(memcpy):
 cpdef Module select(Move move, list allowed=None):
     """The allowed module of highest priority that serves `move`."""
     cdef list candidates = allowed if allowed is not None else ranked if len(ranked) else modules()
-    cdef Module module
     for module in candidates:
-        if module.refusal(move) is None:
-            return module
+        if (<Module>module).refusal(move) is None:
+            return <Module>module
+    raise unserved(move, candidates, allowed is not None)
+
+
+def unserved(Move move, list candidates, bint is_forced):
     reasons = "; ".join([f"{module.name!r}: {module.refusal(move)}" for module in candidates])
-    forced = ", and memcpy= or CONVERTOR_MEMCPY allows no other" if allowed else ""
-    raise ValueError(
+    forced = ", and memcpy= or CONVERTOR_MEMCPY allows no other" if is_forced else ""
+    return ValueError(
         f"no memcpy module can move a message in {move.user.place} to or from packed bytes in "
         f"{move.packed.place} ({reasons}){forced}"
     )

@@ -25,6 +25,7 @@ cdef class Options:
         self.gpu_aware, self.order = gpu_aware, order
 
 
+@cython.no_gc  # what mpi4py holds is hidden from the collector anyway
 @cython.freelist(256)
 cdef class Argument:
     """A packer, and the contiguous bytes that MPI gets: the message's own, or a staging buffer.

@@ -78,7 +78,7 @@ cdef class Collective:
         self.skips = self.recv == V or "xscan" in row.name
 
     cdef call(self, comm, Call *call, stream):
-        cdef Options options = comm._options
+        cdef Options options = type(comm)._options
         sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
         recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
         cdef bint own_send = is_mpi4pys(sendbuf, options.order)

@@ -1,5 +1,7 @@
 """mpi4py's forms of message, each as an `Argument`."""
 
+cimport cython
+
 from convertor.memcpy.module cimport Move
 from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
@@ -25,8 +27,8 @@ from .long_runs import SMALLEST_BYTES, as_derived
 from .wire import has_gaps
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
-cdef object Op = MPI.Op
 BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
+cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
 cpdef Argument single(Options options, message, int use, op, stream):
@@ -54,28 +56,38 @@ cdef bint suits_mpi(Argument argument) except -1:
 cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op):
     """One side of a collective, which has a block for each of the `peers` unless it is whole."""
     if form == V or form == W:
-        blocks = v_form(message, options.order, peers) if form == V else w_form(message, peers)
-        return in_blocks(blocks, options, use, stream)
+        return in_blocks(form, options, message, use, stream, peers)
     if peers > 1 and isinstance(message, (list, tuple)):
-        buffer, count, displacement, datatype = list_items(message)
-        count = None if count is None else natural("count", count) * peers  # it is a block's
-        message = buffer, count, displacement, datatype
+        message = for_all(message, peers)
     cdef Argument argument = new_argument(as_region(message, options.order), use, None, stream)
     cdef bint reduces = form == REDUCTION or form == REDUCTION_BLOCK
     argument.place(options.gpu_aware and not reduces)  # a user's operation expects host memory
     if reduces:
         argument = to_reduce(argument, message, op)
     if peers > 1:
-        count = argument.count
-        if not reduces:
-            argument.datatype, count = argument.unit.datatype, argument.nbytes // argument.unit.size
-        if count % peers:
-            raise ValueError(f"cannot split {count} elements among {peers} ranks")
-        argument.count = count // peers
+        share(argument, peers, reduces)
     return argument
 
 
-cdef Argument in_blocks(blocks, Options options, int use, stream):
+cdef tuple for_all(message, peers):
+    """A list whose count is that of one block, as one for all the blocks."""
+    buffer, count, displacement, datatype = list_items(message)
+    count = None if count is None else natural("count", count) * peers
+    return buffer, count, displacement, datatype
+
+
+cdef share(Argument argument, peers, bint reduces):
+    """Give it the count of one block."""
+    count = argument.count
+    if not reduces:
+        argument.datatype, count = argument.unit.datatype, argument.nbytes // argument.unit.size
+    if count % peers:
+        raise ValueError(f"cannot split {count} elements among {peers} ranks")
+    argument.count = count // peers
+
+
+cdef Argument in_blocks(Form form, Options options, message, int use, stream, peers):
+    blocks = v_form(message, options.order, peers) if form == V else w_form(message, peers)
     cdef Argument argument = new_argument(blocks.region, use, None, stream)
     argument.place(options.gpu_aware)
     _, argument.count, argument.displacements, argument.datatype, argument.blocks = blocks
@@ -84,28 +96,38 @@ cdef Argument in_blocks(blocks, Options options, int use, stream):
 
 cdef Argument to_reduce(Argument argument, message, op):
     """The same bytes, as an operation expects to find its elements."""
-    if not isinstance(op, Op):
-        raise TypeError(f"op must be an MPI.Op, such as MPI.SUM, got {op!r}")
     cdef Region region = argument.packer.region
     cdef Unit unit = argument.unit
-    if op.is_predefined:
-        # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
-        if unit.own is None or (
-            unit.untyped and not isinstance(region.item, Datatype) and op not in BITWISE
-        ):
-            raise TypeError(f"this MPI has no type to reduce {region!r} with")
-        if not unit.gaps:
-            argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
-            return argument
-        item, datatype = as_datatype(unit.own), unit.own
-    else:
-        item = as_datatype(region._item)
+    if not is_predefined(op):
         last = message[-1] if isinstance(message, (list, tuple)) else None
-        datatype = last if isinstance(last, MPI.Datatype) else _kept(item)
+        return in_items(argument, region._item, last if isinstance(last, MPI.Datatype) else None)
+    # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
+    if unit.own is None or (
+        unit.untyped and not isinstance(region.item, Datatype) and op not in BITWISE
+    ):
+        raise TypeError(f"this MPI has no type to reduce {region!r} with")
+    if unit.gaps:
+        return in_items(argument, unit.own, unit.own)
+    argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
+    return argument
+
+
+cdef bint is_predefined(op) except -1:
+    for constant in OPERATIONS:  # asking takes as long as a small pack
+        if op is constant:
+            return True
+    if not isinstance(op, MPI.Op):
+        raise TypeError(f"op must be an MPI.Op, such as MPI.SUM, got {op!r}")
+    return op.is_predefined
+
+
+cdef Argument in_items(Argument argument, item, datatype):
+    """The bytes as whole items, under MPI's `datatype` for one; or else under one of our making."""
+    item = as_datatype(item)
     count = argument.nbytes // item.size if item.size else 0
     if has_gaps(item):
         argument = Spread(argument, item, count)
-    argument.count, argument.datatype = count, datatype
+    argument.count, argument.datatype = count, _kept(item) if datatype is None else datatype
     return argument
 
 
@@ -114,6 +136,7 @@ def _kept(item):
     return to_mpi(item)
 
 
+@cython.no_gc
 cdef class Spread(Argument):
     """Items with their gaps, as an operation on pairs or records finds them in memory."""
 

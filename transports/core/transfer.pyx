@@ -6,7 +6,7 @@ next wait goes on from. A wait inside MPI would block Ctrl-C, so a wait is a tes
 """
 
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.string cimport memcpy
 
@@ -162,12 +162,13 @@ cdef class Transfer:
         return True
 
 
+cdef tuple NO_ARGUMENTS = ()
 cdef object NO_REQUEST = MpiRequest(), test = MpiRequest.Test
 
 
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted):
     """An active transfer of a class."""
-    cdef Transfer transfer = Transfer.__new__(kind)
+    cdef Transfer transfer = (<PyTypeObject *>Transfer).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
     transfer._mpi, transfer.send, transfer.recv, transfer.counted = mpi, send, recv, counted
     transfer.state, transfer.status = ACTIVE, Status()
     return transfer

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 cdef class Unit:
     cdef readonly object datatype
     cdef readonly int64_t size
-    cdef object own
+    cdef object element, own
     cdef bint gaps, untyped
 
 

@@ -14,6 +14,10 @@ from datatypes.mpi_types import predefined_mpi_type
 MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
 
 
+def has_gaps(item):
+    return item._placed != (0, Run(item.extent))
+
+
 @cython.final
 cdef class Unit:
     """The `datatype` that elements of one predefined type travel as, and its `size`.
@@ -23,6 +27,7 @@ cdef class Unit:
     """
 
     def __init__(self, element):
+        self.element = element
         self.own = predefined_mpi_type(element)
         self.gaps = self.own is not None and has_gaps(as_datatype(self.own))
         self.datatype = MPI.BYTE if self.own is None or self.gaps else self.own
@@ -30,16 +35,15 @@ cdef class Unit:
 
 
 cdef dict units = {}
+cdef Unit last = Unit(None)
 
 
 cpdef Unit unit_of(element):
     """The unit for the name of a predefined type, or for None, which stands for several."""
-    unit = units.get(element)
-    return <Unit>(units.setdefault(element, Unit(element)) if unit is None else unit)
-
-
-def has_gaps(item):
-    return item._placed != (0, Run(item.extent))
+    global last
+    if last.element is not element:
+        last = units.get(element) or units.setdefault(element, Unit(element))
+    return last
 
 
 @cache  # each stands for gigabytes, so they are few
