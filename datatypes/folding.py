@@ -33,15 +33,14 @@ NOWHERE = Placed(0, EMPTY)
 
 def repeat(count: int, stride: int, child: Layout) -> Layout:
     """`count` copies of `child`, `stride` bytes apart."""
-    match child:
-        case _ if count == 0 or child.size == 0:
-            return EMPTY
-        case _ if count == 1:
-            return child
-        case Run(size) if stride == size:
-            return Run(count * size)
-        case Repeat(inner, step, leaf) if stride == inner * step:
-            return Repeat(count * inner, step, leaf)
+    if count == 0 or child.size == 0:
+        return EMPTY
+    if count == 1:
+        return child
+    if isinstance(child, Run) and stride == child.size:
+        return Run(count * child.size)
+    if isinstance(child, Repeat) and stride == child.count * child.stride:
+        return Repeat(count * child.count, child.stride, child.child)
     return Repeat(count, stride, child)
 
 

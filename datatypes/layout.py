@@ -339,7 +339,8 @@ def _spread(child: Layout, lowest: int, highest: int, step: int) -> Reach:
 
 def _too_short(stride: int, child: Layout) -> bool:
     """Whether a neighbouring copy of `child` plainly begins on a byte of this one."""
-    if abs(stride) >= child.reach.high - child.reach.low:
+    low, high, _, _ = child.reach
+    if abs(stride) >= high - low:
         return False
     offsets, run = [stride, -stride], first_run(child)
     while abs(stride) >= run and isinstance(child, Repeat):

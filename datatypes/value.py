@@ -14,12 +14,12 @@ class cached(Generic[Compiled]):
     """As `cached_property`, whose lock before Python 3.12 can hang a forked child."""
 
     def __init__(self, compute: Callable[[Any], Compiled]) -> None:
-        self._compute = compute
+        self._compute, self._name = compute, compute.__name__
 
     def __get__(self, instance: object, _: type | None = None) -> Compiled:
         if instance is None:
             return self  # type: ignore[return-value]
-        found: Compiled = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        found: Compiled = instance.__dict__.setdefault(self._name, self._compute(instance))
         return found
 
 

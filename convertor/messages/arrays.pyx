@@ -11,7 +11,7 @@ from datatypes.datatype import sole
 
 from ..memcpy import cuda
 from ..memory.array import Array
-from .orders import in_memory_order, is_permuted
+from .orders import in_memory_order
 from .protocols import from_protocol
 from .recipes import strided
 
@@ -35,29 +35,40 @@ cdef class View:
     def __init__(self, tuple shape, tuple strides, dtype, order):
         self.dtype, self.element = dtype, sole(from_numpy(dtype)._elements)
         self.permuted = is_permuted(shape, strides)
-        self.block = max(
-            block_size(shape, strides, dtype), block_size(shape[::-1], strides[::-1], dtype)
-        )
+        self.block = block_size(shape, strides, dtype, not self.permuted)
         if order == "F":
             shape, strides = shape[::-1], strides[::-1]
         elif order == "K":
             shape, strides = in_memory_order(shape, strides)
-        self.in_order = block_size(shape, strides, dtype) >= 0
+        self.in_order = block_size(shape, strides, dtype, True) >= 0
         self.recipe = strided, shape, strides, dtype
         self.offset, layout = strided(shape, strides, dtype, None)
         self.program = Program(layout)
 
 
-cdef int64_t block_size(tuple shape, tuple strides, dtype) except? -2:
-    """The size of a C-contiguous array, or -1 for any other."""
+cdef int64_t block_size(tuple shape, tuple strides, cnp.dtype dtype, bint is_c) except? -2:
+    """The size of an array that is contiguous in C's or else Fortran's order; or -1."""
+    cdef Py_ssize_t i, axis, rank = len(shape)
     size = dtype.itemsize
     if size == 0 or 0 in shape:
         return 0
-    for axis in reversed(range(len(shape))):
+    for i in range(rank):
+        axis = rank - 1 - i if is_c else i
         if shape[axis] > 1 and strides[axis] != size:
             return -1
         size *= shape[axis]
     return size
+
+
+cdef bint is_permuted(tuple shape, tuple strides) except -1:
+    """Whether an array's axes lie in memory in another order than C's."""
+    cdef Py_ssize_t length, stride, before = 0
+    for length, stride in zip(shape, strides):
+        if length > 1 and stride:
+            if 0 < before < abs(stride):
+                return 0 not in shape
+            before = abs(stride)
+    return False
 
 
 cdef uint64_t GOLDEN = 0x9e3779b97f4a7c15  # Knuth's multiplier for hashing

@@ -11,12 +11,6 @@ def as_order(order: object) -> str:
     return choice("order", order, {**ORDERS, "K": None})
 
 
-def is_permuted(shape: Numbers, strides: Numbers) -> bool:
-    """Whether an array's axes lie in memory in another order than C's."""
-    steps = [abs(step) for length, step in zip(shape, strides, strict=True) if length > 1 and step]
-    return 0 not in shape and steps != sorted(steps, reverse=True)
-
-
 def in_memory_order(shape: Numbers, strides: Numbers) -> tuple[Numbers, Numbers]:
     """The shape and strides with the axes in the order that `numpy.ravel(a, "K")` gives them."""
     steps = [abs(stride) * (length > 1) for length, stride in zip(shape, strides, strict=True)]
