@@ -21,11 +21,13 @@ from .core.request import Prequest, Request
 cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 
 
-cdef Argument argument_for(Options options, message, peer, int use, op, stream):
+cdef Argument argument_for(comm, message, peer, int use, op, stream):
     """The argument of a send or a receive, or None if mpi4py can take the message as it is."""
+    cdef Options options = comm._options
     if (op is None and is_mpi4pys(message, options.order)) or peer == PROC_NULL:
         return None  # with PROC_NULL, mpi4py does not look at it
-    return single(options, message, use, op, stream)
+    cdef bint to_self = options.gpu_aware and use == SEND and peer == comm.Get_rank()
+    return single(options, message, use, op, stream, to_self)
 
 
 cdef inline packed(Argument argument, message):
@@ -64,7 +66,7 @@ def blocking_send(send):
     cdef bint synchronous = send is Comm.Ssend
 
     def Send(self, buf, dest, tag=0, *, stream=None):
-        cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
+        cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
         send(self, packed(argument, buf), dest, tag)
         progress(synchronous)
 
@@ -75,7 +77,7 @@ def immediate_send(send):
     """Our method for `Isend` or another mode."""
 
     def Isend(self, buf, dest, tag=0, *, stream=None):
-        cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
+        cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
         if argument is None:
             return followed(send(self, buf, dest, tag))
         progress(False)
@@ -91,7 +93,7 @@ def persistent_send(init):
     """Our method for `Send_init` or another mode."""
 
     def Send_init(self, buf, dest, tag=0, *, stream=None):
-        cdef Argument argument = argument_for(self._options, buf, dest, SEND, None, stream)
+        cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
         request = init(self, buf if argument is None else argument.spec(), dest, tag)
         return persistent(request, argument, None)
 
@@ -103,7 +105,7 @@ cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
     """Receive into any message. With `op`, combine with what it holds."""
-    cdef Argument argument = argument_for(self._options, buf, source, RECEIVE, op, stream)
+    cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     status = Status() if status is None and argument is not None else status
     recv(self, packed(argument, buf), source, tag, status)
     received(argument, status)
@@ -111,13 +113,13 @@ def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, str
 
 def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     """Start to receive into any message."""
-    cdef Argument argument = argument_for(self._options, buf, source, RECEIVE, op, stream)
+    cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     return receiving(irecv(self, packed(argument, buf), source, tag), argument)
 
 
 def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     """A persistent receive into any message."""
-    cdef Argument argument = argument_for(self._options, buf, source, RECEIVE, op, stream)
+    cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     request = Comm.Recv_init(self, buf if argument is None else argument.spec(), source, tag)
     return persistent(request, None, argument)
 
@@ -127,9 +129,8 @@ def Sendrecv(
     *, op=None, stream=None,
 ):
     """Send any message and receive another."""
-    cdef Options options = self._options
-    cdef Argument incoming = argument_for(options, recvbuf, source, RECEIVE, op, stream)
-    sendbuf = packed(argument_for(options, sendbuf, dest, SEND, None, stream), sendbuf)
+    cdef Argument incoming = argument_for(self, recvbuf, source, RECEIVE, op, stream)
+    sendbuf = packed(argument_for(self, sendbuf, dest, SEND, None, stream), sendbuf)
     status = Status() if status is None and incoming is not None else status
     sendrecv(self, sendbuf, dest, sendtag, packed(incoming, recvbuf), source, recvtag, status)
     received(incoming, status)
@@ -158,9 +159,8 @@ def Isendrecv(
     self, sendbuf, dest, sendtag=0, recvbuf=None, source=ANY_SOURCE, recvtag=ANY_TAG, *, stream=None
 ):
     """Start to send any message and to receive another."""
-    cdef Options options = self._options
-    cdef Argument incoming = argument_for(options, recvbuf, source, SEND | RECEIVE, None, stream)
-    cdef Argument outgoing = argument_for(options, sendbuf, dest, SEND, None, stream)
+    cdef Argument incoming = argument_for(self, recvbuf, source, SEND | RECEIVE, None, stream)
+    cdef Argument outgoing = argument_for(self, sendbuf, dest, SEND, None, stream)
     sendbuf, recvbuf = packed(outgoing, sendbuf), packed(incoming, recvbuf)
     request = Comm.Isendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag)
     return exchanging(request, outgoing, incoming)
@@ -171,7 +171,7 @@ def Isendrecv_replace(
 ):
     """Start to send any message and to receive into it."""
     peer = PROC_NULL if dest == source == PROC_NULL else ANY_SOURCE
-    cdef Argument argument = argument_for(self._options, buf, peer, SEND | RECEIVE, None, stream)
+    cdef Argument argument = argument_for(self, buf, peer, SEND | RECEIVE, None, stream)
     request = Comm.Isendrecv_replace(self, packed(argument, buf), dest, sendtag, source, recvtag)
     return exchanging(request, None, argument)
 
@@ -245,4 +245,4 @@ class Message(MPI.Message):
 
 cdef Argument matched_argument(message, buf, op, stream):
     peer = PROC_NULL if message == MPI.MESSAGE_NO_PROC else ANY_SOURCE
-    return argument_for(message._options, buf, peer, RECEIVE, op, stream)
+    return argument_for(message, buf, peer, RECEIVE, op, stream)

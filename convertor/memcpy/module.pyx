@@ -155,7 +155,7 @@ cdef class Module:
         raise NotImplementedError
 
     cpdef list start_all(self, list moves):
-        """`start` for each of several moves that share their memories, direction and stream."""
+        """`start` for each of several moves that share their direction, stream and device."""
         return [self.start(move) for move in moves]
 
     def copy(self, move, source):

@@ -67,7 +67,7 @@ cdef list start_all(list moves, list allowed):
     cdef dict groups = {}
     cdef list completions = [None] * len(moves)
     for number, move in enumerate(moves):
-        route = id(move.user.device), id(move.packed.device), id(move.stream), move.packing
+        route = id(move.user.device), id(move.stream), move.packing
         groups.setdefault((select(move, allowed), route), []).append(number)
     for (module, _), numbers in groups.items():
         for number, completion in zip(numbers, module.start_all([moves[i] for i in numbers])):

@@ -12,5 +12,5 @@ cpdef enum Form:
     REDUCTION_BLOCK  # the same, in an equal block for each rank
 
 
-cpdef Argument single(Options options, message, int use, op, stream)
+cpdef Argument single(Options options, message, int use, op, stream, bint to_self=*)
 cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op)

@@ -9,7 +9,7 @@ from convertor.memory.pointer cimport pointer_to
 from convertor.messages.parsing cimport as_region, list_items
 from convertor.messages.region cimport Region
 
-from .argument cimport SEND, new_argument
+from .argument cimport RECEIVE, SEND, new_argument
 from .wire cimport Unit
 
 from functools import cache
@@ -26,12 +26,17 @@ from .blocks import v_form, w_form
 from .long_runs import SMALLEST_BYTES, as_derived
 from .wire import has_gaps
 
+cdef enum:
+    # A CUDA-aware MPI makes a blocking copy for each side of a message. Up to this size a pinned
+    # buffer is faster (halo-128^3-x3); at 4 MiB it is four times slower (face-x).
+    PINNED_BYTES = 512 << 10
+
 cdef int64_t smallest_derived = SMALLEST_BYTES
 BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
-cpdef Argument single(Options options, message, int use, op, stream):
+cpdef Argument single(Options options, message, int use, op, stream, bint to_self=False):
     """The message of a send or a receive."""
     cdef Region region = as_region(message, options.order)
     cdef Argument argument = new_argument(region, use, op, stream)
@@ -40,8 +45,18 @@ cpdef Argument single(Options options, message, int use, op, stream):
             argument.buffer, argument.nbytes = region._first, region._program.high
             argument.count, argument.datatype = 1, datatype
             return argument
-    argument.place(options.gpu_aware)
+    argument.place(options.gpu_aware and not is_better_pinned(argument, to_self))
     return argument
+
+
+cdef bint is_better_pinned(Argument argument, bint to_self) noexcept:
+    """Whether a device message should go through the host, even though MPI could read it."""
+    if argument.nbytes > PINNED_BYTES:
+        return False
+    if argument.use == RECEIVE:  # the class of a request must not depend on a size
+        return not argument.packer.region._program.contiguous
+    # Open MPI 5.0 crashes if a rank sends from the host to its own device buffer.
+    return argument.use == SEND and not to_self
 
 
 cdef bint suits_mpi(Argument argument) except -1:

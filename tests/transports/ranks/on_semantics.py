@@ -322,7 +322,10 @@ def test_thousands_of_mixed_messages(comm):
     plan, mine = random.Random(5), random.Random(RANK)
     lengths = [0, 1, 60, 125, 126, 900, 7000, 40_000]
 
-    def message(values):
+    # See the manual on a CUDA-aware Open MPI's sends from the host to one's own device.
+    to_self = ["device"] if comm._options.gpu_aware and not NO_GPU else places
+
+    def message(values, places=places):
         """Somewhere, in some layout."""
         place, step = mine.choice(places), mine.choice([1, 2, -1] if len(values) else [1])
         whole = np.zeros(len(values) * abs(step), "u8")
@@ -341,7 +344,8 @@ def test_thousands_of_mixed_messages(comm):
         for i, (source, dest, tag, length) in enumerate(sent):
             if source == RANK:
                 send = mine.choice([comm.Isend, comm.Issend, comm.Send_init])
-                sends.append(send(message(noise(length, "u8", [turn, i])), dest, tag))
+                values = noise(length, "u8", [turn, i])
+                sends.append(send(message(values, to_self if dest == RANK else places), dest, tag))
                 if isinstance(sends[-1], Prequest | MPI.Prequest):
                     sends[-1].Start()
         statuses = [MPI.Status() for _ in targets]
@@ -362,6 +366,26 @@ def test_thousands_of_mixed_messages(comm):
             assert np.array_equal(values[:length], noise(length, "u8", [turn, i]))
             assert not values[length:].any()
         comm.Barrier()
+
+
+@needs_gpu
+def test_one_start_for_small_and_large_device_messages(comm):
+    arrays = [pair("device", length) for length in (3, LARGE, 500, 2 * LARGE)]
+    requests = [comm.Recv_init(each[:, 1], PREVIOUS) for each in arrays]
+    requests += [comm.Send_init(each[:, 0], NEXT) for each in arrays]
+    Prequest.Startall(requests)
+    Request.Waitall(requests)
+    assert all(map(arrived, arrays))
+
+
+@needs_gpu
+@pytest.mark.parametrize("length", [8, 128, 5000, LARGE])
+@pytest.mark.parametrize("steps", [(1, 1), (1, 2), (2, 1), (2, 2)], ids=str)
+def test_device_messages_to_oneself(comm, steps, length):
+    source, target = (put(np.full(2 * length, value), "device") for value in (1.0, 0.0))
+    source, target = source[:: steps[0]][:length], target[:: steps[1]][:length]
+    comm.Sendrecv(source, RANK, recvbuf=target)
+    assert (get(target) == 1).all()
 
 
 @needs_gpu
