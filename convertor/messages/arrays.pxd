@@ -24,9 +24,12 @@ cdef class View:
     cdef uint64_t key  # its dtype, order and rank, for the cache
     cdef bytes axes  # and its shape and strides
 
+    cdef compile(self, const Axes *axes, cnp.dtype dtype, order)
+
 
 cdef View view_of(source, order, name, Pointer first)
 cdef View cached(const Axes *axes, cnp.dtype dtype, order)
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes)
+cdef int64_t block_size(const Axes *axes, cnp.dtype dtype, bint is_c) noexcept
 cdef bint is_cupys(source) except -1
 cdef tuple as_tuple(const Py_ssize_t *numbers, int count)

@@ -32,43 +32,45 @@ cdef class View:
     there. It is `permuted` if its axes lie in another order than C's.
     """
 
-    def __init__(self, tuple shape, tuple strides, dtype, order):
+    cdef compile(self, const Axes *axes, cnp.dtype dtype, order):
+        shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
         self.dtype, self.element = dtype, sole(from_numpy(dtype)._elements)
-        self.permuted = is_permuted(shape, strides)
-        self.block = block_size(shape, strides, dtype, not self.permuted)
+        self.permuted = is_permuted(axes)
+        self.block = block_size(axes, dtype, not self.permuted)
+        self.in_order = block_size(axes, dtype, order != "F") >= 0
         if order == "F":
             shape, strides = shape[::-1], strides[::-1]
         elif order == "K":
-            shape, strides = in_memory_order(shape, strides)
-        self.in_order = block_size(shape, strides, dtype, True) >= 0
+            (shape, strides), self.in_order = in_memory_order(shape, strides), self.block >= 0
         self.recipe = strided, shape, strides, dtype
         self.offset, layout = strided(shape, strides, dtype, None)
         self.program = Program(layout)
 
 
-cdef int64_t block_size(tuple shape, tuple strides, cnp.dtype dtype, bint is_c) except? -2:
+cdef int64_t block_size(const Axes *axes, cnp.dtype dtype, bint is_c) noexcept:
     """The size of an array that is contiguous in C's or else Fortran's order; or -1."""
-    cdef Py_ssize_t i, axis, rank = len(shape)
-    size = dtype.itemsize
-    if size == 0 or 0 in shape:
-        return 0
-    for i in range(rank):
-        axis = rank - 1 - i if is_c else i
-        if shape[axis] > 1 and strides[axis] != size:
-            return -1
-        size *= shape[axis]
-    return size
+    cdef uint64_t size = dtype.itemsize
+    cdef bint contiguous = True
+    cdef int i, axis
+    for i in range(axes.rank):
+        axis = axes.rank - 1 - i if is_c else i
+        contiguous &= axes.shape[axis] == 1 or <uint64_t>axes.strides[axis] == size
+        size *= axes.shape[axis]
+    return <int64_t>size if contiguous or size == 0 else -1
 
 
-cdef bint is_permuted(tuple shape, tuple strides) except -1:
+cdef bint is_permuted(const Axes *axes) noexcept:
     """Whether an array's axes lie in memory in another order than C's."""
-    cdef Py_ssize_t length, stride, before = 0
-    for length, stride in zip(shape, strides):
-        if length > 1 and stride:
-            if 0 < before < abs(stride):
-                return 0 not in shape
-            before = abs(stride)
-    return False
+    cdef Py_ssize_t step, before = 0
+    cdef bint permuted = False
+    cdef int axis
+    for axis in range(axes.rank):
+        step = max(axes.strides[axis], -axes.strides[axis])
+        if axes.shape[axis] == 0:
+            return False
+        if axes.shape[axis] > 1 and step:
+            permuted, before = permuted or 0 < before < step, step
+    return permuted
 
 
 cdef uint64_t GOLDEN = 0x9e3779b97f4a7c15  # Knuth's multiplier for hashing
@@ -102,7 +104,8 @@ cdef View cached(const Axes *axes, cnp.dtype dtype, order):
             if is_number or view.dtype is dtype or view.dtype == dtype:
                 break
     else:
-        view = View(as_tuple(shape, rank), as_tuple(strides, rank), dtype, order)
+        view = View.__new__(View)
+        view.compile(axes, dtype, order)
         view.key, size = key, rank * sizeof(Py_ssize_t)
         view.axes = (<char *>shape)[:size] + (<char *>strides)[:size]
     if views[first] is not view:

@@ -4,7 +4,7 @@ cimport cython
 
 from ..memcpy cimport selection
 from ..memcpy.module cimport new_move
-from ..messages.arrays cimport View, view_of
+from ..messages.arrays cimport Axes, as_tuple, block_size, read_array
 from ..messages.region cimport check_writable
 
 from ..memcpy.operations import as_operation
@@ -59,13 +59,13 @@ cdef Packer new_packer(Region region, bint writable, op):
 cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes):
     """The first byte and the size of a C-contiguous buffer, which errors call `name`."""
     cdef Pointer first = Pointer.__new__(Pointer)
-    cdef View view = view_of(source, "C", name, first)
-    if not view.in_order:
+    cdef Axes axes
+    nbytes[0] = block_size(&axes, read_array(source, name, first, &axes), True)
+    if nbytes[0] < 0:
         raise BufferError(
-            f"{name} must be contiguous in C order, got shape {view.recipe[1]} with strides "
-            f"{view.recipe[2]}; use `copy` between two views"
+            f"{name} must be contiguous in C order, got shape {as_tuple(axes.shape, axes.rank)} "
+            f"with strides {as_tuple(axes.strides, axes.rank)}; use `copy` between two views"
         )
     if writable and first.readonly:
         raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
-    nbytes[0] = view.block
     return first
