@@ -60,7 +60,9 @@ def _counters(xp: Any, stack: ExitStack) -> dict[str, mock.Mock]:
     """Each counts the calls that the pools and the caches of kernels could not spare."""
 
     def counted(owner: Any, name: str) -> mock.Mock:
-        return stack.enter_context(mock.patch.object(owner, name, wraps=getattr(owner, name)))
+        stack.callback(setattr, owner, name, getattr(owner, name))  # mock.patch would delete it
+        setattr(owner, name, counter := mock.Mock(wraps=getattr(owner, name)))
+        return counter
 
     counters = {"host blocks": counted(PAGEABLE, "allocate")}
     if xp is not np:
