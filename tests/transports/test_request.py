@@ -124,6 +124,15 @@ def test_waitsome_ends_with_a_persistent_request_to_nobody(comm):
     assert found[-1] == ([2] if MPI.get_vendor()[0] == "Intel MPI" else None)  # as in mpi4py
 
 
+@pytest.mark.parametrize("complete", [Request.Waitall, Request.Testall])
+def test_statuses_say_which_requests_were_cancelled(comm, complete):
+    requests = [comm.Irecv(np.zeros(4)), comm.Irecv(np.zeros(4)[::2])]
+    for request in requests:
+        request.Cancel()
+    assert complete(requests, statuses := [])
+    assert [status.Is_cancelled() for status in statuses] == [True, True]
+
+
 def test_an_error_loses_no_earlier_index(comm):
     array = np.zeros((2, 3))
     requests = [comm.Irecv(np.zeros(2), 0, 0), *(comm.Irecv(array[:, i], 0, i) for i in (1, 2))]

@@ -86,9 +86,14 @@ cdef bint are_complete(list requests, statuses, bint objects) except -1:
         finish((), found, statuses)
         raise
     for request, status, value in zip(theirs, found, values) if complete else ():
-        if status.source != MPI.ANY_SOURCE:
+        if not is_empty(status):
             unreported[id(request)] = None, request, status, value
     return complete
+
+
+cdef bint is_empty(status) except -1:
+    """Whether it says no more than that of an inactive request."""
+    return status.source == MPI.ANY_SOURCE and not status.Is_cancelled()
 
 
 cdef list wait_all(list requests, list done, statuses, bint objects):
@@ -107,13 +112,15 @@ cdef list wait_all(list requests, list done, statuses, bint objects):
                 status, any_ours = await_ours(<Transfer>request), True
             elif done is None:
                 await_theirs(request, None, False)
+                if unreported:
+                    unreported.pop(id(request), None)
             else:
                 status = Status()
                 value = await_theirs(request, status, objects)
                 earlier = unreported.pop(id(request), None) if unreported else None
-                if status.source == MPI.ANY_SOURCE and earlier is not None:  # it was inactive
+                if earlier is not None and is_empty(status):
                     _, _, status, value = earlier
-                if status.source != MPI.ANY_SOURCE:
+                if not is_empty(status):
                     done.append((i, request, status, value))
         except MPI.Exception as error:  # which must not lose what the others receive
             errors = errors or {}
@@ -128,6 +135,9 @@ cdef list wait_all(list requests, list done, statuses, bint objects):
             status.error = errors[i].Get_error_code() if i in errors else MPI.SUCCESS
     finish(requests if any_ours else (), found, statuses)
     if errors is not None:
+        for i in errors:
+            if isinstance(requests[i], Transfer) and (<Transfer>requests[i]).error is not None:
+                (<Transfer>requests[i]).end()
         if not objects and done is not None:
             done.clear()  # their statuses have been given
         raise MPI.Exception(MPI.ERR_IN_STATUS) from errors[min(errors)]
@@ -137,8 +147,10 @@ cdef list wait_all(list requests, list done, statuses, bint objects):
 cdef await_ours(Transfer transfer):
     """Its status, or None if it is inactive."""
     cdef int64_t spins = 0
-    while not transfer.poll():
+    while not transfer.is_complete():
         pause(&spins)
+    if transfer.error is not None:
+        raise transfer.error  # which it keeps until the caller has been told
     if transfer.state != ARRIVED:
         return None
     if transfer.recv is not None and transfer.recv.packer.region._first.device is None:
