@@ -47,7 +47,7 @@ lint: $(call installed,dev)
 
 # The property tests and the fuzzers, on extensions with AddressSanitizer and UBSan. It needs gcc.
 SANITIZED := tests/convertor/memcpy/test_matrix.py tests/convertor/memcpy/test_host.py \
-	tests/convertor/messages tests/convertor/packing/test_copying.py \
+	tests/convertor/messages/test_selections.py tests/convertor/packing/test_copying.py \
 	tests/convertor/packing/test_external.py tests/convertor/ring tests/test_fuzzing.py
 
 sanitize: $(call installed,dev)
