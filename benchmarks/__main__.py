@@ -16,10 +16,12 @@ from convertor.memcpy.host import engine
 from .calls import calls
 from .chart import draw
 from .churn import churn
+from .collectives import collectives
 from .compiling import compiling
 from .copies import copies
 from .exchanges import exchanges
 from .external import external
+from .files import files
 from .fragments import fragments
 from .halo import halo
 from .layouts import LAYOUTS
@@ -49,6 +51,8 @@ OTHERS = {
         external,
         halo,
         messages,
+        collectives,
+        files,
         exchanges,
         steady,
         churn,

@@ -6,7 +6,6 @@ for a GPU are pinned. Every way's result is checked.
 
 import importlib
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from mpi4py import MPI
 import transports
 from convertor import concat, take
 
-from .ranks import on_ranks
+from .ranks import on_ranks, timed
 from .timing import Call, Row, in_turns
 
 SAMPLE_MICROSECONDS = 8000
@@ -62,23 +61,13 @@ def rows(xp: Any) -> Iterator[Row]:
         for name, step in steps.items():
             if not exchange.is_right(step):
                 raise SystemExit(f"wrong bytes for {case}, {name}")
-            repeats = int(np.clip(SAMPLE_MICROSECONDS / _timed(xp, step, 3), 3, 2000))
-            samplers[name] = partial(_timed, xp, step, repeats)
+            repeats = int(np.clip(SAMPLE_MICROSECONDS / timed(xp, step, 3), 3, 2000))
+            samplers[name] = partial(timed, xp, step, repeats)
         yield Row(case, f"on {world.size}", exchange.nbytes, in_turns(samplers, ROUNDS))
 
 
 def _through(by_views: Callable[[Any], object], comm: Any) -> Call:
     return by_views.__get__(comm)  # unlike a partial, it costs no more than a call by hand
-
-
-def _timed(xp: Any, step: Call, repeats: int) -> float:
-    world.Barrier()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    if xp is not np:
-        xp.cuda.get_current_stream().synchronize()
-    return 1e6 * world.allreduce(time.perf_counter() - start, MPI.MAX) / repeats
 
 
 def _on_host(xp: Any, shape: tuple[int, ...], dtype: Any) -> Any:

@@ -5,11 +5,12 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .timing import Row
+from .timing import Call, Row
 
 
 def on_ranks(count: int, module: str, xp: Any) -> Iterator[Row]:
@@ -23,6 +24,19 @@ def on_ranks(count: int, module: str, xp: Any) -> Iterator[Row]:
         yield from (Row(*json.loads(line)) for line in lines if line.startswith('["'))
     if job.returncode:
         raise SystemExit(f"{module} failed on {count} rank(s)")
+
+
+def timed(xp: Any, step: Call, repeats: int) -> float:
+    """The microseconds that a step takes on the slowest rank."""
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    if xp.__name__ == "cupy":
+        xp.cuda.get_current_stream().synchronize()
+    return 1e6 * MPI.COMM_WORLD.allreduce(time.perf_counter() - start, MPI.MAX) / repeats
 
 
 def main(module: str, library: str) -> None:

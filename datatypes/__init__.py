@@ -21,6 +21,7 @@ from .numpy_types import from_numpy
 from .primitives import *  # noqa: F403
 from .serial import from_bytes, to_bytes
 from .signature import get_count, get_elements, signatures_match
+from .views import from_view
 
 __all__ = [
     "Datatype",
@@ -29,6 +30,7 @@ __all__ = [
     "from_bytes",
     "from_mpi",
     "from_numpy",
+    "from_view",
     "get_count",
     "get_elements",
     "hindexed",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from contextlib import ExitStack
 from functools import cache
@@ -18,6 +19,8 @@ from .primitives import PREDEFINED
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+
+PARTS = {"C_FLOAT_COMPLEX": "FLOAT", "C_DOUBLE_COMPLEX": "DOUBLE"}
 
 
 def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
@@ -61,9 +64,15 @@ def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
     if predefined := predefined_mpi_type(datatype._name):
         return type(predefined)(predefined)  # a copy, since `free()` clears the object
     done: dict[int, MPI.Datatype] = {}
+    grain = math.gcd(datatype._placed.layout.reach.grain, datatype.extent)
     with ExitStack() as temporaries:
         for each in members_first(datatype):
-            done[id(each)] = _encoded(each, done, temporaries)
+            if each._name in PARTS and grain % each.size and _is_open_mpi():
+                # It rounds the distance between complex numbers down to a multiple of their size.
+                done[id(each)] = getattr(load_mpi(), PARTS[each._name]).Create_contiguous(2)
+                temporaries.callback(done[id(each)].Free)
+            else:
+                done[id(each)] = _encoded(each, done, temporaries)
         return _bounded(datatype, done, temporaries).Dup().Commit()
 
 
@@ -159,12 +168,35 @@ def _encoded(
         result = MPI.BYTE.Create_contiguous(datatype.size)
     elif datatype._name == "struct":
         result = MPI.Datatype.Create_struct(*map(plain, datatype._arguments))
+    elif _steps_back_one_byte(datatype) and _is_open_mpi():
+        count, length, _, base = map(plain, datatype._arguments)
+        result = _backwards(count, length, base, temporaries)
     else:
         arguments = [plain(argument) for argument in datatype._arguments]
         base = arguments.pop(-2 if isinstance(datatype._arguments[-1], str) else -1)
         result = getattr(base, f"Create_{datatype._name}")(*arguments)
     temporaries.callback(result.Free)
     return result
+
+
+def _is_open_mpi() -> bool:
+    return bool(load_mpi().get_vendor()[0] == "Open MPI")
+
+
+def _steps_back_one_byte(datatype: Datatype) -> bool:
+    if datatype._name not in ("vector", "hvector"):
+        return False
+    count, _, stride, base = datatype._arguments
+    return bool(count > 1 and stride * (base.extent if datatype._name == "vector" else 1) == -1)
+
+
+def _backwards(count: int, length: int, base: MPI.Datatype, temporaries: ExitStack) -> MPI.Datatype:
+    """Blocks that stand -1 bytes apart, in twos. Open MPI reads that stride as "the default"."""
+    two = base.Create_hindexed_block(length, [0, -1])
+    twos = two.Create_hvector(count // 2, 1, -2)
+    temporaries.callback(two.Free)
+    temporaries.callback(twos.Free)
+    return base.Create_struct([1, count % 2 * length], [0, 1 - count], [twos, base])
 
 
 def _bounded(

@@ -63,6 +63,14 @@ def from_numpy(dtype: DTypeLike) -> Datatype:
 converters["numpy"] = from_numpy
 
 
+def interface_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
+    """The dtype in a `__cuda_array_interface__`."""
+    # NumPy knows how `typestr` and `descr` combine, but would read unnamed padding as fields.
+    descr = interface.get("descr") or []
+    records = any(field[0] for field in descr)
+    return np.lib.format.descr_to_dtype(descr) if records else np.dtype(interface["typestr"])
+
+
 @lru_cache(maxsize=256)
 def _from_dtype(dtype: np.dtype[Any]) -> Datatype:
     if dtype.hasobject:

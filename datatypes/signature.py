@@ -40,7 +40,7 @@ def get_elements(datatype: DatatypeLike, nbytes: SupportsIndex) -> int | None:
 def signatures_match(first: DatatypeLike, second: DatatypeLike) -> bool:
     """Whether an item of each has the same basic types in the same order."""
     first, second = as_datatype(first, "first"), as_datatype(second, "second")
-    return first._derived(_fingerprint) == second._derived(_fingerprint)
+    return first._derived(fingerprint, str) == second._derived(fingerprint, str)
 
 
 def members(datatype: Datatype) -> list[tuple[int, Datatype]]:
@@ -113,12 +113,13 @@ class _Print(NamedTuple):
         return _Print(value % PRIME, self.power * other.power % PRIME)
 
 
-def _fingerprint(datatype: Datatype) -> _Print:
+def fingerprint(datatype: Datatype, kind: Callable[[str], str]) -> _Print:
+    """A value for the signature, in which each basic type counts as the `kind` of its name."""
     blocks, whole = members(datatype), _Print()
     if datatype.size and not blocks:
-        return _Print(int.from_bytes(datatype._name.encode()), POINT)
+        return _Print(int.from_bytes(kind(datatype._name).encode()), POINT)
     for count, member in blocks:
-        doubled = member._derived(_fingerprint)
+        doubled = member._derived(fingerprint, kind)
         while count:
             whole = whole.then(doubled) if count & 1 else whole
             doubled, count = doubled.then(doubled), count >> 1

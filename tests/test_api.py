@@ -11,6 +11,7 @@ import transports
 from convertor import exporting, pinning
 from convertor.messages import textures
 from transports.point_to_point import Message
+from transports.wrapping import Wrapped, subclass
 
 PACKAGES = "datatypes", "convertor", "convertor.memcpy", "convertor.mirror", "transports"
 # Users get these from calls, and never name them.
@@ -21,11 +22,14 @@ RESULTS = {
     "attach()": exporting.Attached,
     "wrap()": type(transports.wrap(MPI.COMM_SELF).Create_cart([1])),
     "wrap().Mprobe()": Message,
+    "wrap(win)": subclass(transports.Window, MPI.Win, False, None),
+    "wrap(file)": subclass(transports.File, MPI.File, False, None),
     "connect()": type(transports.connect(MPI.COMM_SELF)),
 }
 RECORDED = Path(__file__).with_name("api.txt").read_text().splitlines()
 SPECIAL = "__enter__", "__getitem__", "__iter__", "__len__", "__next__", "__setitem__"
-MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest", "Communicator"}
+MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest"}
+KINDS = transports.Communicator, transports.File, transports.Window
 
 
 def signature(call):
@@ -41,10 +45,10 @@ def signature(call):
 
 
 def members(name, kind):
-    """Those that we define; but of a communicator, those that take more than mpi4py's."""
+    """Those that we define; but of a wrapped class, those that take more than mpi4py's."""
     ours = (each for each in kind.__mro__ if each.__module__.partition(".")[0] in PACKAGES)
     found = {member for each in ours for member in vars(each)}
-    if issubclass(kind, MPI.Comm):
+    if issubclass(kind, Wrapped):
         found = {m for m in found if m[0] != "_" and "stream=" in signature(getattr(kind, m))}
     recorded = (line.removeprefix(f"{name}.") for line in RECORDED if line.startswith(f"{name}."))
     return found | {line.partition("(")[0] for line in recorded}
@@ -54,8 +58,11 @@ def described(name, thing):
     if not inspect.isclass(thing):
         yield name + (signature(thing) if callable(thing) else "")
         return
+    if thing in KINDS:
+        yield name
+        return
     yield name + ("" if name.endswith(")") or thing.__name__ in MADE_BY_US else signature(thing))
-    for member in sorted(members(name, thing) if thing is not transports.Communicator else ()):
+    for member in sorted(members(name, thing)):
         if not member.startswith("_") or member in SPECIAL:
             value = getattr(thing, member)
             yield f"{name}.{member}" + (

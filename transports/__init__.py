@@ -1,4 +1,4 @@
-"""Sending the bytes: an mpi4py communicator that takes any message."""
+"""Sending the bytes: mpi4py's communicators, windows and files, taking any message."""
 
 from datatypes.mpi_types import load_mpi as _load_mpi
 
@@ -7,5 +7,7 @@ _load_mpi()  # first, for its message if there is no MPI
 from .communicator import Communicator, wrap
 from .connected import connect
 from .core.request import Prequest, Request
+from .file import File
+from .window import Window
 
-__all__ = ["Communicator", "Prequest", "Request", "connect", "wrap"]
+__all__ = ["Communicator", "File", "Prequest", "Request", "Window", "connect", "wrap"]

@@ -1,10 +1,10 @@
-"""mpi4py's communicators, taking any message."""
+"""`wrap`, and mpi4py's communicators that take any message."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from collections.abc import Callable, Iterator
+from functools import wraps
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -14,11 +14,13 @@ from convertor.awareness import is_cuda_aware
 from convertor.messages.orders import as_order
 
 from . import point_to_point as p2p
-from .core.argument import Options
+from .core import collective
+from .core.collective import Completes
 from .core.transfer import progressing
-from .methods import collectives, like
-
-Kind = TypeVar("Kind", bound="Communicator")
+from .file import File
+from .methods import COLLECTIVES, SENDS, Method, described, parameters, rows_of
+from .window import Window
+from .wrapping import Wrapped, as_kind, base_of, kind_of, recast
 
 # The methods that return a new communicator without keeping the class.
 DERIVING = [
@@ -29,126 +31,85 @@ DERIVING = [
 OTHER_JOBS = "Accept", "Connect", "Spawn", "Spawn_multiple"
 # The other methods by which a program can learn that a peer has sent something.
 INFORMING = [
-    "Agree", "Barrier", "Clone", "Dup", "Dup_with_info", "Iagree", "Ibarrier", "Iprobe", "Probe",
+    "Agree", "Barrier", "Clone", "Dup", "Dup_with_info", "Ibarrier", "Iprobe", "Probe",
     "allgather", "allreduce", "alltoall", "barrier", "bcast", "exscan", "gather", "improbe",
     "iprobe", "irecv", "issend", "mprobe", "neighbor_allgather", "neighbor_alltoall", "probe",
     "recv", "reduce", "scan", "scatter", "sendrecv", "ssend",
 ]  # fmt: skip
 
-if TYPE_CHECKING:
-    Wrapped = Comm
-else:  # `_subclass` adds the real base
-    Wrapped = object
+SENDING = {
+    Completes.ON_RETURN: p2p.blocking_send,
+    Completes.AT_WAIT: p2p.immediate_send,
+    Completes.AFTER_EACH_START: p2p.persistent_send,
+}
 
 
 class Communicator(Wrapped):
     """The type of every wrapped communicator, which is also an instance of the class it wraps."""
 
-    # A class attribute, because `Dup` keeps the class but not instance attributes.
-    _options: ClassVar[Options]
+    Mprobe, Improbe = p2p.Mprobe, p2p.Improbe
 
-    Send = like(Comm.Send, p2p.blocking_send(Comm.Send))
-    Ssend = like(Comm.Ssend, p2p.blocking_send(Comm.Ssend))
-    Bsend = like(Comm.Bsend, p2p.blocking_send(Comm.Bsend))
-    Rsend = like(Comm.Rsend, p2p.blocking_send(Comm.Rsend))
-    Isend = like(Comm.Isend, p2p.immediate_send(Comm.Isend))
-    Issend = like(Comm.Issend, p2p.immediate_send(Comm.Issend))
-    Ibsend = like(Comm.Ibsend, p2p.immediate_send(Comm.Ibsend))
-    Irsend = like(Comm.Irsend, p2p.immediate_send(Comm.Irsend))
-    Send_init = like(Comm.Send_init, p2p.persistent_send(Comm.Send_init))
-    Ssend_init = like(Comm.Ssend_init, p2p.persistent_send(Comm.Ssend_init))
-    Bsend_init = like(Comm.Bsend_init, p2p.persistent_send(Comm.Bsend_init))
-    Rsend_init = like(Comm.Rsend_init, p2p.persistent_send(Comm.Rsend_init))
-    Recv = p2p.Recv
-    Irecv = p2p.Irecv  # type: ignore[assignment]
-    Recv_init = p2p.Recv_init  # type: ignore[assignment]
-    Sendrecv = p2p.Sendrecv
-    Sendrecv_replace = p2p.Sendrecv_replace
-    Isendrecv = p2p.Isendrecv  # type: ignore[assignment]
-    Isendrecv_replace = p2p.Isendrecv_replace  # type: ignore[assignment]
-    Psend_init = p2p.Psend_init  # type: ignore[assignment]
-    Precv_init = p2p.Precv_init  # type: ignore[assignment]
-    Mprobe = p2p.Mprobe
-    Improbe = p2p.Improbe
+    @staticmethod
+    def _method(row: Method, theirs: Callable[..., Any]) -> Any:
+        if row in COLLECTIVES:
+            return collective.method(row, theirs, parameters(theirs))
+        if row in SENDS:
+            return SENDING[row.completes](getattr(Comm, row.name))
+        return getattr(p2p, row.name)
+
+    @staticmethod
+    def _others(base: type) -> Iterator[tuple[str, Callable[..., Any]]]:
+        for name in [*INFORMING, *DERIVING]:
+            if theirs := getattr(base, name, None):
+                ours = _deriving(theirs) if name in DERIVING else theirs
+                yield name, wraps(theirs)(progressing(ours))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _wrapped, (_recast(self, _base(self)), self._options.gpu_aware, self._options.order)
+        return _wrapped, (recast(self, base_of(self)), self._options.gpu_aware, self._options.order)
 
 
-def wrap(comm: Comm, *, gpu_aware: bool | None = None, order: str | None = None) -> Communicator:
-    """`comm`, taking any message. The call is local, and the peers may be plain mpi4py or C.
+KINDS: dict[type, type] = {Comm: Communicator, MPI.Win: Window, MPI.File: File}
+
+
+def wrap(comm: Any, *, gpu_aware: bool | None = None, order: str | None = None) -> Any:
+    """A communicator, a window or a file, taking any message. The call is local.
 
     Device messages are staged through pinned memory unless MPI is known to be CUDA-aware, or
     `gpu_aware` says that it is. An array's elements travel in `order`: "C", "F", or "K" for the
-    order in memory. Without one, an array whose axes do not lie in C order is refused. A
-    communicator that is wrapped already keeps the options that are not given.
+    order in memory. Without one, an array whose axes do not lie in C order is refused. One that is
+    wrapped already keeps the options that are not given.
     """
-    if not isinstance(comm, Comm):
-        raise TypeError(f"comm must be an mpi4py communicator, got {type(comm).__name__}")
+    kind = next((ours for theirs, ours in KINDS.items() if isinstance(comm, theirs)), None)
+    if kind is None:
+        raise TypeError(
+            f"comm must be an mpi4py communicator, window or file, got {type(comm).__name__}"
+        )
     if not comm:
-        raise ValueError("comm is COMM_NULL: it was freed, or this rank is not part of it")
+        null = next(each for each in KINDS if isinstance(comm, each)).__name__.upper()
+        raise ValueError(f"comm is {null}_NULL: it was freed, or this rank is not part of it")
     if not (gpu_aware is None or isinstance(gpu_aware, int | np.bool_)):
         raise TypeError(f"gpu_aware must be True, False or None, got {gpu_aware!r}")
     order = None if order is None else as_order(order)
-    if isinstance(comm, Communicator):
+    if isinstance(comm, Wrapped):
         gpu_aware = comm._options.gpu_aware if gpu_aware is None else gpu_aware
-        return as_kind(comm, _kind(comm), bool(gpu_aware), order or comm._options.order)
-    return _wrapped(comm, is_cuda_aware() if gpu_aware is None else bool(gpu_aware), order)
+        kind, order = kind_of(comm), order or comm._options.order
+    return as_kind(comm, kind, is_cuda_aware() if gpu_aware is None else bool(gpu_aware), order)
 
 
-def _wrapped(comm: Comm, gpu_aware: bool, order: str | None) -> Communicator:
+def _wrapped(comm: Comm, gpu_aware: bool, order: str | None) -> Any:
     """Stored pickles call this by name."""
     return as_kind(comm, Communicator, gpu_aware, order)
 
 
-def as_kind(comm: Comm, kind: type[Kind], gpu_aware: bool, order: str | None) -> Kind:
-    """The same communicator, as a `Communicator` or a subclass with these options."""
-    subclass = _subclass(cast("type", kind), _base(comm), gpu_aware, order)
-    return cast("Kind", _recast(comm, subclass))
-
-
-def _kind(comm: Communicator) -> type[Communicator]:
-    kinds: tuple[Any, ...] = type(comm).__mro__
-    return cast("type[Communicator]", next(k for k in kinds if not issubclass(k, Comm)))
-
-
-def _base(comm: Comm) -> Any:
-    kinds = type(comm).__mro__
-    return next(k for k in kinds if issubclass(k, Comm) and not issubclass(k, Communicator))
-
-
-def _recast(comm: Comm, kind: Any) -> Any:
-    """The same communicator as another class, whatever arguments a user's subclass asks for."""
-    builtin = kind
-    while builtin.__module__ != MPI.__name__:
-        builtin = builtin.__base__
-    copy = builtin.__new__(kind, comm)
-    getattr(copy, "__dict__", {}).update(getattr(comm, "__dict__", {}))
-    return copy
-
-
-@cache
-def _subclass(kind: type, base: type, gpu_aware: bool, order: str | None) -> type:
-    members = _members(base) | {"_options": Options(gpu_aware, order), "__module__": __package__}
-    return type(base.__name__, (kind, base), members)
-
-
-@cache
-def _members(base: type) -> dict[str, Any]:
-    """The methods that only some of mpi4py's classes have, or that a subclass may have changed."""
-    members = dict(collectives(base))
-    for name in [*INFORMING, *DERIVING]:
-        if theirs := getattr(base, name, None):
-            ours = _deriving(theirs) if name in DERIVING else theirs
-            members[name] = wraps(theirs)(progressing(ours))
-    return members
-
-
 def _deriving(method: Callable[..., Comm]) -> Callable[..., Any]:
-    def derive(self: Communicator, *arguments: Any, **keywords: Any) -> Comm:
+    def derive(self: Communicator, *arguments: Any, **keywords: Any) -> Any:
         comm, options = method(self, *arguments, **keywords), self._options
         # Those from outside the job may not use this library, so they are only wrapped.
-        kind = Communicator if method.__name__ in OTHER_JOBS else _kind(self)
+        kind = Communicator if method.__name__ in OTHER_JOBS else kind_of(self)
         return as_kind(comm, kind, options.gpu_aware, options.order) if comm else comm
 
     return derive
+
+
+for _row, _theirs in rows_of(MPI.Message):
+    described(_row, _theirs, getattr(p2p.Message, _row.name))

@@ -4,10 +4,8 @@ Each send is one ordinary MPI message, posted before the call returns, so order 
 request needs us in order to make progress.
 """
 
-from convertor.messages.parsing cimport as_region
-
-from .core.argument cimport RECEIVE, SEND, Argument, Options, new_argument
-from .core.forms cimport BLOCK, in_form, single
+from .core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
+from .core.forms cimport BLOCK, in_equal_blocks, single
 from .core.own cimport is_mpi4pys
 from .core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
@@ -24,7 +22,7 @@ cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 cdef Argument argument_for(comm, message, peer, int use, op, stream):
     """The argument of a send or a receive, or None if mpi4py can take the message as it is."""
     cdef Options options = comm._options
-    if (op is None and is_mpi4pys(message, options.order)) or peer == PROC_NULL:
+    if peer == PROC_NULL or (op is None and is_mpi4pys(message, options.order)):
         return None  # with PROC_NULL, mpi4py does not look at it
     cdef bint to_self = options.gpu_aware and use == SEND and peer == comm.Get_rank()
     return single(options, message, use, op, stream, to_self)
@@ -146,9 +144,9 @@ def Sendrecv_replace(
         Comm.Sendrecv_replace(self, buf, dest, sendtag, source, recvtag, status)
         return progress(True)
     # A copy of our own, since MPI would make one on the host.
-    cdef Argument outgoing = new_argument(as_region(buf, options.order), SEND, None, stream)
+    cdef Argument outgoing = argument_of(buf, options.order, SEND, None, stream)
     outgoing.place(options.gpu_aware, True)
-    cdef Argument incoming = single(options, outgoing.packer.region, RECEIVE, op, stream)
+    cdef Argument incoming = single(options, buf, RECEIVE, op, stream)
     status = Status() if status is None else status
     sendbuf, recvbuf = packed(outgoing, None), packed(incoming, None)
     sendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
@@ -204,9 +202,10 @@ def Precv_init(
 
 
 cdef Argument in_partitions(Options options, message, partitions, peer, int use, stream):
-    if is_mpi4pys(message, options.order) or peer == PROC_NULL:
+    partitions = positive("partitions", partitions)
+    if peer == PROC_NULL or is_mpi4pys(message, options.order, BLOCK, partitions):
         return None
-    return in_form(BLOCK, options, message, use, stream, positive("partitions", partitions), None)
+    return in_equal_blocks(message, options.order, options.gpu_aware, use, stream, partitions)
 
 
 def Mprobe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):

@@ -19,7 +19,7 @@ cdef class View:
     cdef Program program
     cdef int64_t offset, block
     cdef bint in_order, permuted
-    cdef object dtype, element
+    cdef object dtype, datatype, element
     cdef tuple recipe
     cdef uint64_t key  # its dtype, order and rank, for the cache
     cdef bytes axes  # and its shape and strides

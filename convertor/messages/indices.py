@@ -122,6 +122,13 @@ def _fetched(given: Values | Array) -> Values:
     return values
 
 
+def on_host(numbers: Any, name: str) -> Any:
+    """Counts or displacements, fetched if they are an array of another library than NumPy."""
+    if isinstance(numbers, np.ndarray | np.generic) or not hasattr(numbers, "shape"):
+        return numbers
+    return _fetched(as_array(numbers, name))
+
+
 def _check_mask(shape: Numbers, lengths: Numbers) -> None:
     if shape != lengths or not shape:
         raise IndexError(f"a mask for axes of lengths {lengths} cannot have shape {shape}")

@@ -1,6 +1,30 @@
+from libc.stdint cimport int64_t
+
+from .arrays cimport View
 from .region cimport Region
 
 
+cdef struct Span:  # of a region's packed bytes
+    int64_t start, nbytes
+
+
+cdef class Buffer:
+    cdef object datatype
+    cdef Region region
+    cdef View view
+
+    cdef read(self, source, datatype, order)
+    cdef bint is_named(self) except -1
+    cdef capacity(self, displacement)
+    cdef Region items(self, count, displacement, Span *part)
+
+
 cpdef Region as_region(message, order=*, name=*)
+cdef Region as_part(message, order, Span *part)
 cpdef tuple list_items(message, pairs=*)
+cpdef bint is_type(value) except -1
+cpdef type_of(given)
+cpdef as_count(name, given)
+cpdef dtype_of(Region region)
+cdef Buffer new_buffer(source, datatype, order)
 cdef Region joined(tuple parts)

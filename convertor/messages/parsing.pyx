@@ -4,25 +4,32 @@ An `order` here is "C", "F" or "K"; or None, which refuses an array whose axes a
 `pack` and its relatives is `LOCAL`: C order, but a contiguous buffer in a list is read as it lies.
 """
 
-from cpython.number cimport PyIndex_Check
+cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport INT64_MAX
 
 from ..memcpy.program cimport Joined, Piece
-from .arrays cimport View
 from .region cimport items_in
 
 import sys
 
+import numpy as np
+
+from datatypes import Datatype, from_numpy
 from datatypes.arguments import natural
 from datatypes.coercion import as_datatype, is_mpi_datatype
 from datatypes.datatype import sole
 from datatypes.layout import Run
-from datatypes.primitives import PREDEFINED
+from datatypes.matching import are_alike, elements_match
+from datatypes.primitives import PAIRS, PREDEFINED
 
+from .indices import on_host
 from .orders import needs_order
-from .recipes import named
+from .recipes import named, strided
 
 cdef str LOCAL = "local"
+cdef tuple TYPES = (str, type, np.dtype, Datatype)
+cdef dict constants = {}  # mpi4py's predefined types by their identity, and ours for them
 
 COMPLEX_TYPECODES = {"Zf": "F", "Zd": "D", "Zg": "G"}  # mpi4py's, and NumPy's
 
@@ -32,9 +39,19 @@ cpdef Region as_region(message, order=LOCAL, name="the message"):
     if isinstance(message, Region):
         return <Region>message
     if isinstance(message, (list, tuple)):
-        return from_list(message, order)
+        return from_list(message, order, NULL)
     cdef Region region = Region.__new__(Region)
     check_order(region.become(message, stated(order), name), order)
+    return region
+
+
+cdef Region as_part(message, order, Span *part):
+    """`as_region`, where a list may also count out a `part` of a view's packed bytes."""
+    part[0] = Span(0, -1)
+    cdef bint listed = isinstance(message, (list, tuple))
+    cdef Region region = from_list(message, order, part) if listed else as_region(message, order)
+    if part.nbytes < 0:
+        part.nbytes = region._program.size
     return region
 
 
@@ -70,17 +87,17 @@ cpdef tuple list_items(message, pairs=(list, tuple)):
     return buffer, count, None, datatype
 
 
-cdef bint is_type(value) except -1:
+cpdef bint is_type(value) except -1:
     """Whether a list's last item is a type or a list of types, and not a count or several."""
     if isinstance(value, (list, tuple)):
         return len(value) > 0 and is_type(value[0])
-    return not (value is None or PyIndex_Check(value))  # which an array of counts passes too
+    if value is None or type(value) is int or id(value) in constants:
+        return id(value) in constants
+    return isinstance(value, TYPES) or is_mpi_datatype(value)
 
 
-cdef dict constants = {}  # mpi4py's predefined types by their identity, and ours for them
-
-
-cdef type_of(given):
+cpdef type_of(given):
+    """The datatype that a list names."""
     found = constants.get(id(given))
     if found is not None:
         return found
@@ -91,19 +108,15 @@ cdef type_of(given):
     return datatype
 
 
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
 cdef class Buffer:
-    """The first item of a list, under its type.
+    """The first item of a list, under its `datatype`.
 
-    It is either memory, in which a count and a displacement place items of the type; or a view or a
-    region, whose elements the type only names.
+    With a `view` it is memory, in which a count and a displacement place items of the type.
+    Otherwise they count the items of its `region` in pack order, and a type only names those.
     """
-
-    cdef readonly object datatype
-    cdef Region region
-    cdef View view  # only of memory
-
-    def __init__(self, source, datatype, order):
-        self.read(source, datatype, order)
 
     cdef read(self, source, datatype, order):
         cdef View view = None
@@ -113,47 +126,39 @@ cdef class Buffer:
             self.region = Region.__new__(Region)
             source = b"" if source is None else source
             view = self.region.become(source, stated(order), "a message list's first item")
-        if datatype is None:
-            self.datatype = type_of(view.dtype) if view is not None else element_type(self.region)
-        else:
+        if datatype is not None:
             self.datatype = type_of(datatype)
+        else:
+            self.datatype = counted_in(self.region) if view is None else view.datatype
         if view is not None:
             # A derived type describes memory, so the array's own order plays no part.
             is_derived = datatype is not None and self.datatype._arguments
             if view.block >= 0 and (view.in_order or order is LOCAL or is_derived):
-                self.view = view
-                return
+                if view.dtype.names is None or not is_pair_of(self.datatype, view.dtype):
+                    self.view = view
+                    return
             check_order(view, order)
-        if self.region._element != self.datatype._name:
-            self.rename(view)
-
-    cdef rename(self, View view):
-        """`[u[:, 1], MPI.DOUBLE]` only names the elements of a view."""
-        if not self.datatype._derived(_only_names):
-            shown = repr(self.region)
-            if view is not None:
-                shown = f"shape {view.recipe[1]} with strides {view.recipe[2]}"
-            raise BufferError(
-                f"{self.datatype} needs a contiguous buffer, got {shown}; "
-                "pass the view alone, or the datatype with the whole array"
-            )
-        self.region = renamed(self.region, self.datatype)
+        if datatype is not None and self.region._element != self.datatype._name:
+            self.region = renamed(self.region, self.datatype)
 
     cdef bint is_named(self) except -1:
-        """Whether all of the memory, as items of the type, is just the array."""
+        """Whether its items are just the elements of the array."""
         cdef View view = self.view
+        if view is None:
+            return True
+        if self.datatype is view.datatype:
+            return view.in_order
         whole = view.in_order and view.program.size == view.block
         return whole and view.element == self.datatype._name
 
-    @property
-    def is_memory(self):
-        return self.view is not None
-
-    cpdef capacity(self, offset=0):
-        """How many items fill it, from byte `offset` on."""
+    cdef capacity(self, displacement):
+        """How many items fill it, from a displacement on."""
         if self.view is None:
-            return self.region._program.size // self.datatype.size
-        nbytes, extent = self.view.block - offset, self.datatype.extent
+            size = self.datatype.size
+            nbytes, extent = self.region._program.size - displacement * size, size
+        else:
+            extent = self.datatype.extent
+            nbytes = self.view.block - displacement * extent
         if nbytes < 0:
             raise IndexError(f"the displacement lies {-nbytes} bytes past the end of the buffer")
         if nbytes and (extent <= 0 or nbytes % extent):
@@ -163,33 +168,102 @@ cdef class Buffer:
             )
         return nbytes and nbytes // extent
 
-    cpdef Region items(self, count, offset=0):
-        """`count` items from byte `offset` of memory; or all the elements of a view or a region."""
-        if self.view is None:
+    cdef Region items(self, count, displacement, Span *part):
+        """The region that holds `count` items at a displacement.
+
+        They are a `part` of its packed bytes; or, if that is NULL, all of them.
+        """
+        size, whole = self.datatype.size, self.region._program.size
+        start, stop = displacement * size, (displacement + count) * size
+        if self.is_named() and stop <= whole and (part != NULL or stop - start == whole):
+            if part:
+                part[0] = Span(start, stop - start)
             return self.region
-        return items_in(self.region, self.view, self.datatype, count, offset)
+        if self.view is not None:
+            if part:
+                part[0] = Span(0, min(stop - start, INT64_MAX))
+            offset = displacement * self.datatype.extent
+            return items_in(self.region, self.view, self.datatype, count, offset)
+        if stop > whole:
+            raise IndexError(
+                f"{count} item(s) of {self.datatype} at displacement {displacement} reach outside "
+                f"{self.region!r}"
+            )
+        raise BufferError(
+            f"count {count} at displacement {displacement} is not the whole of {self.region!r}, "
+            "and here only a contiguous buffer can be taken in part; slice the view"
+        )
+
+
+cdef Buffer new_buffer(source, datatype, order):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    buffer.read(source, datatype, order)
+    return buffer
+
+
+cdef counted_in(Region region):
+    """The type that a region is counted in: its array's element, its one basic type, or bytes."""
+    dtype = dtype_of(region)
+    return PREDEFINED[region._element or "BYTE"] if dtype is None else from_numpy(dtype)
+
+
+cpdef dtype_of(Region region):
+    """The dtype of the array that a region is chosen from, or of all a concat's; or else None."""
+    if type(region._program) is not Joined:
+        return region.item if isinstance(region.item, np.dtype) else None
+    cdef tuple parts = (<Joined>region._program).regions
+    cdef Region part
+    dtype = dtype_of(parts[0])
+    for part in parts:
+        if part.item is not dtype and (dtype_of(part) is None or part.item != dtype):
+            return None
+    return dtype
+
+
+cdef bint is_pair_of(datatype, dtype) except -1:
+    """Whether a pair type names the two fields of a record, however those lie."""
+    is_pair = datatype._name in PAIRS and datatype.size == from_numpy(dtype).size
+    return is_pair and are_alike(dtype, datatype)
+
+
+cdef Region renamed(Region region, datatype):
+    """The same bytes as items of a type that matches them, as in `[u[:, 1], MPI.DOUBLE]`.
+
+    No item may lie in two parts of a concat.
+    """
+    if type(region._program) is Joined:
+        return joined(tuple([renamed(part, datatype) for part in region._parts]))
+    if not datatype._derived(_only_names):
+        record = as_datatype(region.item)
+        same_places = record._placed == datatype._placed or datatype._name in PAIRS
+        if same_places and record.size == datatype.size and are_alike(region.item, datatype):
+            return region
+        raise BufferError(
+            f"{datatype} needs a contiguous buffer, got {shown(region)}; "
+            "pass the view alone, or the datatype with the whole array"
+        )
+    if region._program.size % datatype.size:
+        raise BufferError(f"{region!r} is no whole number of {datatype}")
+    if region._program.size and not elements_match(region.item, datatype):
+        raise TypeError(
+            f"{datatype} does not match the elements of {region!r}; leave the type out, or "
+            "name MPI.BYTE to send the bytes as they are"
+        )
+    cdef Region other = region._as(Region)
+    other._recipe, other.item = (named, region._recipe), datatype
+    other._element = sole(datatype._elements)
+    return other
+
+
+cdef shown(Region region):
+    if region._recipe[0] is strided:
+        return f"shape {region._recipe[1]} with strides {region._recipe[2]}"
+    return repr(region)
 
 
 def _only_names(datatype):
     whole = datatype._placed == (0, Run(datatype.extent))
     return whole and len(datatype._elements) == 1 and datatype.size > 0
-
-
-cdef element_type(Region region):
-    """The type that a region in a list is counted in: its one predefined type, or bytes."""
-    return PREDEFINED[region._element or "BYTE"]
-
-
-cdef Region renamed(Region region, datatype):
-    """The same bytes as items of another type, none of which may lie in two parts of a concat."""
-    if region._program.size % datatype.size:
-        raise BufferError(f"{region!r} is no whole number of {datatype}")
-    if type(region._program) is Joined:
-        return joined(tuple([renamed(part, datatype) for part in region._parts]))
-    cdef Region other = region._as(Region)
-    other._recipe, other.item = (named, region._recipe), datatype
-    other._element = sole(datatype._elements)
-    return other
 
 
 cdef Region joined(tuple parts):
@@ -209,24 +283,23 @@ cdef Region joined(tuple parts):
     return region
 
 
-cdef Region from_list(message, order):
+cdef Region from_list(message, order, Span *part):
     source, count, displacement, datatype = list_items(message)
     if count is not None and type(count) is not int and getattr(count, "ndim", 0):
         raise TypeError(
             "a list is one message, such as [buffer, count, type], but its count is an array; "
             "to join several messages, write concat(a, b)"
         )
-    cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.read(source, datatype, order)
-    count = None if count is None else natural("count", count)
-    offset = 0
-    if displacement is not None:
-        offset = natural("displacement", displacement) * buffer.datatype.extent
-    if buffer.view is not None and not (count is None and offset == 0 and buffer.is_named()):
-        return buffer.items(buffer.capacity(offset) if count is None else count, offset)
-    if offset or (count is not None and count != buffer.capacity()):
-        raise BufferError(
-            f"count {count} at displacement {displacement or 0} is not the whole of "
-            f"{buffer.region!r}, and only a contiguous buffer can be taken in part; slice the view"
-        )
-    return buffer.region
+    cdef Buffer buffer = new_buffer(source, datatype, order)
+    if count is None and displacement is None and buffer.is_named():
+        return buffer.region
+    displacement = 0 if displacement is None else as_count("displacement", displacement)
+    count = buffer.capacity(displacement) if count is None else as_count("count", count)
+    return buffer.items(count, displacement, part)
+
+
+cpdef as_count(name, given):
+    """A count or a displacement, which may be a scalar on a device."""
+    if type(given) is int and 0 <= given <= INT64_MAX:
+        return given
+    return natural(name, on_host(given, name))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from datatypes.numpy_types import interface_dtype
+
 from ..memcpy import cuda, opencl
 from ..memory.array import Array, contiguous
 from ..memory.pointer import Pointer, held, host_bytes, pointer_to
@@ -20,6 +22,7 @@ def from_protocol(source: Any, name: str) -> Array:
         if source.is_neg():  # PyTorch exports such a view with the sign lost
             raise BufferError(f"{name} is a lazily negated tensor; call resolve_neg() first")
         return _from_torch(source)
+    refuse_tracer(source, name)
     if library in ("jax", "jaxlib") and hasattr(source, "__dlpack__"):
         return _from_dlpack(source, "dlpack", readonly=True)  # its capsules do not say so
 
@@ -49,6 +52,14 @@ def from_protocol(source: Any, name: str) -> Array:
         f"{name} must be an array or a buffer, got {type(source).__name__}: it has no buffer "
         "protocol, __array_interface__, __dlpack__ or __cuda_array_interface__"
     )
+
+
+def refuse_tracer(source: Any, name: str) -> None:
+    if (jax := sys.modules.get("jax")) and isinstance(source, jax.core.Tracer):
+        raise TypeError(
+            f"{name} is a traced JAX array, which has no memory yet; make this call outside "
+            "jax.jit, vmap and grad, or from jax.experimental.io_callback"
+        )
 
 
 def as_host_view(source: Any) -> np.ndarray[Any, Any]:
@@ -84,10 +95,7 @@ def _from_cuda_interface(source: Any, interface: dict[str, Any]) -> Array:
     if interface.get("mask") is not None:
         raise BufferError("masked device arrays are not supported")
     address, readonly = interface["data"]
-    # NumPy knows how `typestr` and `descr` combine, but would read unnamed padding as fields.
-    descr = interface.get("descr") or []
-    records = any(field[0] for field in descr)
-    dtype = np.lib.format.descr_to_dtype(descr) if records else np.dtype(interface["typestr"])
+    dtype = interface_dtype(interface)
     pointer = Pointer(source, address, cuda.device_at(address), readonly, "cuda_array_interface")
     return _with_strides(pointer, tuple(interface["shape"]), interface.get("strides"), dtype)
 

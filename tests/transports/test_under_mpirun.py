@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.support.places import NO_GPU, NO_OPENCL
@@ -48,6 +49,12 @@ def test_halo_example(ranks):
 @pytest.mark.parametrize("example", ["fft_transpose", "particles"])
 def test_other_examples(example, ranks):
     assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")
+
+
+def test_checkpoint_example(tmp_path):
+    output = mpirun(4, "examples/checkpoint.py", "--file", str(path := tmp_path / "field.npy"))
+    assert "written on 4 rank(s) and read on 3: the field matches" in output
+    assert np.array_equal(np.load(path), np.arange(50 * 47 * 32).reshape(50, 47, 32) + 0.5)
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -12,6 +12,7 @@ cpdef enum Use:
     # How a call uses an argument, in any combination.
     SEND = 1
     RECEIVE = 2
+    PARTLY = 4  # MPI may write less than all, and does not say how much
 
 
 cdef class Options:
@@ -25,7 +26,9 @@ cdef class Argument:
     cdef Pointer buffer
     cdef Unit unit
     cdef readonly int64_t nbytes
-    cdef bint staged
+    cdef int64_t skip, block_bytes
+    cdef readonly bint staged
+    cdef int mark_width
     cdef object count, displacements, datatype
     cdef list blocks
     cdef object given_stream, stream, unpacking
@@ -33,16 +36,19 @@ cdef class Argument:
     cdef Pointer before
 
     cdef prepare(self, Region region, int use, op, stream)
+    cdef narrow(self, int64_t start, int64_t nbytes)
     cdef place(self, bint gpu_aware, bint staged=*)
-    cdef tuple spec(self)
+    cpdef tuple spec(self)
     cdef Move begin(self)
-    cdef pack(self)
+    cpdef pack(self)
     cdef unpack(self)
+    cdef unpack_blocks(self)
     cdef deliver(self, int64_t nbytes)
     cdef move(self, int64_t start, int64_t stop, bint packing)
     cdef accumulate(self)
 
 
 cdef Argument new_argument(Region region, int use, op, stream)
+cpdef Argument argument_of(message, order, int use, op, stream)
 cpdef pack_all(list arguments)
 cpdef unpack_all(list arguments)

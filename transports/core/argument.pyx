@@ -2,12 +2,17 @@
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport uint64_t
 
 from convertor.memcpy cimport selection
+from convertor.memory.marks cimport fill, written
 from convertor.memory.pool cimport scratch
+from convertor.messages.parsing cimport Span, as_part, as_region
 from convertor.packing.packer cimport new_packer
 
 from .wire cimport unit_of
+
+import secrets
 
 from convertor.memory import in_flight
 
@@ -15,6 +20,10 @@ from .wire import MOST_ELEMENTS, as_one
 
 cdef object DONE = in_flight.DONE
 cdef int64_t most_elements = MOST_ELEMENTS
+# Data ends in the mark of eight bytes once in 2**64 times. Four bytes are enough only for floats,
+# where the mark is a signalling NaN, which no arithmetic gives.
+cdef uint64_t WIDE_MARK = secrets.randbits(64)
+cdef uint64_t FLOAT_MARK = (0x7F80_0001 | secrets.randbits(22)) * 0x1_0000_0001
 
 
 @cython.final
@@ -32,7 +41,12 @@ cdef class Argument:
 
     mpi4py reads them through the buffer protocol, and so keeps this alive while MPI uses them.
     `pack` comes before that. Afterwards the caller says how many bytes have `arrived`, and `unpack`
-    puts them in place: those of the `blocks`, if there are any.
+    puts them in place: those of the `blocks`, if there are any. They are `nbytes` of the message,
+    after the first `skip`.
+
+    Where MPI may write only `PARTLY`, stale bytes must not reach the message. So the staging buffer
+    is first filled with a mark, and the marks that are left at the end of a block are not unpacked.
+    Elements too narrow to tell from a mark are packed first instead, which takes longer.
     """
 
     cdef prepare(self, Region region, int use, op, stream):
@@ -42,13 +56,33 @@ cdef class Argument:
         if stream is not None and region._first.device is not None:
             region._first.device.stream(stream)
 
+    cdef narrow(self, int64_t start, int64_t nbytes):
+        self.skip, self.nbytes = self.skip + start, nbytes
+
+    @property
+    def region(self):
+        return self.packer.region
+
+    @property
+    def needs_staging(self):
+        """Whether it is anything but contiguous host memory."""
+        return not self.packer.region._program.contiguous or self.region._first.device is not None
+
+    def fragment(self, int64_t start, int64_t nbytes):
+        """An argument for up to `nbytes` from `start` on, in host memory."""
+        cdef Argument part = new_argument(self.packer.region, self.use, None, self.given_stream)
+        start = min(start, self.nbytes)
+        part.narrow(self.skip + start, min(nbytes, self.nbytes - start))
+        part.place(False)
+        return part
+
     cdef place(self, bint gpu_aware, bint staged=False):
         """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own."""
         cdef Region region = self.packer.region
         self.unit = unit_of(region._element)
         self.datatype = self.unit.datatype
-        if self.nbytes > most_elements and self.nbytes // self.unit.size > most_elements:
-            self.count, self.datatype = 1, as_one(region._element, self.nbytes // self.unit.size)
+        if self.count is None and self.nbytes // self.unit.size > most_elements:
+            self.count, self.datatype = 1, as_one(self.unit.element, self.nbytes // self.unit.size)
             gpu_aware = False  # MPI is never given a derived type over device memory
         device = region._first.device
         cdef bint in_reach = device is None or (gpu_aware and device.api == "cuda")
@@ -57,9 +91,14 @@ cdef class Argument:
         if self.nbytes == 0:
             self.buffer = scratch(None, 0)
         elif not self.staged:
-            self.buffer = region._first
+            self.buffer = region._first.shifted(self.skip) if self.skip else region._first
         else:
             self.buffer = scratch(device, self.nbytes) if in_reach else device.pinned(self.nbytes)
+            if self.use == RECEIVE | PARTLY:
+                if self.buffer.device is None and self.unit.mark_width:
+                    self.mark_width = self.unit.mark_width
+                else:
+                    self.use |= SEND
             if self.packer.allowed is not None:
                 move = self.packer.move(self.buffer, 0, self.nbytes, self.use == SEND, None)
                 selection.select(move, self.packer.allowed)
@@ -67,7 +106,7 @@ cdef class Argument:
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, <void *>self.buffer.address, self.nbytes, 0, flags)
 
-    cdef tuple spec(self):
+    cpdef tuple spec(self):
         """The message for mpi4py."""
         if self.count is None:
             return self, self.datatype
@@ -84,13 +123,17 @@ cdef class Argument:
         if self.unpacking is not DONE:  # of a persistent request's last message
             self.unpacking.wait()
             self.unpacking = DONE
+        if self.mark_width:
+            fill(<char *>self.buffer.address, self.nbytes, mark_of(self.mark_width))
         if not (self.staged and self.use & SEND and self.nbytes):
             return None
-        cdef Move move = self.packer.move(self.buffer, 0, self.nbytes, True, self.given_stream)
+        cdef Move move = self.packer.move(
+            self.buffer, self.skip, self.nbytes, True, self.given_stream
+        )
         move.blocking = True
         return move
 
-    cdef pack(self):
+    cpdef pack(self):
         """Return when MPI may use the bytes: packed, and no longer touched by a device."""
         cdef Move move = self.begin()
         if move is not None:
@@ -101,12 +144,30 @@ cdef class Argument:
         if self.staged and self.arrived:
             if self.packer.accumulator is not None:
                 self.accumulate()
-            elif self.blocks is None:
-                self.move(0, self.arrived, False)
             else:
-                for start, stop in self.blocks:
-                    self.move(start, stop, False)
+                self.unpack_blocks()
         self.arrived = 0
+
+    cdef unpack_blocks(self):
+        """Unpack what has been written of each block, with one move for those that touch."""
+        cdef int64_t i, start, stop, low = 0, high = 0, size = self.block_bytes or self.arrived
+        for i in range(self.arrived // size if self.blocks is None else len(self.blocks)):
+            if self.blocks is None:
+                start, stop = i * size, (i + 1) * size
+            else:
+                start, stop = self.blocks[i]
+            if self.mark_width:
+                stop = written(
+                    <char *>self.buffer.address, start, stop, mark_of(self.mark_width),
+                    self.mark_width,
+                )
+            if start > high:
+                if high > low:
+                    self.move(low, high, False)
+                low = start
+            high = max(high, stop)
+        if high > low:
+            self.move(low, high, False)
 
     cdef deliver(self, int64_t nbytes):
         """`unpack` for a blocking call, which a signal handler's exception must not cut short."""
@@ -121,7 +182,7 @@ cdef class Argument:
         """Pack a part and wait for that, or start to unpack one."""
         cdef Pointer packed = self.buffer.shifted(start) if start else self.buffer
         stream = self.given_stream if packing else self.stream
-        cdef Move move = self.packer.move(packed, start, stop - start, packing, stream)
+        cdef Move move = self.packer.move(packed, self.skip + start, stop - start, packing, stream)
         # A module holds the staging buffer while a device reads it, so nobody need wait.
         move.watched = move.blocking = packing
         started = self.packer.start(move)
@@ -154,6 +215,10 @@ cdef copy(Argument argument, Pointer buffer, bint packing):
     selection.start(move, argument.packer.allowed)
 
 
+cdef inline uint64_t mark_of(int width) noexcept:
+    return WIDE_MARK if width == 8 else FLOAT_MARK
+
+
 cdef inline wait(completion):
     if completion is not DONE:
         completion.wait()
@@ -165,6 +230,17 @@ cdef Argument new_argument(Region region, int use, op, stream):
     return argument
 
 
+cpdef Argument argument_of(message, order, int use, op, stream):
+    """The argument of any message, which is not yet placed."""
+    cdef Span part
+    cdef Region region = as_part(message, order, &part)
+    if part.start and op is not None:  # an accumulation begins with a region's first element
+        return new_argument(as_region(message, order), use, op, stream)
+    cdef Argument argument = new_argument(region, use, op, stream)
+    argument.narrow(part.start, part.nbytes)
+    return argument
+
+
 cpdef pack_all(list arguments):
     """`pack` for each, with one launch for all that can share it."""
     cdef Argument argument
@@ -172,7 +248,7 @@ cpdef pack_all(list arguments):
     cdef list moves = []
     for argument in arguments:
         move = argument.begin()
-        if move is not None and move.user.device is None:
+        if move is not None and (move.user.device is None or argument.skip):
             wait(argument.packer.start(move))
         elif move is not None:
             moves.append(move)
@@ -192,6 +268,8 @@ cpdef unpack_all(list arguments):
             or not (argument.staged and argument.arrived)
             or argument.packer.accumulator is not None
             or argument.blocks is not None
+            or argument.mark_width
+            or argument.skip
         ):
             argument.unpack()
             continue
@@ -202,3 +280,14 @@ cpdef unpack_all(list arguments):
     if moves:
         for argument, started in zip(together, selection.start_all(moves, argument.packer.allowed)):
             argument.unpacking, argument.arrived = started, 0
+
+
+def unpacking(call, list arguments):
+    """`call()`, and then `unpack` for each. No signal handler can run between the two."""
+    result = call()
+    try:
+        unpack_all(arguments)
+    except BaseException:
+        unpack_all(arguments)
+        raise
+    return result

@@ -6,15 +6,23 @@ Each rank decides for itself, so ranks may differ in contiguity and in memory.
 cimport cython
 from cpython.object cimport PyObject
 
-from .argument cimport RECEIVE, SEND, Argument, Options
-from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_form
+from convertor.messages.parsing cimport as_region, is_type, type_of
+
+from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options
+from .blocks cimport for_each, in_blocks
+from .elements cimport check_computable, check_match
+from .forms cimport (
+    BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size, to_reduce
+)
 from .own cimport is_mpi4pys
 from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
 from mpi4py.MPI import PROC_NULL, ROOT, Intercomm
 
-from .blocks import w_items
+from convertor.awareness import is_cuda_aware
+from convertor.messages.indices import on_host
+
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, ABSENT = object()
@@ -37,6 +45,9 @@ cpdef enum Completes:
     ON_RETURN
     AT_WAIT
     AFTER_EACH_START
+    FOR_EACH_PARTITION
+    AT_SYNCHRONIZATION  # of a window
+    AT_END  # of a file's split call
 
 
 def method(row, theirs, list parameters):
@@ -65,61 +76,74 @@ cdef class Collective:
     cdef object theirs
     cdef Form send, recv
     cdef Completes completes
-    cdef bint rooted, one_buffer, neighbours, skips
-    cdef Py_ssize_t root_at, op_at  # among the parameters
+    cdef bint rooted, one_buffer, neighbours, reduces, scatters, relays, reads_devices
+    cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
+    cdef int receiving  # its use of a receive buffer
 
     def __init__(self, row, theirs, list parameters):
         self.theirs, self.send, self.recv = theirs, row.send, row.recv
         self.completes, self.rooted = row.completes, row.rooted
-        self.root_at = parameters.index("root") if self.rooted else -1
-        self.op_at = parameters.index("op") if self.recv == REDUCTION else -1
-        self.one_buffer, self.neighbours = "buf" in parameters, "eighbor" in row.name
-        # MPI may leave bytes as they are: after a short block, or on the first rank of an Exscan.
-        self.skips = self.recv == V or "xscan" in row.name
+        self.root_at, self.op_at, self.counts_at = [
+            parameters.index(each) if each in parameters else -1
+            for each in ("root", "op", "recvcounts")
+        ]
+        name = row.name.lower()
+        self.one_buffer, self.neighbours = "buf" in parameters, "neighbor" in name
+        self.reduces = self.recv == REDUCTION
+        self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
+        self.relays = "allgather" in name and not self.neighbours
+        # MPI skips the end of a short block, a missing neighbour, and the first rank of an Exscan.
+        self.receiving = RECEIVE if self.reduces and "exscan" not in name else RECEIVE | PARTLY
+        self.reads_devices = self.completes == ON_RETURN
+        # Open MPI's manual excludes device memory from nonblocking collectives, and its component
+        # that reduces there has no Reduce_scatter.
+        if MPI.get_vendor()[0] == "Open MPI":
+            self.reads_devices &= self.counts_at < 0
+        else:
+            self.reads_devices |= not self.reduces
 
     cdef call(self, comm, Call *call, stream):
         cdef Options options = type(comm)._options
         sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
         recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
-        cdef bint own_send = is_mpi4pys(sendbuf, options.order)
-        cdef bint own_recv = own_send if self.one_buffer else is_mpi4pys(recvbuf, options.order)
-        if own_send and own_recv:
-            result = self.call_theirs(call)
-            progress(self.completes == ON_RETURN)
-            return followed(result)
+        op = given(call, self.op_at, "op", SUM) if self.reduces else None
+        cdef bint sends = True, receives = True
+        if self.rooted:
+            sends, receives = self.roles(comm, given(call, self.root_at, "root", 0))
+        cdef bint in_place = sends and not self.one_buffer and is_in_place(sendbuf)
+        sends, receives = sends and not in_place, receives and not is_in_place(recvbuf)
+        cdef Form form = REDUCTION_BLOCK if in_place and self.send == REDUCTION_BLOCK else self.recv
 
-        root = op = None
-        if self.rooted:
-            root = given(call, self.root_at, "root", 0)
-        cdef bint reduces = self.recv == REDUCTION, sends = True, receives = True
-        if reduces:
-            op = given(call, self.op_at, "op", SUM)
-        if self.rooted:
-            sends, receives = self.roles(comm, root)
-        cdef bint packs = sends and not own_send, unpacks = receives and not own_recv
-        if reduces:  # mpi4py wants one type for its two sides
+        cdef bint packs = sends and not self.is_own(comm, options, self.send, sendbuf, 1, op)
+        cdef bint unpacks = receives and not self.is_own(comm, options, form, recvbuf, 0, op)
+        if sends and receives and form != W and (self.reduces or not isinstance(comm, Intercomm)):
+            check_match(sendbuf, recvbuf, "sendbuf and recvbuf")
+        if self.reduces:  # mpi4py wants one type for its two sides
             packs, unpacks = sends and (packs or unpacks), receives and (packs or unpacks)
 
-        cdef bint in_place = sends and not self.one_buffer and is_in_place(sendbuf)
         cdef Argument send = None, recv = None
-        if unpacks and not is_in_place(recvbuf):
-            recv = self.incoming(comm, options, recvbuf, in_place, stream, op)
-            recvbuf = recv.spec()
-            sendbuf = IN_PLACE if in_place else sendbuf  # a list's count and type would not match
-        if packs and not in_place:
-            peers = self.peers(comm, self.send, 1)
-            send = in_form(self.send, options, sendbuf, SEND, stream, peers, op)
+        cdef int use = RECEIVE | SEND if in_place else self.receiving
+        if packs:
+            send = self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
+        if unpacks:
+            recv = self.argument(comm, options, form, recvbuf, use, stream, op)
+            if self.relays and recv.mark_width and is_short(comm, options, sendbuf, send, recv):
+                recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
+        if self.counts_at >= 0:
+            counts = in_units(given(call, self.counts_at, "recvcounts"), send or recv, recvbuf)
+            replace(call, self.counts_at, "recvcounts", counts)
+        if send is not None:
             sendbuf = send.spec()
+            replace(call, 1, "buf" if self.one_buffer else "sendbuf", sendbuf)
+        if recv is not None:
+            recvbuf = recv.spec()
+            replace(call, 2 - self.one_buffer, "buf" if self.one_buffer else "recvbuf", recvbuf)
+            if in_place:  # a list's count and type would not match
+                replace(call, 1, "sendbuf", IN_PLACE)
         if send is not None and self.completes != AFTER_EACH_START:
             send.pack()
         if recv is not None and self.completes != AFTER_EACH_START:
             recv.pack()
-
-        if self.one_buffer:
-            replace(call, 1, "buf", sendbuf if sends else recvbuf)
-        else:
-            replace(call, 1, "sendbuf", sendbuf)
-            replace(call, 2, "recvbuf", recvbuf)
         return self.completed(self.call_theirs(call), send, recv)
 
     cdef call_theirs(self, Call *call):
@@ -132,8 +156,7 @@ cdef class Collective:
         cdef bint is_member = not (inter and (is_root or root == PROC_NULL))
         if self.one_buffer:
             return is_root, is_member and not is_root
-        cdef bint scatters = self.send == BLOCK or self.send == V
-        return (is_root, is_member) if scatters else (is_member, is_root)
+        return (is_root, is_member) if self.scatters else (is_member, is_root)
 
     cdef Py_ssize_t peers(self, comm, Form form, int side) except -1:
         """The number of blocks in a form, on the receive side 0 or the send side 1."""
@@ -142,22 +165,26 @@ cdef class Collective:
         if form != BLOCK and form != V and form != W:
             return 1
         if self.neighbours:
-            return comm.degrees[side]
+            return neighbours_of(comm)[side]
         return comm.Get_remote_size() if isinstance(comm, Intercomm) else comm.Get_size()
 
-    cdef Argument incoming(self, comm, Options options, message, bint in_place, stream, op):
-        cdef Form form = REDUCTION_BLOCK if in_place and self.send == REDUCTION_BLOCK else self.recv
-        # What MPI reads or may skip is packed first, so that the unpack does not change it.
-        cdef bint filled = in_place or self.skips
-        if self.neighbours and PROC_NULL in (sources := comm.inedges):
-            filled = form != W
-            if form == W:  # whose blocks may overlap where nothing comes
-                buffer, counts, displacements, types = w_items(message)
-                missing = {i for i, source in enumerate(sources) if source == PROC_NULL}
-                counts = [0 if i in missing else count for i, count in enumerate(counts)]
-                message = buffer, counts, displacements, types
-        cdef int use = RECEIVE | SEND if filled else RECEIVE
-        return in_form(form, options, message, use, stream, self.peers(comm, form, 0), op)
+    cdef bint is_own(self, comm, Options options, Form form, message, int side, op) except -1:
+        if not isinstance(message, (list, tuple)):
+            return is_mpi4pys(message, options.order)
+        if self.reduces:
+            check_computable(message, op)
+        return is_mpi4pys(message, options.order, form, self.peers(comm, form, side))
+
+    cdef Argument argument(self, comm, Options options, Form form, message, int use, stream, op):
+        cdef Py_ssize_t peers = self.peers(comm, form, use == SEND)
+        cdef bint gpu_aware = options.gpu_aware and self.reads_devices
+        if self.reduces:  # an MPI that only moves device memory may crash when it computes there
+            gpu_aware = gpu_aware and is_cuda_aware()
+            return to_reduce(message, options.order, gpu_aware, use, stream, peers, op)
+        if form != V and form != W:
+            return in_equal_blocks(message, options.order, gpu_aware, use, stream, peers)
+        absent = neighbours_of(comm)[2] if self.neighbours and use != SEND else ()
+        return in_blocks(form == W, message, options.order, gpu_aware, use, stream, peers, absent)
 
     cdef completed(self, result, Argument send, Argument recv):
         cdef Transfer transfer
@@ -166,6 +193,7 @@ cdef class Collective:
                 recv.deliver(recv.nbytes)
             return progress(True)
         if send is None and recv is None:
+            progress(False)
             return followed(result)
         if self.completes == AFTER_EACH_START:
             transfer = new_transfer(Prequest, result, send, recv, False)
@@ -174,6 +202,43 @@ cdef class Collective:
         if (send is not None and send.staged) or (recv is not None and recv.staged):
             return new_transfer(Request, result, send, recv, False)
         return keeping(result)
+
+
+cdef tuple neighbours_of(comm):
+    """The numbers of sources and of destinations, and the places of the sources that are absent."""
+    found = comm.__dict__.get("_neighbours")
+    if found is None:  # asking MPI takes longer than a small collective
+        sources, destinations = comm.inoutedges
+        absent = tuple([i for i, source in enumerate(sources) if source == PROC_NULL])
+        found = comm._neighbours = len(sources), len(destinations), absent
+    return found
+
+
+cdef bint is_short(comm, Options options, message, Argument send, Argument recv) except -1:
+    """Whether this rank sends less than its block holds. MPI may then pass on the rest of that."""
+    if isinstance(comm, Intercomm):
+        return False
+    block = recv.block_bytes or recv.nbytes
+    if recv.blocks is not None:
+        block = recv.count[comm.Get_rank()] * recv.unit.size
+    if send is not None:
+        return send.nbytes < block
+    if isinstance(message, (list, tuple)):
+        return isinstance(message[0], int) or as_region(message, options.order).size < block
+    return getattr(message, "nbytes", 0) < block
+
+
+cdef in_units(counts, Argument argument, message):
+    """The `recvcounts` of a `Reduce_scatter`, on the host and in the type that MPI is given."""
+    counts = on_host(counts, "recvcounts")
+    if counts is None or argument is None or not argument.count:
+        return counts
+    if isinstance(message, (list, tuple)) and is_type(message[-1]):
+        size = type_of(message[-1]).size
+    else:
+        size = item_size(argument)
+    units = max(1, size // argument.datatype.size)
+    return [count * units for count in for_each("recvcounts", counts, len(counts), False)]
 
 
 cdef inline given(Call *call, Py_ssize_t place, name, default=None):

@@ -10,7 +10,11 @@ cpdef enum Form:
     W  # a datatype of its own for each peer, at a displacement in bytes
     REDUCTION  # one message to compute with
     REDUCTION_BLOCK  # the same, in an equal block for each rank
+    TYPED  # one message for a window or a file, where MPI must see the element types
+    MEMORY  # no message, but memory that MPI keeps
 
 
 cpdef Argument single(Options options, message, int use, op, stream, bint to_self=*)
-cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op)
+cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers)
+cpdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)
+cdef int64_t item_size(Argument argument) except -1

@@ -6,25 +6,22 @@ from convertor.memcpy.module cimport Move
 from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
 from convertor.memory.pointer cimport pointer_to
-from convertor.messages.parsing cimport as_region, list_items
+from convertor.messages.parsing cimport as_count, dtype_of, list_items
 from convertor.messages.region cimport Region
 
-from .argument cimport RECEIVE, SEND, new_argument
-from .wire cimport Unit
-
-from functools import cache
+from .argument cimport PARTLY, RECEIVE, SEND, argument_of
+from .wire cimport Unit, unit_of
 
 import numpy as np
 from mpi4py import MPI
 
 import convertor
-from datatypes import Datatype, contiguous, to_mpi
-from datatypes.arguments import natural
+from datatypes import Datatype, contiguous, from_numpy
 from datatypes.coercion import as_datatype
+from datatypes.matching import pair_for
 
-from .blocks import v_form, w_form
 from .long_runs import SMALLEST_BYTES, as_derived
-from .wire import has_gaps
+from .wire import has_gaps, mpi_type
 
 cdef enum:
     # A CUDA-aware MPI makes a blocking copy for each side of a message. Up to this size a pinned
@@ -33,13 +30,14 @@ cdef enum:
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
 BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
+LOCATING = MPI.MINLOC, MPI.MAXLOC
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
 cpdef Argument single(Options options, message, int use, op, stream, bint to_self=False):
     """The message of a send or a receive."""
-    cdef Region region = as_region(message, options.order)
-    cdef Argument argument = new_argument(region, use, op, stream)
+    cdef Argument argument = argument_of(message, options.order, use, op, stream)
+    cdef Region region = argument.packer.region
     if argument.nbytes >= smallest_derived and op is None and suits_mpi(argument):
         for datatype in region._program.layout.compiled(as_derived, region._element):
             argument.buffer, argument.nbytes = region._first, region._program.high
@@ -60,77 +58,90 @@ cdef bint is_better_pinned(Argument argument, bint to_self) noexcept:
 
 
 cdef bint suits_mpi(Argument argument) except -1:
-    """Whether it is a host view, and nobody has asked for another module to move it."""
+    """Whether it is a whole host view, and nobody has asked for another module to move it."""
     cdef Region region = argument.packer.region
+    if argument.nbytes < region._program.size:
+        return False
     if region._first.device is not None or type(region._program) is not Program:
         return False
     move = argument.packer.move(region._first, 0, argument.nbytes, True, None)
     return select(move, argument.packer.allowed).name == "host"
 
 
-cdef Argument in_form(Form form, Options options, message, int use, stream, int64_t peers, op):
-    """One side of a collective, which has a block for each of the `peers` unless it is whole."""
-    if form == V or form == W:
-        return in_blocks(form, options, message, use, stream, peers)
-    if peers > 1 and isinstance(message, (list, tuple)):
-        message = for_all(message, peers)
-    cdef Argument argument = new_argument(as_region(message, options.order), use, None, stream)
-    cdef bint reduces = form == REDUCTION or form == REDUCTION_BLOCK
-    argument.place(options.gpu_aware and not reduces)  # a user's operation expects host memory
-    if reduces:
-        argument = to_reduce(argument, message, op)
+cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers):
+    """One side of a collective, which has a block for each of the `peers`."""
+    cdef Argument argument = argument_of(for_all(message, peers), order, use, None, stream)
+    argument.place(gpu_aware)
     if peers > 1:
-        share(argument, peers, reduces)
+        argument.datatype = argument.unit.datatype
+        argument.count = share(argument.nbytes // argument.unit.size, peers)
+        argument.block_bytes = argument.nbytes // peers
+        if not is_list(message):
+            share(argument.nbytes // item_size(argument), peers)  # no record or string is split
     return argument
 
 
-cdef tuple for_all(message, peers):
+cdef inline bint is_list(message) noexcept:
+    return isinstance(message, (list, tuple))
+
+
+cdef int64_t item_size(Argument argument) except -1:
+    """The packed size of its array's elements; or else of its one basic type, or of a byte."""
+    dtype = dtype_of(argument.packer.region)
+    if dtype is None or dtype.itemsize == argument.unit.size:
+        return argument.unit.size
+    return from_numpy(dtype).size or 1
+
+
+cdef for_all(message, int64_t peers):
     """A list whose count is that of one block, as one for all the blocks."""
+    if peers <= 1 or not is_list(message):
+        return message
     buffer, count, displacement, datatype = list_items(message)
-    count = None if count is None else natural("count", count) * peers
+    count = None if count is None else as_count("count", count) * peers
     return buffer, count, displacement, datatype
 
 
-cdef share(Argument argument, peers, bint reduces):
-    """Give it the count of one block."""
-    count = argument.count
-    if not reduces:
-        argument.datatype, count = argument.unit.datatype, argument.nbytes // argument.unit.size
+cdef int64_t share(int64_t count, int64_t peers) except -1:
     if count % peers:
         raise ValueError(f"cannot split {count} elements among {peers} ranks")
-    argument.count = count // peers
+    return count // peers
 
 
-cdef Argument in_blocks(Form form, Options options, message, int use, stream, peers):
-    blocks = v_form(message, options.order, peers) if form == V else w_form(message, peers)
-    cdef Argument argument = new_argument(blocks.region, use, None, stream)
-    argument.place(options.gpu_aware)
-    _, argument.count, argument.displacements, argument.datatype, argument.blocks = blocks
-    return argument
-
-
-cdef Argument to_reduce(Argument argument, message, op):
-    """The same bytes, as an operation expects to find its elements."""
+cpdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op):
+    """A message as an operation expects to find its elements, in a block for each of `peers`."""
+    cdef Argument argument = argument_of(for_all(message, peers), order, use, None, stream)
     cdef Region region = argument.packer.region
-    cdef Unit unit = argument.unit
-    if not is_predefined(op):
-        last = message[-1] if isinstance(message, (list, tuple)) else None
-        return in_items(argument, region._item, last if isinstance(last, MPI.Datatype) else None)
+    cdef Unit unit = unit_of(region._element)
+    cdef bint is_usual = is_among(op, OPERATIONS)
+    if not (is_usual or is_predefined(op)):  # a user's operation expects host memory
+        last = message[-1] if is_list(message) else None
+        named = last if isinstance(last, MPI.Datatype) else None
+        argument = in_items(argument, region._item if named is None else named, named)
+    elif unit.gaps or (not is_usual and op in LOCATING and (pair := pair_for(region._item))):
+        unit = unit if unit.gaps else unit_of(pair._name)
+        argument = in_items(argument, unit.own, unit.own)
     # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
-    if unit.own is None or (
+    elif unit.own is None or (
         unit.untyped and not isinstance(region.item, Datatype) and op not in BITWISE
     ):
         raise TypeError(f"this MPI has no type to reduce {region!r} with")
-    if unit.gaps:
-        return in_items(argument, unit.own, unit.own)
-    argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
+    else:
+        argument.place(gpu_aware and is_usual)
+        argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
+    if peers > 1:
+        argument.count = share(argument.count, peers)
     return argument
 
 
-cdef bint is_predefined(op) except -1:
-    for constant in OPERATIONS:  # asking takes as long as a small pack
+cdef inline bint is_among(op, tuple constants) noexcept:
+    for constant in constants:  # asking the operation takes as long as a small pack
         if op is constant:
             return True
+    return False
+
+
+cdef bint is_predefined(op) except -1:
     if not isinstance(op, MPI.Op):
         raise TypeError(f"op must be an MPI.Op, such as MPI.SUM, got {op!r}")
     return op.is_predefined
@@ -139,16 +150,14 @@ cdef bint is_predefined(op) except -1:
 cdef Argument in_items(Argument argument, item, datatype):
     """The bytes as whole items, under MPI's `datatype` for one; or else under one of our making."""
     item = as_datatype(item)
+    if has_gaps(item) and argument.use & PARTLY:  # a mark would not survive the spreading
+        argument.use = RECEIVE | SEND
+    argument.place(False)
     count = argument.nbytes // item.size if item.size else 0
     if has_gaps(item):
         argument = Spread(argument, item, count)
-    argument.count, argument.datatype = count, _kept(item) if datatype is None else datatype
+    argument.count, argument.datatype = count, mpi_type(item) if datatype is None else datatype
     return argument
-
-
-@cache  # MPI may hold it, and a program reduces few types
-def _kept(item):
-    return to_mpi(item)
 
 
 @cython.no_gc
@@ -166,6 +175,7 @@ cdef class Spread(Argument):
         memory = np.zeros(before + after, np.uint8)
         self.packed, self.items = packed, Region(memory, items, 1, before)
         self.prepare(self.items, packed.use, None, None)
+        self.unit = packed.unit
         self.buffer, self.nbytes, self.staged = pointer_to(memory[before:]), after, True
 
     cdef Move begin(self):

@@ -5,16 +5,11 @@ from mpi4py import MPI
 from datatypes.layout import Layout, Repeat, Run
 from datatypes.primitives import DTYPES
 
-from .wire import unit_of
+from .wire import Owned, unit_of
 
 # On face-y, with runs of 4 KiB, Open MPI then takes a third of the time. MPICH takes longer.
 SHORTEST_RUN = 2048
 SMALLEST_BYTES = 64 << 10 if MPI.get_vendor()[0] == "Open MPI" else 2**63 - 1
-
-
-class Owned(MPI.Datatype):
-    def __del__(self) -> None:
-        self.free()  # MPI keeps it for as long as a request needs it
 
 
 def as_derived(layout: Layout, element: str) -> tuple[MPI.Datatype, ...]:

@@ -1,1 +1,4 @@
-cpdef bint is_mpi4pys(message, order) except -1
+from .forms cimport Form
+
+
+cpdef bint is_mpi4pys(message, order, Form form=*, Py_ssize_t peers=*) except -1

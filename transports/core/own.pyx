@@ -1,12 +1,20 @@
-"""Recognises the messages that mpi4py serves by itself, from host memory and in the right order."""
+"""Recognises the messages that mpi4py serves by itself, from host memory and in the right order.
+
+mpi4py does not check a count against its buffer. So a list that reaches outside is not among them,
+and the other path says what is wrong with it.
+"""
 
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.stdint cimport int64_t
 
 from convertor.messages.arrays cimport is_cupys
 from convertor.messages.parsing cimport list_items
 from convertor.messages.region cimport Region
+
+from .blocks cimport for_each, is_per_rank, w_items
+from .forms cimport V, W, WHOLE
 
 import sys
 
@@ -14,9 +22,8 @@ import numpy as np
 from mpi4py import MPI
 
 from convertor.messages.dlpack import HOST_DEVICES
-from convertor.messages.protocols import as_host_view
+from convertor.messages.protocols import as_host_view, refuse_tracer
 from datatypes import Datatype
-from datatypes.coercion import as_datatype
 
 from .wire import MOST_ELEMENTS, is_mapped
 
@@ -27,19 +34,28 @@ cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
     mapped_numbers[np.dtype(code).num] = is_mapped(code)
+# By their identity, the extents of the basic types. Asking MPI would double the cost of this file.
+cdef dict extents = {
+    id(each): each.extent
+    for each in vars(MPI).values()
+    if isinstance(each, MpiType) and each and each.handle and each.extent == each.size
+}
 NATIVE = "@<" if sys.byteorder == "little" else "@>"
 
 
 cdef struct Host:  # a buffer as mpi4py sees it
     bint c, fortran  # the orders that it is contiguous in; neither, if it is no host buffer
     bint mapped  # whether mpi4py finds its type by itself
+    bint records
     int64_t nbytes, itemsize
 
 
-cpdef bint is_mpi4pys(message, order) except -1:
+cpdef bint is_mpi4pys(message, order, Form form=WHOLE, Py_ssize_t peers=1) except -1:
     """Whether a message can go straight to mpi4py. It may be one that mpi4py then refuses."""
     if isinstance(message, (list, tuple)):
-        return len(message) < 2 or is_mpi4pys_list(message, order)
+        if (form == V or form == W) and is_per_rank(message, form == W, peers):
+            return False
+        return not 2 <= len(message) <= 4 or is_mpi4pys_list(message, order, form, peers)
     if message is None or message is IN_PLACE:
         return True
     cdef Host host = on_host(message)
@@ -52,7 +68,7 @@ cdef inline bint lies_in(Host host, order) except -1:
     return host.fortran or (host.c and order == "K")
 
 
-cdef bint is_mpi4pys_list(message, order) except -1:
+cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1:
     buffer, last = message[0], message[len(message) - 1]
     cdef bint several = isinstance(last, (list, tuple)) and len(last) > 0
     first = last[0] if several else last
@@ -71,20 +87,84 @@ cdef bint is_mpi4pys_list(message, order) except -1:
     # A derived type, or the types of a w form, describe memory.
     if not (lies_in(host, order) or (typed and (several or not first.is_predefined))):
         return False
-    return host.nbytes <= most_elements or not counts_too_many(message, host)
+    if typed and host.records and not several and first.is_predefined:
+        if buffer.itemsize % first.extent:  # a pair type, on records that lie otherwise
+            return False
+    return fits_types(message, host, peers) if form == W else fits(message, host, form, peers)
 
 
-cdef bint counts_too_many(message, Host host) except -1:
-    try:
-        _, count, _, datatype = list_items(message)
-        extent = host.itemsize if datatype is None else as_datatype(datatype).extent
-        return (host.nbytes // extent if count is None else count) > MOST_ELEMENTS
-    except (TypeError, ValueError, ZeroDivisionError):  # a list of counts, or mpi4py's to refuse
+cdef bint fits(message, Host host, Form form, Py_ssize_t peers) except -1:
+    """Whether a list's items lie within its buffer, and MPI can count them."""
+    _, count, displacement, datatype = list_items(message, tuple if form == V else (list, tuple))
+    if isinstance(datatype, str):
+        datatype = MpiType.fromcode(datatype)
+    elif not (datatype is None or (isinstance(datatype, MpiType) and datatype)):
+        return True  # mpi4py's to refuse
+    if not (is_on_host(count) and is_on_host(displacement)):
         return False
+    known = host.itemsize if datatype is None else extents.get(id(datatype))
+    extent = datatype.extent if known is None else known
+    if form != V:
+        if not (is_index(count) and is_index(displacement)):
+            return False
+        low = 0 if displacement is None else PyNumber_Index(displacement)
+        if count is None:
+            high = max(low, host.nbytes // extent) if extent > 0 else low
+        else:
+            high = low + PyNumber_Index(count) * peers
+        if high - low > MOST_ELEMENTS and peers == 1:
+            return False
+    elif count is None:
+        if displacement is not None:
+            return False
+        low, high = 0, host.nbytes // extent if extent > 0 else 0
+    else:
+        counts = for_each("counts", count, peers, False)
+        low, high = 0, sum(counts)
+        if displacement is not None and high:
+            places = for_each("displacements", displacement, peers, True)
+            low = min([at for at, n in zip(places, counts) if n])
+            high = max([at + n for at, n in zip(places, counts) if n])
+    if known is not None:
+        return high * extent <= host.nbytes
+    return items_fit(datatype, low * extent, high - low, host.nbytes)
+
+
+cdef bint fits_types(message, Host host, Py_ssize_t peers) except -1:
+    if not all([is_on_host(each) for each in list_items(message)[1:3]]):
+        return False
+    _, counts, displacements, types = w_items(message, peers)
+    for count, displacement, datatype in zip(counts, displacements, types):
+        if not isinstance(datatype, MpiType):
+            return False
+        if not items_fit(datatype, displacement, count, host.nbytes):
+            return False
+    return True
+
+
+cdef bint items_fit(datatype, offset, count, nbytes) except -1:
+    if count <= 0:
+        return True
+    low, span = datatype.Get_true_extent()
+    last = (count - 1) * datatype.extent
+    return span <= 0 or 0 <= offset + low + min(0, last) <= nbytes - span - abs(last)
+
+
+cdef inline bint is_on_host(numbers) except -1:
+    """Whether counts or displacements are of a kind that mpi4py reads."""
+    if numbers is None or isinstance(numbers, (int, list, tuple)) or cnp.PyArray_Check(numbers):
+        return True
+    return isinstance(numbers, np.generic) or not hasattr(numbers, "shape")
+
+
+cdef inline bint is_index(number) except -1:
+    if cnp.PyArray_Check(number):
+        return cnp.PyArray_NDIM(number) == 0
+    return number is None or PyIndex_Check(number)
 
 
 cdef Host on_host(buffer) except *:
-    cdef Host host = Host(False, False, False, 0, 1)
+    cdef Host host = Host(False, False, False, False, 0, 1)
     if cnp.PyArray_Check(buffer):
         host.c = cnp.PyArray_IS_C_CONTIGUOUS(buffer)
         host.fortran = cnp.PyArray_IS_F_CONTIGUOUS(buffer)
@@ -98,9 +178,12 @@ cdef Host on_host(buffer) except *:
             host.mapped &= not cnp.PyDataType_HASFIELDS((<cnp.ndarray>buffer).descr)
         elif buffer.dtype.hasobject:
             host.c = host.fortran = False
+        else:
+            host.records = cnp.PyDataType_HASFIELDS((<cnp.ndarray>buffer).descr)
         return host
     if isinstance(buffer, Region) or is_cupys(buffer):
         return host
+    refuse_tracer(buffer, "the message")
     cdef bint has_dlpack = hasattr(buffer, "__dlpack_device__")
     if has_dlpack and buffer.__dlpack_device__()[0] not in HOST_DEVICES:
         return host
@@ -113,5 +196,6 @@ cdef Host on_host(buffer) except *:
     if "O" not in view.format or not np.asarray(buffer).dtype.hasobject:
         code = view.format
         mapped = is_mapped(code[1:] if code[0] in NATIVE else code)
-        host = Host(view.c_contiguous, view.f_contiguous, mapped, view.nbytes, view.itemsize or 1)
+        host.c, host.fortran, host.mapped = view.c_contiguous, view.f_contiguous, mapped
+        host.nbytes, host.itemsize = view.nbytes, view.itemsize or 1
     return host

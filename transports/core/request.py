@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from mpi4py import MPI
+from mpi4py.MPI import Prequest as MpiPrequest  # `python -m transports` replaces these in `MPI`
+from mpi4py.MPI import Request as MpiRequest
 
 from . import waits
 from .transfer import Transfer, start_all
@@ -42,7 +44,7 @@ class Request(Transfer):
     def __new__(cls, request: Request | MPI.Request | None = None) -> Any:
         if isinstance(request, Request):
             return request  # two objects could not share one unpack
-        theirs = MPI.Prequest if issubclass(cls, Prequest) else MPI.Request
+        theirs = MpiPrequest if issubclass(cls, Prequest) else MpiRequest
         return theirs(request) if request else super().__new__(cls)
 
     Waitall = staticmethod(waits.Waitall)
@@ -194,10 +196,10 @@ def _is_complete(request: Request | MPI.Request) -> bool | None:
         return request.Get_status() if request._is_active else None
     if not (request and request.Get_status(status := MPI.Status())):
         return False if request else None
-    if not isinstance(request, MPI.Prequest):
+    if not isinstance(request, MpiPrequest):
         return True
     try:  # an inactive one counts as complete too
-        return MPI.Request.Get_status_any([request])[0] == 0 or None
+        return MpiRequest.Get_status_any([request])[0] == 0 or None
     except NotImplementedError:  # before MPI 4.1, only its empty status shows that
         return (status.source, status.tag) != (MPI.ANY_SOURCE, MPI.ANY_TAG) or None
 

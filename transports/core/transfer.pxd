@@ -27,7 +27,7 @@ cdef class Transfer:
 
 
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted)
-cdef keeping(request)
+cpdef keeping(request)
 cdef followed(request)
 cdef progress(bint informed)
 cdef clear_failed(request)

@@ -1,7 +1,11 @@
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from mpi4py import MPI
+
+from .argument import Argument
+
+_Kind = TypeVar("_Kind", bound=Transfer)
 
 class Transfer:
     _mpi: Any
@@ -19,3 +23,5 @@ class Transfer:
 def start_all(requests: Sequence[Transfer | MPI.Prequest]) -> None: ...
 def progressing(method: Callable[..., Any]) -> Callable[..., Any]: ...
 def count_abandoned() -> int: ...
+def keeping(request: MPI.Request) -> MPI.Request: ...
+def receiving_all(kind: type[_Kind], mpi: MPI.Request, recv: Argument) -> _Kind: ...

@@ -164,6 +164,7 @@ cdef class Transfer:
 
 cdef tuple NO_ARGUMENTS = ()
 cdef object NO_REQUEST = MpiRequest(), test = MpiRequest.Test
+cdef object start_theirs = MPI.Prequest.Startall
 
 
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted):
@@ -197,7 +198,7 @@ def start_all(requests):
         if transfer.send is not None and not transfer.partitions:  # those are packed when ready
             arguments.append(transfer.send)
     pack_all(arguments)
-    MPI.Prequest.Startall(theirs)
+    start_theirs(theirs)
     for transfer in ours:
         transfer.state = ACTIVE
 
@@ -259,7 +260,12 @@ class KeepingRequest(MPI.Request):
 cdef object Keeping = KeepingRequest
 
 
-cdef keeping(request):
+def receiving_all(kind, mpi, Argument recv):
+    """A request of a class, whose completion unpacks all of an argument."""
+    return new_transfer(kind, mpi, None, recv, False)
+
+
+cpdef keeping(request):
     return Keeping(request)
 
 

@@ -1,7 +1,17 @@
+from typing import Any
+
 from mpi4py import MPI
+
+from datatypes import Datatype
 
 class Unit:
     datatype: MPI.Datatype
     size: int
+    exists: bool
+    is_basic: bool
+
+class Owned(MPI.Datatype): ...
 
 def unit_of(element: str | None) -> Unit: ...
+def mpi_type(datatype: Datatype) -> MPI.Datatype: ...
+def in_elements(argument: Any, datatype: Datatype) -> tuple[Any, int, MPI.Datatype]: ...

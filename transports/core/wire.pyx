@@ -2,13 +2,18 @@
 
 cimport cython
 
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 
 from mpi4py import MPI
 
+from datatypes import resized, struct, to_mpi
 from datatypes.coercion import as_datatype
+from datatypes.datatype import sole
 from datatypes.layout import Run
 from datatypes.mpi_types import predefined_mpi_type
+from datatypes.primitives import DTYPES
+from datatypes.signature import members
 
 # Before MPI 4, a count is a C int.
 MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
@@ -23,7 +28,8 @@ cdef class Unit:
     """The `datatype` that elements of one predefined type travel as, and its `size`.
 
     A peer's `Get_count` then works. A reduction needs the `own` type, which is None if this MPI
-    lacks it, and which may be a pair with `gaps`.
+    lacks it, and which may be a pair with `gaps`. The `mark_width` is 0 if it is too narrow for a
+    mark (see `Argument`).
     """
 
     def __init__(self, element):
@@ -32,6 +38,8 @@ cdef class Unit:
         self.gaps = self.own is not None and has_gaps(as_datatype(self.own))
         self.datatype = MPI.BYTE if self.own is None or self.gaps else self.own
         self.size, self.untyped = self.datatype.size, element == "BYTE"
+        self.exists, self.is_basic = self.own is not None, element in DTYPES
+        self.mark_width = 8 if self.size >= 8 else 4 if element == "FLOAT" else 0
 
 
 cdef dict units = {}
@@ -57,6 +65,35 @@ def as_one(element, count):
     )
     chunk.Free()
     return whole.Commit()
+
+
+class Owned(MPI.Datatype):
+    def __del__(self):
+        self.free()  # MPI keeps it for as long as a request needs it
+
+
+@lru_cache(maxsize=256)
+def mpi_type(datatype):
+    """MPI's type for one of ours, which the caller does not free."""
+    return Owned(to_mpi(datatype))
+
+
+def in_elements(argument, datatype):
+    """An argument for mpi4py, under the types of the elements of `datatype`."""
+    cdef Unit unit = unit_of(sole(datatype._elements))
+    if unit.is_basic:
+        return argument, argument.nbytes // unit.size, unit.datatype
+    return argument, argument.nbytes // (datatype.size or 1), mpi_type(datatype._derived(without_gaps))
+
+
+def without_gaps(datatype):
+    """The type of an item's packed bytes, with the same elements in the same order."""
+    blocks = members(datatype)
+    if not blocks:
+        return datatype
+    starts = [0, *accumulate([count * member.size for count, member in blocks])]
+    types = [member._derived(without_gaps) for _, member in blocks]
+    return resized(0, datatype.size, struct([count for count, _ in blocks], starts[:-1], types))
 
 
 @cache

@@ -1,6 +1,5 @@
 """Each collective gives on any message what plain mpi4py gives on contiguous host arrays."""
 
-import inspect
 import itertools
 
 import numpy as np
@@ -112,14 +111,6 @@ def test_nothing_is_written_where_there_is_no_neighbour(comm, plain, place, name
         cart.Free()
     expected[:, 1] = column
     assert np.array_equal(get(array), expected)
-
-
-def test_every_method_with_a_buffer_takes_any_message(comm):
-    for each in comm, comm.Create_cart([SIZE]):
-        for name, theirs in inspect.getmembers(type(each).__bases__[-1], inspect.isroutine):
-            parameters = inspect.signature(theirs).parameters if name[0].isupper() else ()
-            if {"buf", "recvbuf"} & set(parameters) and name != "Attach_buffer":
-                assert "stream" in inspect.signature(getattr(each, name)).parameters, name
 
 
 def boxes(shape, axis):
@@ -234,11 +225,3 @@ def test_bad_collectives_are_refused(make, plain):
         comm.Alltoallw(MPI.IN_PLACE, [np.zeros(1), [dt.contiguous(2, "f8")] * SIZE])
     with pytest.raises(TypeError, match="no type to reduce"):
         comm.Allreduce(MPI.IN_PLACE, np.zeros(4, ">f8"))
-
-
-@everywhere
-def test_a_short_block_leaves_the_rest_of_its_place_alone(comm, place):
-    comm.Sendrecv(np.ones(4 * SIZE)[::2], RANK, recvbuf=np.ones(4 * SIZE)[::2], source=RANK)
-    array = put(np.full((2 * SIZE, 2), -1.0), place)  # the staging buffers now hold ones
-    comm.Gatherv(np.full(2 - (RANK > 0), 7.0), [array[:, 0], [2] * SIZE])
-    assert RANK or get(array)[:, 0].tolist() == [7, 7] + [7, -1] * (SIZE - 1)

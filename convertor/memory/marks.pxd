@@ -1,0 +1,22 @@
+# A mark is a random word that fills a host buffer, so that it shows how far another has written.
+
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+
+cdef inline void fill(char *buffer, int64_t nbytes, uint64_t mark) noexcept nogil:
+    cdef int64_t length, done = min(8, nbytes)
+    memcpy(buffer, &mark, done)
+    while done < nbytes:
+        length = min(done, nbytes - done, 8192)  # the source stays in L1
+        memcpy(buffer + done, buffer, length)
+        done += length
+
+
+cdef inline int64_t written(
+    const char *buffer, int64_t start, int64_t stop, uint64_t mark, int width
+) noexcept nogil:
+    """Where the trailing marks of a span begin, in steps of `width` bytes."""
+    while stop - width >= start and memcmp(buffer + stop - width, &mark, width) == 0:
+        stop -= width
+    return stop

@@ -1,0 +1,61 @@
+"""`python -m transports` runs programs that know only mpi4py."""
+
+import pytest
+
+from tests.support.places import NO_GPU, NO_OPENCL
+from tests.support.processes import launch, mpirun
+
+PROGRAM = """
+import copy, pickle, sys
+import mpi4py
+mpi4py.rc.initialize = False
+import numpy as np
+from tests.support.places import get, put
+from mpi4py import MPI
+from mpi4py.MPI import COMM_WORLD as comm, Request
+from mpi4py.util import pkl5
+MPI.Init()
+place, path, peer = *sys.argv[1:], 1 - comm.rank
+u = put(np.full((3, 4), comm.rank + 1.0), place)
+
+requests = [comm.Irecv(u[:, 0], peer), comm.Isend(u[:, 1], peer), comm.isend("word", peer, 1)]
+assert all(isinstance(each, Request) for each in [*requests, MPI.REQUEST_NULL])
+assert Request.waitall([*requests, comm.irecv(source=peer, tag=1)])[-1] == "word"
+Request.Wait(comm.Iallreduce(MPI.IN_PLACE, u[:, 1]))
+requests = [comm.Recv_init(u[:, 2], peer), comm.Send_init(np.arange(3.0), peer)]
+MPI.Prequest.Startall(requests)
+while Request.Waitsome(requests) is not None:
+    pass
+assert get(u)[2].tolist() == [peer + 1, 3, 2, comm.rank + 1]
+
+fortran = np.arange(6.0).reshape(2, 3).T
+MPI.COMM_SELF.Dup().Sendrecv(fortran, 0, recvbuf=(flat := np.zeros(6)))
+assert flat.tolist() == [0, 1, 2, 3, 4, 5]
+
+win = MPI.Win.Allocate(24, 8, comm=comm)
+win.Fence(), win.Put(u[:, 2], peer), win.Fence()
+assert np.frombuffer(win.tomemory()).tolist() == [0, 1, 2]
+win.Free()
+file = MPI.File.Open(comm, path, MPI.MODE_CREATE | MPI.MODE_WRONLY)
+file.Write_at_all(24 * comm.rank, u[:, 3]), file.Close(), comm.Barrier()
+assert np.fromfile(path).tolist() == [1, 1, 1, 2, 2, 2] and isinstance(MPI.FILE_NULL, MPI.File)
+
+assert pkl5.Intracomm(comm).irecv and pkl5.Intracomm(comm).allgather(peer) == [1, 0]
+assert pickle.loads(pickle.dumps(comm)) == copy.deepcopy(comm) == comm
+MPI.Finalize()
+print(__name__, "is done")
+"""
+DEVICE = "device" if not NO_GPU else "opencl" if not NO_OPENCL else "host"
+
+
+@pytest.mark.parametrize(("as_module", "place"), [(False, DEVICE), (True, "host")])
+def test_an_unedited_program(tmp_path, as_module, place):
+    (path := tmp_path / "solver.py").write_text(PROGRAM)
+    program = ["-m", "solver"] if as_module else [str(path)]
+    arguments = "-m", "transports", *program, place, str(tmp_path / "data")
+    assert mpirun(2, *arguments, PYTHONPATH=f".:{tmp_path}").count("__main__ is done") == 2
+
+
+def test_the_exit_status_is_the_programs():
+    assert launch(1, "-m", "transports", "-c", "raise SystemExit(3)").returncode == 3
+    assert "usage: python -m transports" in launch(1, "-m", "transports").stdout

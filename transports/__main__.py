@@ -1,0 +1,74 @@
+"""Runs an unedited mpi4py program with its communicators, windows and files wrapped.
+
+usage: python -m transports (program.py | -m module | -c command) [argument ...]
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI, run
+
+from .communicator import wrap
+from .core.request import Prequest, Request
+from .file import File
+from .window import Window
+from .wrapping import subclass
+
+
+def stand_in(theirs: type, base: type, members: dict[str, Any], *others: type) -> type:
+    """A subclass of `base`, of which all instances of `theirs` and the `others` are instances."""
+
+    class Same(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            kinds = (theirs, *others) if cls is made else ()
+            return isinstance(instance, kinds) or super().__instancecheck__(instance)
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return (cls is made and issubclass(kind, theirs)) or super().__subclasscheck__(kind)
+
+    made = Same(theirs.__name__, (base,), members | {"__module__": __package__})
+    return made
+
+
+def request_class(theirs: type, ours: type) -> type:
+    """mpi4py's class, whose methods also take our requests, as in `MPI.Request.Wait(request)`."""
+
+    def either(name: str) -> Callable[..., Any]:
+        def method(self: Any, *given: Any, **named: Any) -> Any:
+            kind = ours if isinstance(self, Request) else theirs
+            return getattr(kind, name)(self, *given, **named)
+
+        return method
+
+    members: dict[str, Any] = {}
+    for name in dir(theirs):
+        if name.endswith(("all", "any", "some")):
+            members[name] = staticmethod(getattr(ours, name))
+        elif name.lower() in ("wait", "test", "get_status", "cancel", "free", "start"):
+            members[name] = either(name)
+    return stand_in(theirs, theirs, members, ours)
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+        print(__doc__)
+        sys.exit(0 if sys.argv[1:] else 2)
+    world = wrap(MPI.COMM_WORLD, order="K")
+    aware = world._options.gpu_aware
+    vars(MPI).update(
+        COMM_WORLD=world,
+        COMM_SELF=wrap(MPI.COMM_SELF, order="K"),
+        Request=request_class(MPI.Request, Request),
+        Prequest=request_class(MPI.Prequest, Prequest),
+        Win=stand_in(MPI.Win, subclass(Window, MPI.Win, aware, "K"), {}),
+        File=stand_in(MPI.File, subclass(File, MPI.File, aware, "K"), {}),
+        # MPI has started already, with the highest level of threads that it has.
+        Init=lambda: None,
+        Init_thread=lambda required=None: MPI.Query_thread(),
+    )
+    run.main()  # which aborts the other ranks if this one fails
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+from .argument cimport Argument
+
+
+cdef bint is_per_rank(message, bint typed, Py_ssize_t peers) except -1
+cdef list for_each(name, given, Py_ssize_t peers, bint stride)
+cdef tuple w_items(message, Py_ssize_t peers)
+cdef Argument in_blocks(
+    bint typed, message, order, bint gpu_aware, int use, stream, Py_ssize_t peers, tuple absent
+)

@@ -1,0 +1,202 @@
+"""The v and w forms of a collective's message: a block of its own for each peer.
+
+In a w form, which is `typed` here, each block also has a type of its own.
+"""
+
+cimport numpy as cnp
+
+from convertor.memory.pointer cimport lineage
+from convertor.messages.parsing cimport (
+    Buffer, Span, as_count, as_region, is_type, list_items, new_buffer
+)
+from convertor.messages.region cimport Region
+
+from .argument cimport new_argument
+from .elements cimport check_match
+from .wire cimport Unit, unit_of
+
+from functools import lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from convertor import concat
+from convertor.messages.arrays import as_array
+from convertor.messages.indices import on_host
+from datatypes import struct
+from datatypes.arguments import integers, naturals
+from datatypes.coercion import as_datatype
+from datatypes.datatype import sole
+
+cnp.import_array()
+
+
+cdef bint is_per_rank(message, bint typed, Py_ssize_t peers) except -1:
+    """Whether a list has a message for each rank. One that mpi4py can read is mpi4py's."""
+    if not 2 <= len(message) <= 4 or isinstance(message[0], (list, tuple)):
+        return True
+    last = message[len(message) - 1]
+    if isinstance(last, (list, tuple)):  # counts or types, unless it is [buffer, type]
+        return len(last) > 1 and is_type(last[len(last) - 1]) and not is_type(last[0])
+    if isinstance(last, Region):
+        return True
+    if not (cnp.PyArray_Check(last) or isinstance(last, (bytes, bytearray))):
+        if is_type(last) or not hasattr(last, "shape"):
+            return False
+    return typed or len(message) > 2 or (peers == 2 and not are_two_counts(message[0], last))
+
+
+cdef bint are_two_counts(buffer, last) except -1:
+    """Whether `[buffer, last]` gives counts for two ranks, and not a message for each."""
+    array = last if cnp.PyArray_Check(last) else as_array(last, "the list's last item")
+    if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
+        return False
+    return lineage(buffer)[-1] is not lineage(last)[-1] or buffer.dtype != last.dtype
+
+
+cdef list for_each(name, given, Py_ssize_t peers, bint stride):
+    """A number for each peer. A single one stands for all, or is the `stride` between them."""
+    cdef list values
+    if not isinstance(given, (list, tuple)):
+        given = given if cnp.PyArray_Check(given) else on_host(given, name)
+        if cnp.PyArray_Check(given) and cnp.PyArray_NDIM(given) == 1:
+            given = given.tolist()
+        elif np.ndim(given) == 0:
+            number = as_count(name, given)
+            return [number * peer if stride else number for peer in range(peers)]
+        else:
+            given = naturals(name, given).tolist()
+    values = [as_count(name, each) for each in given]
+    if len(values) != peers:
+        raise ValueError(f"expected {peers} {name}, one for each peer, got {len(values)}")
+    return values
+
+
+cdef tuple w_items(message, Py_ssize_t peers):
+    """The buffer, counts, displacements and types of a w form."""
+    buffer, counts, displacements, types = list_items(message)
+    if len(message) == 2 and not counts:
+        counts, displacements, types = [1] * peers, [0] * peers, types or []
+    elif displacements is None or not isinstance(types, (list, tuple)):
+        raise ValueError(
+            "expected [buffer, types], [buffer, counts, displacements, types], or a list with a "
+            "message for each rank"
+        )
+    counts = for_each("counts", counts, peers, False)
+    displacements = integers("displacements", on_host(displacements, "displacements")).tolist()
+    if not len(types) == len(displacements) == peers:
+        raise ValueError(f"expected {peers} counts, displacements and types, one for each peer")
+    return buffer, counts, displacements, types
+
+
+cdef Argument in_blocks(
+    bint typed, message, order, bint gpu_aware, int use, stream, Py_ssize_t peers, tuple absent
+):
+    """The argument of a v or a w form. Nothing comes from the `absent` peers."""
+    cdef bint listed = isinstance(message, (list, tuple))
+    cdef Argument argument
+    if listed and is_per_rank(message, typed, peers):
+        argument = per_rank(typed, message, order, use, stream, peers, absent)
+    elif not typed:
+        message = message if listed else (as_region(message, order), None)
+        return counted(message, order, gpu_aware, use, stream, peers, absent)
+    elif listed:
+        argument = by_types(message, use, stream, peers, absent)
+    else:
+        raise TypeError(f"a w form takes a list, got {type(message).__name__}")
+    datatype = argument.datatype
+    argument.place(gpu_aware)
+    argument.datatype = datatype
+    return argument
+
+
+cdef Argument per_rank(bint typed, messages, order, int use, stream, peers, tuple absent):
+    if len(messages) != peers:
+        raise ValueError(f"expected a message for each of {peers} peers, got {len(messages)}")
+    cdef Region region, first = None
+    cdef list regions = [], sizes = [], elements = []
+    for peer, message in enumerate(messages):
+        region = None if peer in absent else as_region(message, order)
+        sizes.append(0 if region is None else region._program.size)
+        elements.append(None if region is None else region._element)
+        if region is None or not region._program.size:
+            continue
+        regions.append(region)
+        if first is None:
+            first = region
+        elif not typed:
+            check_match(first, region, "the list's messages")
+    cdef Argument argument = new_argument(concat(*regions), use, None, stream)
+    end_to_end(argument, sizes, elements if typed else None)
+    return argument
+
+
+cdef end_to_end(Argument argument, list sizes, list elements):
+    """Describe packed blocks of these sizes, each of its own element if there are `elements`."""
+    cdef Unit unit = unit_of(argument.packer.region._element)
+    cdef list counts = [], displacements = [], types = [], blocks = []
+    start = 0
+    for peer, nbytes in enumerate(sizes):
+        if elements is not None:
+            unit = unit_of(elements[peer])
+            types.append(unit.datatype)
+        counts.append(nbytes // unit.size)
+        displacements.append(start if elements is not None else start // unit.size)
+        blocks.append((start, start + nbytes))
+        start += nbytes
+    argument.count, argument.displacements, argument.blocks = counts, displacements, blocks
+    argument.datatype = unit.datatype if elements is None else types
+
+
+cdef Argument by_types(message, int use, stream, peers, tuple absent):
+    """Blocks of different datatypes, at displacements in bytes."""
+    buffer, counts, displacements, types = w_items(message, peers)
+    for peer in absent:
+        counts[peer] = 0
+    members = tuple([as_datatype(each, "each of the types") for each in types])
+    joined, sizes, elements = _joined(tuple(counts), tuple(displacements), members)
+    region = Region(b"" if buffer is None else buffer, joined)
+    cdef Argument argument = new_argument(region, use, None, stream)
+    end_to_end(argument, sizes, elements)
+    return argument
+
+
+@lru_cache(maxsize=64)  # a transpose uses the same types on every step
+def _joined(counts, displacements, members):
+    """All peers' blocks as one type; and the size and the element of each."""
+    sizes = [count * member.size for count, member in zip(counts, members)]
+    return struct(counts, displacements, members), sizes, [sole(m._elements) for m in members]
+
+
+cdef Argument counted(message, order, bint gpu_aware, int use, stream, peers, tuple absent):
+    """Blocks of different lengths. Those of a view count in its elements."""
+    source, given, placed, datatype = list_items(message, tuple)  # a list holds counts
+    cdef Buffer buffer = new_buffer(source, datatype, order)
+    cdef list counts, displacements
+    if given is None:
+        each, extra = divmod(buffer.capacity(0), peers or 1)
+        counts = [each + (peer < extra) for peer in range(peers)]
+    else:
+        counts = for_each("counts", given, peers, False)
+    if placed is None:
+        displacements = list(accumulate(counts, initial=0))[:peers]
+    else:
+        displacements = for_each("displacements", placed, peers, True)
+    for peer in absent:
+        counts[peer] = 0
+
+    cdef list blocks = [(at, at + n) for at, n in zip(displacements, counts) if n]
+    blocks.sort()
+    low, high = (blocks[0][0], max([stop for _, stop in blocks])) if blocks else (0, 0)
+    cdef Span part
+    cdef Argument argument = new_argument(buffer.items(high - low, low, &part), use, None, stream)
+    argument.narrow(part.start, part.nbytes)
+    size = buffer.datatype.size
+    cdef Unit unit = unit_of(argument.packer.region._element)
+    units = size // unit.size
+    argument.count = [n * units for n in counts]
+    argument.displacements = [(at - low) * units if n else 0 for at, n in zip(displacements, counts)]
+    argument.blocks = [((start - low) * size, (stop - low) * size) for start, stop in blocks]
+    argument.place(gpu_aware)
+    argument.datatype = unit.datatype
+    return argument

@@ -1,0 +1,2 @@
+cpdef check_match(first, second, what)
+cpdef check_computable(message, op)
