@@ -15,7 +15,7 @@ Item = Datatype | np.dtype[Any]
 BYTES = frozenset({"BYTE", "PACKED", "CHAR", "UINT8_T", "UNSIGNED_CHAR"})
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def elements_match(first: Item, second: Item) -> bool:
     """Whether the bytes of the one mean the same in the other. Plain bytes match anything.
 
@@ -57,7 +57,7 @@ def _number(name: str) -> str:
     return name if name in ("BYTE", "BFLOAT16_T") else stored
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def _untyped(dtype: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
     """The elements that a datatype says too little of: strings, times and byte-swapped ones."""
     if dtype.base.names is not None:

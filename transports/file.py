@@ -1,16 +1,15 @@
 """mpi4py's files, taking any message. Device memory is always staged."""
 
 import math
+from array import array
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
-from mpi4py.MPI import BYTE, COMM_WORLD, INFO_NULL
+from mpi4py.MPI import BYTE, COMM_SELF, COMM_WORLD, INFO_NULL
 from mpi4py.MPI import File as MpiFile
 
-from convertor import Region
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.layout import Layout, Repeat, segments
 
@@ -20,11 +19,13 @@ from .core.own import is_mpi4pys
 from .core.request import Request
 from .core.transfer import keeping, receiving_all
 from .core.wire import mpi_type, unit_of
-from .methods import Method, by_name, parameters
+from .methods import Method, parameters
 from .wrapping import Wrapped
 
 # A fragment is still in the cache when MPI reads it. The `files` benchmark set this.
 FRAGMENT_BYTES = 8 << 20
+# The status of a read does not always show where the file has ended.
+WRITE, READ = int(Use.SEND), Use.RECEIVE | Use.PARTLY
 REFUSED = 2**62  # in place of a number of fragments
 
 _split: dict[int, Argument] = {}  # by a file's handle, the argument of the call that has begun
@@ -44,7 +45,10 @@ class File(Wrapped):
             access = _in_fragments
 
         def method(self: Any, *given: Any, stream: Any = None, **named: Any) -> Any:
-            return access(self, row, theirs, by_name(names, given, named), stream)
+            call = dict(zip(names, given, strict=False), **named)
+            if len(call) < len(given) + len(named):
+                return theirs(self, *given, **named)  # which says what is wrong
+            return access(self, row, theirs, call, stream)
 
         return method
 
@@ -94,24 +98,23 @@ def _argument(file: Any, row: Method, call: dict[str, Any], stream: Any) -> Argu
     """That of a call's message, not yet placed; or None if mpi4py can take the message."""
     if is_mpi4pys(message := call.get("buf"), file._options.order):
         return None
-    # The status of a read does not always show where the file has ended.
-    use = Use.SEND if row.send else Use.RECEIVE | Use.PARTLY
-    return argument_of(message, file._options.order, use, None, stream)
+    argument = argument_of(message, file._options.order, READ if row.recv else WRITE, None, stream)
+    unit = unit_of(argument.region._element)
+    if not (unit.exists and unit.is_basic) and (datarep := _view(file)[1]).lower() != "native":
+        raise TypeError(  # MPICH would crash
+            f"MPI converts only one basic type to {datarep}, got {argument.region!r}; use a "
+            'Convertor with representation="external32", and a native view'
+        )
+    return argument
 
 
-def _etype_size(file: MpiFile, region: Region) -> int:
-    """The size of the view's etype. It refuses a message that MPI could not convert for that."""
+def _view(file: MpiFile) -> tuple[int, str]:
+    """The size of the view's etype, and its data representation."""
     _, etype, filetype, datarep = file.Get_view()
     size = etype.size
     etype.free()
     filetype.free()
-    unit = unit_of(region._element)
-    if datarep.lower() != "native" and not (unit.exists and unit.is_basic):  # MPICH would crash
-        raise TypeError(
-            f"MPI converts only one basic type to {datarep}, got {region!r}; use a Convertor "
-            'with representation="external32", and a native view'
-        )
-    return size
+    return size, datarep
 
 
 def _packed(argument: Argument, start: int, nbytes: int, row: Method) -> Argument:
@@ -122,15 +125,18 @@ def _packed(argument: Argument, start: int, nbytes: int, row: Method) -> Argumen
     return fragment
 
 
+def _access(file: Any, theirs: Any, call: dict[str, Any], argument: Argument) -> None:
+    unpacking(partial(theirs, file, **call | {"buf": argument.spec()}), argument)
+
+
 def _whole(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
     """A call that must be a single one of MPI's."""
     if (unplaced := _argument(file, row, call, stream)) is None:
         return theirs(file, **call)
-    _etype_size(file, unplaced.region)
     argument = _packed(unplaced, 0, unplaced.nbytes, row)
-    call["buf"] = argument.spec()
     if row.completes is Completes.ON_RETURN:
-        return unpacking(partial(theirs, file, **call), [argument])
+        return _access(file, theirs, call, argument)
+    call["buf"] = argument.spec()
     request = theirs(file, **call)
     if row.completes is Completes.AT_END:
         _split[file.handle] = argument
@@ -143,7 +149,7 @@ def _end(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any)
     if (argument := _split.get(file.handle)) is None:
         return theirs(file, **call)
     try:
-        return unpacking(partial(theirs, file, **call | {"buf": argument.spec()}), [argument])
+        return _access(file, theirs, call, argument)
     finally:
         del _split[file.handle]
 
@@ -153,60 +159,57 @@ def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], str
     is_collective = row.name.endswith("_all")
     try:
         argument = _argument(file, row, call, stream)
-        etype_size = 1 if argument is None else _etype_size(file, argument.region)
     except Exception:
         if is_collective:
             _most(file, REFUSED)
         raise
-    length = 1 if argument is None else _fragment_bytes(file, argument, etype_size)
-    starts = [0] if argument is None else range(0, argument.nbytes or 1, length)
-    calls = _most(file, len(starts)) if is_collective else len(starts)
+    fragments = [(0, 0, 0)] if argument is None else _fragments(file, argument)
+    calls = _most(file, len(fragments)) if is_collective else 0
     if calls == REFUSED:
         raise ValueError(f"{row.name} has not begun, because another rank's message was refused")
 
-    given, status, total = dict(call), MPI.Status(), 0
-    call["status"] = status
+    status, offset, total = call.get("status"), call.get("offset"), 0
     try:
-        for start in starts:
+        for start, nbytes, etypes in fragments:
+            if etypes and offset is not None:
+                call["offset"] = int(offset) + etypes
             calls -= 1
             if argument is None:
                 theirs(file, **call)
             else:
-                if start and "offset" in call:
-                    call["offset"] = int(given["offset"]) + start // etype_size
-                fragment = _packed(argument, start, length, row)
-                unpacking(partial(theirs, file, **call | {"buf": fragment.spec()}), [fragment])
-                del fragment  # so that the next one gets its buffer
-            total += status.Get_elements(BYTE)
+                _access(file, theirs, call, _packed(argument, start, nbytes, row))
+            total += 0 if status is None else status.Get_elements(BYTE)
     except (ArithmeticError, BufferError, LookupError, MemoryError, TypeError, ValueError):
         calls += 1  # this one has not reached MPI
         raise
     finally:
         for _ in range(calls if is_collective else 0):  # the others would wait for this rank
-            theirs(file, **given | {"buf": [bytearray(), BYTE], "status": None})
-    if given.get("status") is not None:
-        given["status"].Set_elements(BYTE, total)
-        given["status"].Set_cancelled(False)
+            theirs(file, **call | {"buf": [bytearray(), BYTE], "status": None})
+    if status is not None and len(fragments) > 1:
+        status.Set_elements(BYTE, total)
 
 
-def _fragment_bytes(file: Any, argument: Argument, etype_size: int) -> int:
+def _fragments(file: Any, argument: Argument) -> list[tuple[int, int, int]]:
+    """Where each begins among the packed bytes, its size, and where it begins in etypes."""
     if argument.nbytes <= FRAGMENT_BYTES or not argument.needs_staging or file.Get_atomicity():
-        return argument.nbytes or 1
-    grain = math.lcm(unit_of(argument.region._element).size, etype_size or 1)
-    return max(1, FRAGMENT_BYTES // grain) * grain
+        return [(0, argument.nbytes, 0)]
+    etype_size = _view(file)[0] or 1
+    grain = math.lcm(unit_of(argument.region._element).size, etype_size)
+    length = max(1, FRAGMENT_BYTES // grain) * grain
+    return [(start, length, start // etype_size) for start in range(0, argument.nbytes, length)]
 
 
-def _most(file: MpiFile, number: int) -> int:
+def _most(file: Any, number: int) -> int:
     """The largest of the numbers that the file's ranks give."""
-    group = file.Get_group()
-    ranks = tuple(group.Translate_ranks(None, _world()))
-    if len(ranks) > 1 and ranks not in _communicators:
-        _communicators[ranks] = _communicator(group)
-    group.Free()
-    if len(ranks) > 1:
-        _communicators[ranks].Allreduce(MPI.IN_PLACE, most := np.array(number), MPI.MAX)
-        number = int(most)
-    return number
+    if "_comm" not in vars(file):
+        group = file.Get_group()
+        ranks = tuple(group.Translate_ranks(None, _world()))
+        if ranks not in _communicators:
+            _communicators[ranks] = _communicator(group)
+        group.Free()
+        file._comm = _communicators[ranks]
+    file._comm.Allreduce(MPI.IN_PLACE, most := array("q", [number]), MPI.MAX)
+    return most[0]
 
 
 # A file does not tell its communicator. These last, since a program's files have few groups.
@@ -216,6 +219,8 @@ _world = cache(COMM_WORLD.Get_group)
 
 def _communicator(group: MPI.Group) -> MPI.Intracomm:
     """`Create_group` comes last, since in Open MPI a wildcard receive can take its messages."""
+    if group.size == 1:
+        return COMM_SELF
     if group.size == COMM_WORLD.size and MPI.UNDEFINED not in group.Translate_ranks(None, _world()):
         return COMM_WORLD.Dup()
     try:

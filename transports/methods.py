@@ -140,10 +140,3 @@ def described(row: Method, theirs: Callable[..., Any], ours: Any) -> Any:
     own = inspect.getdoc(ours) or summary
     ours.__doc__ = f"{own}\n{ON_MESSAGES}{ON_BLOCKS if {row.send, row.recv} & {V, W} else ''}"
     return ours
-
-
-def by_name(names: list[str], given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments under the names of its parameters. `Signature.bind` is too slow."""
-    if len(given) > len(names):
-        raise TypeError(f"expected at most {len(names)} positional arguments, got {len(given)}")
-    return dict(**dict(zip(names, given, strict=False)), **named)

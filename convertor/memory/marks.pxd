@@ -16,7 +16,9 @@ cdef inline void fill(char *buffer, int64_t nbytes, uint64_t mark) noexcept nogi
 cdef inline int64_t written(
     const char *buffer, int64_t start, int64_t stop, uint64_t mark, int width
 ) noexcept nogil:
-    """Where the trailing marks of a span begin, in steps of `width` bytes."""
-    while stop - width >= start and memcmp(buffer + stop - width, &mark, width) == 0:
-        stop -= width
+    """Where the trailing marks of a span begin, for a mark that repeats every 4 or 8 bytes."""
+    while stop - 8 >= start and memcmp(buffer + stop - 8, &mark, 8) == 0:
+        stop -= 8
+    if width == 4 and stop - 4 >= start and memcmp(buffer + stop - 4, &mark, 4) == 0:
+        stop -= 4
     return stop

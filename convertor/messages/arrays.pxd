@@ -17,7 +17,7 @@ cdef struct Axes:
 
 cdef class View:
     cdef Program program
-    cdef int64_t offset, block
+    cdef int64_t offset, block, item_size
     cdef bint in_order, permuted
     cdef object dtype, datatype, element
     cdef tuple recipe

@@ -35,7 +35,7 @@ cdef class View:
     cdef compile(self, const Axes *axes, cnp.dtype dtype, order):
         shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
         self.dtype, self.datatype = dtype, from_numpy(dtype)
-        self.element = sole(self.datatype._elements)
+        self.element, self.item_size = sole(self.datatype._elements), self.datatype.size
         self.permuted = is_permuted(axes)
         self.block = block_size(axes, dtype, not self.permuted)
         self.in_order = block_size(axes, dtype, order != "F") >= 0

@@ -8,8 +8,14 @@ cdef struct Span:  # of a region's packed bytes
     int64_t start, nbytes
 
 
+cdef inline identity(value):
+    """`id`, without the cost of a call."""
+    return <Py_ssize_t><void *>value
+
+
 cdef class Buffer:
     cdef object datatype
+    cdef int64_t size
     cdef Region region
     cdef View view
 

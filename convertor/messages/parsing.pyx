@@ -5,6 +5,7 @@ An `order` here is "C", "F" or "K"; or None, which refuses an array whose axes a
 """
 
 cimport cython
+cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 
@@ -27,8 +28,11 @@ from .indices import on_host
 from .orders import needs_order
 from .recipes import named, strided
 
+cnp.import_array()
+
 cdef str LOCAL = "local"
 cdef tuple TYPES = (str, type, np.dtype, Datatype)
+cdef set type_classes = set()  # those that have been met; asking an abstract class is slow
 cdef dict constants = {}  # mpi4py's predefined types by their identity, and ours for them
 
 COMPLEX_TYPECODES = {"Zf": "F", "Zd": "D", "Zg": "G"}  # mpi4py's, and NumPy's
@@ -91,20 +95,25 @@ cpdef bint is_type(value) except -1:
     """Whether a list's last item is a type or a list of types, and not a count or several."""
     if isinstance(value, (list, tuple)):
         return len(value) > 0 and is_type(value[0])
-    if value is None or type(value) is int or id(value) in constants:
-        return id(value) in constants
-    return isinstance(value, TYPES) or is_mpi_datatype(value)
+    if value is None or type(value) is int or cnp.PyArray_Check(value):
+        return False
+    if type(value) in type_classes:
+        return True
+    if not (isinstance(value, TYPES) or is_mpi_datatype(value)):
+        return False
+    type_classes.add(type(value))
+    return True
 
 
 cpdef type_of(given):
     """The datatype that a list names."""
-    found = constants.get(id(given))
+    found = constants.get(identity(given))
     if found is not None:
         return found
     given = COMPLEX_TYPECODES.get(given, given) if isinstance(given, str) else given
     datatype = as_datatype(given, "a message list's type")
     if is_mpi_datatype(given) and getattr(sys.modules["mpi4py.MPI"], datatype._name, None) is given:
-        constants[id(given)] = datatype
+        constants[identity(given)] = datatype
     return datatype
 
 
@@ -112,7 +121,7 @@ cpdef type_of(given):
 @cython.no_gc
 @cython.freelist(8)
 cdef class Buffer:
-    """The first item of a list, under its `datatype`.
+    """The first item of a list, under its `datatype`, whose items pack into `size` bytes.
 
     With a `view` it is memory, in which a count and a displacement place items of the type.
     Otherwise they count the items of its `region` in pack order, and a type only names those.
@@ -126,10 +135,11 @@ cdef class Buffer:
             self.region = Region.__new__(Region)
             source = b"" if source is None else source
             view = self.region.become(source, stated(order), "a message list's first item")
-        if datatype is not None:
-            self.datatype = type_of(datatype)
+        if datatype is None and view is not None:
+            self.datatype, self.size = view.datatype, view.item_size
         else:
-            self.datatype = counted_in(self.region) if view is None else view.datatype
+            self.datatype = counted_in(self.region) if datatype is None else type_of(datatype)
+            self.size = self.datatype._bounds.size
         if view is not None:
             # A derived type describes memory, so the array's own order plays no part.
             is_derived = datatype is not None and self.datatype._arguments
@@ -154,8 +164,7 @@ cdef class Buffer:
     cdef capacity(self, displacement):
         """How many items fill it, from a displacement on."""
         if self.view is None:
-            size = self.datatype.size
-            nbytes, extent = self.region._program.size - displacement * size, size
+            nbytes, extent = self.region._program.size - displacement * self.size, self.size
         else:
             extent = self.datatype.extent
             nbytes = self.view.block - displacement * extent
@@ -173,8 +182,8 @@ cdef class Buffer:
 
         They are a `part` of its packed bytes; or, if that is NULL, all of them.
         """
-        size, whole = self.datatype.size, self.region._program.size
-        start, stop = displacement * size, (displacement + count) * size
+        whole = self.region._program.size
+        start, stop = displacement * self.size, (displacement + count) * self.size
         if self.is_named() and stop <= whole and (part != NULL or stop - start == whole):
             if part:
                 part[0] = Span(start, stop - start)
@@ -210,7 +219,7 @@ cdef counted_in(Region region):
 cpdef dtype_of(Region region):
     """The dtype of the array that a region is chosen from, or of all a concat's; or else None."""
     if type(region._program) is not Joined:
-        return region.item if isinstance(region.item, np.dtype) else None
+        return region.item if isinstance(region.item, cnp.dtype) else None
     cdef tuple parts = (<Joined>region._program).regions
     cdef Region part
     dtype = dtype_of(parts[0])

@@ -1,10 +1,8 @@
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 from convertor import Region
-
-_Result = TypeVar("_Result")
 
 class Use(IntEnum):
     SEND = ...
@@ -29,4 +27,4 @@ class Argument:
     def pack(self) -> None: ...
 
 def argument_of(message: Any, order: str | None, use: int, op: Any, stream: Any) -> Argument: ...
-def unpacking(call: Callable[[], _Result], arguments: list[Argument]) -> _Result: ...
+def unpacking(call: Callable[[], object], argument: Argument) -> None: ...

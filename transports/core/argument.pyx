@@ -80,10 +80,12 @@ cdef class Argument:
         """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own."""
         cdef Region region = self.packer.region
         self.unit = unit_of(region._element)
-        self.datatype = self.unit.datatype
-        if self.count is None and self.nbytes // self.unit.size > most_elements:
-            self.count, self.datatype = 1, as_one(self.unit.element, self.nbytes // self.unit.size)
-            gpu_aware = False  # MPI is never given a derived type over device memory
+        if self.count is None:  # or else the blocks of a v or a w form have been described
+            self.datatype = self.unit.datatype
+            if self.nbytes > most_elements and self.nbytes // self.unit.size > most_elements:
+                count = self.nbytes // self.unit.size
+                self.count, self.datatype = 1, as_one(region._element, count)
+                gpu_aware = False  # MPI is never given a derived type over device memory
         device = region._first.device
         cdef bint in_reach = device is None or (gpu_aware and device.api == "cuda")
         self.staged = staged or self.packer.accumulator is not None
@@ -282,12 +284,16 @@ cpdef unpack_all(list arguments):
             argument.unpacking, argument.arrived = started, 0
 
 
-def unpacking(call, list arguments):
-    """`call()`, and then `unpack` for each. No signal handler can run between the two."""
-    result = call()
+cdef deliver_all(list arguments):
+    """`unpack_all` after a blocking call, which a signal handler's exception must not cut short."""
     try:
         unpack_all(arguments)
     except BaseException:
         unpack_all(arguments)
         raise
-    return result
+
+
+def unpacking(call, Argument argument):
+    """`call()`, and then `unpack`. No signal handler can run between the two."""
+    call()
+    argument.deliver(argument.arrived)

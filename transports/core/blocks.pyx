@@ -3,7 +3,9 @@
 In a w form, which is `typed` here, each block also has a type of its own.
 """
 
+cimport cython
 cimport numpy as cnp
+from libc.stdint cimport INT64_MAX, int64_t
 
 from convertor.memory.pointer cimport lineage
 from convertor.messages.parsing cimport (
@@ -11,12 +13,11 @@ from convertor.messages.parsing cimport (
 )
 from convertor.messages.region cimport Region
 
-from .argument cimport new_argument
+from .argument cimport SEND, new_argument
 from .elements cimport check_match
 from .wire cimport Unit, unit_of
 
 from functools import lru_cache
-from itertools import accumulate
 
 import numpy as np
 
@@ -72,6 +73,28 @@ cdef list for_each(name, given, Py_ssize_t peers, bint stride):
     return values
 
 
+@cython.overflowcheck(True)
+cdef list consecutive(list counts):
+    """The displacements of blocks that follow one another."""
+    cdef list displacements = []
+    cdef int64_t count, end = 0
+    for count in counts:
+        displacements.append(end)
+        end += count
+    return displacements
+
+
+@cython.overflowcheck(True)
+cdef (int64_t, int64_t) hull(list counts, list displacements) except *:
+    """Where the lowest block begins and the highest ends. Without displacements they touch."""
+    cdef int64_t peer, count, at, low = INT64_MAX, high = 0
+    for peer, count in enumerate(counts):
+        if count:
+            at = high if displacements is None else displacements[peer]
+            low, high = min(low, at), max(high, at + count)
+    return min(low, high), high
+
+
 cdef tuple w_items(message, Py_ssize_t peers):
     """The buffer, counts, displacements and types of a w form."""
     buffer, counts, displacements, types = list_items(message)
@@ -99,14 +122,12 @@ cdef Argument in_blocks(
         argument = per_rank(typed, message, order, use, stream, peers, absent)
     elif not typed:
         message = message if listed else (as_region(message, order), None)
-        return counted(message, order, gpu_aware, use, stream, peers, absent)
+        argument = counted(message, order, use, stream, peers, absent)
     elif listed:
         argument = by_types(message, use, stream, peers, absent)
     else:
         raise TypeError(f"a w form takes a list, got {type(message).__name__}")
-    datatype = argument.datatype
     argument.place(gpu_aware)
-    argument.datatype = datatype
     return argument
 
 
@@ -124,7 +145,7 @@ cdef Argument per_rank(bint typed, messages, order, int use, stream, peers, tupl
         regions.append(region)
         if first is None:
             first = region
-        elif not typed:
+        elif not (typed or (first.item is region.item and first.item is not None)):
             check_match(first, region, "the list's messages")
     cdef Argument argument = new_argument(concat(*regions), use, None, stream)
     end_to_end(argument, sizes, elements if typed else None)
@@ -135,7 +156,7 @@ cdef end_to_end(Argument argument, list sizes, list elements):
     """Describe packed blocks of these sizes, each of its own element if there are `elements`."""
     cdef Unit unit = unit_of(argument.packer.region._element)
     cdef list counts = [], displacements = [], types = [], blocks = []
-    start = 0
+    cdef int64_t peer, nbytes, start = 0
     for peer, nbytes in enumerate(sizes):
         if elements is not None:
             unit = unit_of(elements[peer])
@@ -168,35 +189,41 @@ def _joined(counts, displacements, members):
     return struct(counts, displacements, members), sizes, [sole(m._elements) for m in members]
 
 
-cdef Argument counted(message, order, bint gpu_aware, int use, stream, peers, tuple absent):
+@cython.overflowcheck(True)
+cdef Argument counted(message, order, int use, stream, Py_ssize_t peers, tuple absent):
     """Blocks of different lengths. Those of a view count in its elements."""
     source, given, placed, datatype = list_items(message, tuple)  # a list holds counts
     cdef Buffer buffer = new_buffer(source, datatype, order)
     cdef list counts, displacements
+    cdef Py_ssize_t peer
     if given is None:
         each, extra = divmod(buffer.capacity(0), peers or 1)
         counts = [each + (peer < extra) for peer in range(peers)]
     else:
         counts = for_each("counts", given, peers, False)
     if placed is None:
-        displacements = list(accumulate(counts, initial=0))[:peers]
+        displacements = consecutive(counts)
     else:
         displacements = for_each("displacements", placed, peers, True)
     for peer in absent:
         counts[peer] = 0
 
-    cdef list blocks = [(at, at + n) for at, n in zip(displacements, counts) if n]
-    blocks.sort()
-    low, high = (blocks[0][0], max([stop for _, stop in blocks])) if blocks else (0, 0)
+    cdef int64_t low, high, at, count
+    low, high = hull(counts, displacements)
     cdef Span part
     cdef Argument argument = new_argument(buffer.items(high - low, low, &part), use, None, stream)
     argument.narrow(part.start, part.nbytes)
-    size = buffer.datatype.size
+
     cdef Unit unit = unit_of(argument.packer.region._element)
-    units = size // unit.size
-    argument.count = [n * units for n in counts]
-    argument.displacements = [(at - low) * units if n else 0 for at, n in zip(displacements, counts)]
-    argument.blocks = [((start - low) * size, (stop - low) * size) for start, stop in blocks]
-    argument.place(gpu_aware)
+    cdef int64_t units = buffer.size // unit.size
+    cdef list blocks = []
+    for peer in range(peers):
+        count = counts[peer]
+        at = <int64_t>displacements[peer] - low if count else 0
+        counts[peer], displacements[peer] = count * units, at * units
+        if count and use != SEND:
+            blocks.append((at * buffer.size, (at + count) * buffer.size))
+    blocks.sort()
+    argument.count, argument.displacements, argument.blocks = counts, displacements, blocks
     argument.datatype = unit.datatype
     return argument

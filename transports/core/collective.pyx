@@ -18,14 +18,14 @@ from .own cimport is_mpi4pys
 from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
-from mpi4py.MPI import PROC_NULL, ROOT, Intercomm
+from mpi4py.MPI import PROC_NULL, ROOT
 
 from convertor.awareness import is_cuda_aware
 from convertor.messages.indices import on_host
 
 from .request import Prequest, Request
 
-cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, ABSENT = object()
+cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, Intercomm = MPI.Intercomm, ABSENT = object()
 
 cdef extern from "Python.h":
     object PyObject_VectorcallDict(callable, PyObject **arguments, size_t count, PyObject *keywords)
@@ -76,9 +76,8 @@ cdef class Collective:
     cdef object theirs
     cdef Form send, recv
     cdef Completes completes
-    cdef bint rooted, one_buffer, neighbours, reduces, scatters, relays, reads_devices
+    cdef bint rooted, one_buffer, neighbours, reduces, scatters, relays, exclusive, reads_devices
     cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
-    cdef int receiving  # its use of a receive buffer
 
     def __init__(self, row, theirs, list parameters):
         self.theirs, self.send, self.recv = theirs, row.send, row.recv
@@ -92,8 +91,7 @@ cdef class Collective:
         self.reduces = self.recv == REDUCTION
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
         self.relays = "allgather" in name and not self.neighbours
-        # MPI skips the end of a short block, a missing neighbour, and the first rank of an Exscan.
-        self.receiving = RECEIVE if self.reduces and "exscan" not in name else RECEIVE | PARTLY
+        self.exclusive = "exscan" in name
         self.reads_devices = self.completes == ON_RETURN
         # Open MPI's manual excludes device memory from nonblocking collectives, and its component
         # that reduces there has no Reduce_scatter.
@@ -122,13 +120,16 @@ cdef class Collective:
             packs, unpacks = sends and (packs or unpacks), receives and (packs or unpacks)
 
         cdef Argument send = None, recv = None
-        cdef int use = RECEIVE | SEND if in_place else self.receiving
+        # MPI skips the end of a short block, and the block of a missing neighbour.
+        cdef int use = RECEIVE | (SEND if in_place else 0 if self.reduces else PARTLY)
         if packs:
             send = self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
         if unpacks:
             recv = self.argument(comm, options, form, recvbuf, use, stream, op)
             if self.relays and recv.mark_width and is_short(comm, options, sendbuf, send, recv):
                 recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
+            if self.exclusive and comm.Get_rank() == 0:
+                recv.blocks = []  # it gets no result
         if self.counts_at >= 0:
             counts = in_units(given(call, self.counts_at, "recvcounts"), send or recv, recvbuf)
             replace(call, self.counts_at, "recvcounts", counts)

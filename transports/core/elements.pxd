@@ -1,2 +1,2 @@
-cpdef check_match(first, second, what)
-cpdef check_computable(message, op)
+cdef check_match(first, second, what)
+cdef check_computable(message, op)

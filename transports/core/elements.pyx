@@ -15,7 +15,7 @@ NO_ARITHMETIC = MPI.BAND, MPI.BOR, MPI.BXOR, MPI.MINLOC, MPI.MAXLOC, MPI.REPLACE
 cdef dict computable = {}  # for an array's dtype, the last type that was found to match it
 
 
-cpdef check_match(first, second, what):
+cdef check_match(first, second, what):
     """Refuse two messages, which errors call `what`, if their elements disagree."""
     one, other = own_dtype(first), own_dtype(second)
     if one is not None and (one is other or (type(one) is type(other) and one == other)):
@@ -28,7 +28,7 @@ cpdef check_match(first, second, what):
         )
 
 
-cpdef check_computable(message, op):
+cdef check_computable(message, op):
     """Refuse to compute on floats under another type, which mpi4py allows in contiguous memory."""
     named, dtype = named_type(message), own_dtype(message)
     if named is None or dtype is None or computable.get(dtype) is named:

@@ -16,5 +16,5 @@ cpdef enum Form:
 
 cpdef Argument single(Options options, message, int use, op, stream, bint to_self=*)
 cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers)
-cpdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)
+cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1

@@ -9,7 +9,7 @@ from convertor.memory.pointer cimport pointer_to
 from convertor.messages.parsing cimport as_count, dtype_of, list_items
 from convertor.messages.region cimport Region
 
-from .argument cimport PARTLY, RECEIVE, SEND, argument_of
+from .argument cimport RECEIVE, SEND, argument_of
 from .wire cimport Unit, unit_of
 
 import numpy as np
@@ -108,7 +108,7 @@ cdef int64_t share(int64_t count, int64_t peers) except -1:
     return count // peers
 
 
-cpdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op):
+cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op):
     """A message as an operation expects to find its elements, in a block for each of `peers`."""
     cdef Argument argument = argument_of(for_all(message, peers), order, use, None, stream)
     cdef Region region = argument.packer.region
@@ -150,8 +150,6 @@ cdef bint is_predefined(op) except -1:
 cdef Argument in_items(Argument argument, item, datatype):
     """The bytes as whole items, under MPI's `datatype` for one; or else under one of our making."""
     item = as_datatype(item)
-    if has_gaps(item) and argument.use & PARTLY:  # a mark would not survive the spreading
-        argument.use = RECEIVE | SEND
     argument.place(False)
     count = argument.nbytes // item.size if item.size else 0
     if has_gaps(item):
@@ -184,7 +182,7 @@ cdef class Spread(Argument):
             convertor.unpack(self.packed, self.items)
 
     cdef unpack(self):
-        if self.arrived:
+        if self.arrived and self.blocks != []:
             convertor.pack(self.items, self.packed)
             self.packed.arrived = self.packed.nbytes
             self.packed.unpack()

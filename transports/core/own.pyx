@@ -4,16 +4,17 @@ mpi4py does not check a count against its buffer. So a list that reaches outside
 and the other path says what is wrong with it.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
-from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.number cimport PyIndex_Check
 from libc.stdint cimport int64_t
 
 from convertor.messages.arrays cimport is_cupys
-from convertor.messages.parsing cimport list_items
+from convertor.messages.parsing cimport identity, list_items
 from convertor.messages.region cimport Region
 
-from .blocks cimport for_each, is_per_rank, w_items
+from .blocks cimport for_each, hull, is_per_rank, w_items
 from .forms cimport V, W, WHOLE
 
 import sys
@@ -30,13 +31,14 @@ from .wire import MOST_ELEMENTS, is_mapped
 cnp.import_array()
 
 cdef object IN_PLACE = MPI.IN_PLACE, MpiType = MPI.Datatype
+cdef tuple SEQUENCES = (list, tuple), OUR_TYPES = (Datatype, np.dtype, type)
 cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
     mapped_numbers[np.dtype(code).num] = is_mapped(code)
 # By their identity, the extents of the basic types. Asking MPI would double the cost of this file.
 cdef dict extents = {
-    id(each): each.extent
+    identity(each): each.extent
     for each in vars(MPI).values()
     if isinstance(each, MpiType) and each and each.handle and each.extent == each.size
 }
@@ -70,19 +72,23 @@ cdef inline bint lies_in(Host host, order) except -1:
 
 cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1:
     buffer, last = message[0], message[len(message) - 1]
+    cdef bint is_address = buffer is None or isinstance(buffer, int)  # MPI.BOTTOM is an integer
+    cdef Host host = Host(False, False, False, False, 0, 1)
+    if not is_address:
+        host = on_host(buffer)
+        if not (host.c or host.fortran):
+            return False
     cdef bint several = isinstance(last, (list, tuple)) and len(last) > 0
     first = last[0] if several else last
-    if type(last) is not MpiType:
-        for each in last if several else (last,):
-            if isinstance(each, (Datatype, np.dtype, type)):
-                return False
-            if isinstance(each, str) and not is_mapped(each):
-                return False
-    if buffer is None or isinstance(buffer, int):  # MPI.BOTTOM is an integer
+    for each in last if several else ():
+        if is_our_type(each):
+            return False
+    if not several and is_our_type(last):
+        return False
+    if is_address:
         return True
-    cdef Host host = on_host(buffer)
     cdef bint typed = isinstance(first, MpiType)
-    if not ((host.c or host.fortran) and (typed or host.mapped or isinstance(first, str))):
+    if not (typed or host.mapped or isinstance(first, str)):
         return False
     # A derived type, or the types of a w form, describe memory.
     if not (lies_in(host, order) or (typed and (several or not first.is_predefined))):
@@ -93,39 +99,42 @@ cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1
     return fits_types(message, host, peers) if form == W else fits(message, host, form, peers)
 
 
+cdef inline bint is_our_type(value) except -1:
+    """Whether it is a type that mpi4py cannot read."""
+    if type(value) is MpiType or type(value) is int or cnp.PyArray_Check(value):
+        return False
+    return not is_mapped(value) if isinstance(value, str) else isinstance(value, OUR_TYPES)
+
+
+@cython.overflowcheck(True)
 cdef bint fits(message, Host host, Form form, Py_ssize_t peers) except -1:
     """Whether a list's items lie within its buffer, and MPI can count them."""
-    _, count, displacement, datatype = list_items(message, tuple if form == V else (list, tuple))
+    _, count, displacement, datatype = list_items(message, tuple if form == V else SEQUENCES)
     if isinstance(datatype, str):
         datatype = MpiType.fromcode(datatype)
-    elif not (datatype is None or (isinstance(datatype, MpiType) and datatype)):
+    known = None if datatype is None else extents.get(identity(datatype))
+    cdef bint is_basic = datatype is None or known is not None
+    if not (is_basic or (isinstance(datatype, MpiType) and datatype)):
         return True  # mpi4py's to refuse
-    if not (is_on_host(count) and is_on_host(displacement)):
-        return False
-    known = host.itemsize if datatype is None else extents.get(id(datatype))
-    extent = datatype.extent if known is None else known
+    cdef int64_t extent = host.itemsize if datatype is None else known or datatype.extent
+    cdef int64_t low = 0, high = host.nbytes // extent if extent > 0 else 0
     if form != V:
         if not (is_index(count) and is_index(displacement)):
             return False
-        low = 0 if displacement is None else PyNumber_Index(displacement)
-        if count is None:
-            high = max(low, host.nbytes // extent) if extent > 0 else low
-        else:
-            high = low + PyNumber_Index(count) * peers
-        if high - low > MOST_ELEMENTS and peers == 1:
+        low = 0 if displacement is None else displacement
+        high = max(low, high) if count is None else low + <int64_t>count * peers
+        if high - low > most_elements and peers == 1:
             return False
-    elif count is None:
-        if displacement is not None:
-            return False
-        low, high = 0, host.nbytes // extent if extent > 0 else 0
-    else:
+    elif not (is_on_host(count) and is_on_host(displacement)):
+        return False
+    elif count is not None:
         counts = for_each("counts", count, peers, False)
-        low, high = 0, sum(counts)
-        if displacement is not None and high:
-            places = for_each("displacements", displacement, peers, True)
-            low = min([at for at, n in zip(places, counts) if n])
-            high = max([at + n for at, n in zip(places, counts) if n])
-    if known is not None:
+        if displacement is not None:
+            displacement = for_each("displacements", displacement, peers, True)
+        low, high = hull(counts, displacement)
+    elif displacement is not None:
+        return False
+    if is_basic:
         return high * extent <= host.nbytes
     return items_fit(datatype, low * extent, high - low, host.nbytes)
 
@@ -158,9 +167,9 @@ cdef inline bint is_on_host(numbers) except -1:
 
 
 cdef inline bint is_index(number) except -1:
-    if cnp.PyArray_Check(number):
-        return cnp.PyArray_NDIM(number) == 0
-    return number is None or PyIndex_Check(number)
+    if number is None or type(number) is int:
+        return True
+    return PyIndex_Check(number) and is_on_host(number) and getattr(number, "ndim", 0) == 0
 
 
 cdef Host on_host(buffer) except *:

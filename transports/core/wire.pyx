@@ -3,17 +3,14 @@
 cimport cython
 
 from functools import cache, lru_cache
-from itertools import accumulate
 
 from mpi4py import MPI
 
-from datatypes import resized, struct, to_mpi
+from datatypes import to_mpi
 from datatypes.coercion import as_datatype
-from datatypes.datatype import sole
 from datatypes.layout import Run
 from datatypes.mpi_types import predefined_mpi_type
 from datatypes.primitives import DTYPES
-from datatypes.signature import members
 
 # Before MPI 4, a count is a C int.
 MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
@@ -76,24 +73,6 @@ class Owned(MPI.Datatype):
 def mpi_type(datatype):
     """MPI's type for one of ours, which the caller does not free."""
     return Owned(to_mpi(datatype))
-
-
-def in_elements(argument, datatype):
-    """An argument for mpi4py, under the types of the elements of `datatype`."""
-    cdef Unit unit = unit_of(sole(datatype._elements))
-    if unit.is_basic:
-        return argument, argument.nbytes // unit.size, unit.datatype
-    return argument, argument.nbytes // (datatype.size or 1), mpi_type(datatype._derived(without_gaps))
-
-
-def without_gaps(datatype):
-    """The type of an item's packed bytes, with the same elements in the same order."""
-    blocks = members(datatype)
-    if not blocks:
-        return datatype
-    starts = [0, *accumulate([count * member.size for count, member in blocks])]
-    types = [member._derived(without_gaps) for _, member in blocks]
-    return resized(0, datatype.size, struct([count for count, _ in blocks], starts[:-1], types))
 
 
 @cache

@@ -301,7 +301,7 @@ def test_positions_past_32_bits(place):
 
 @everywhere
 def test_a_named_element_may_not_lie_across_a_gap(place):
-    array = put(np.zeros((4, 260), "f4"), place)
+    array = put(np.zeros((4, 260), "V4"), place)
     for view in array[0, ::2], array[:, :257]:
         with pytest.raises(BufferError, match="8 bytes lie across"):
             external([view, dt.DOUBLE])

@@ -1,6 +1,0 @@
-from typing import Any
-
-from mpi4py import MPI
-
-def check_match(first: Any, second: Any, what: str) -> None: ...
-def check_computable(message: Any, op: MPI.Op | None) -> None: ...

@@ -1,0 +1,3 @@
+from .wrapping import Wrapped
+
+class Window(Wrapped): ...
