@@ -56,11 +56,16 @@ def main() -> None:
         sys.exit(0 if sys.argv[1:] else 2)
     world = wrap(MPI.COMM_WORLD, order="K")
     aware = world._options.gpu_aware
+    probes = {
+        "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),
+        "Iprobe": staticmethod(lambda comm, *given, **named: comm.Improbe(*given, **named)),
+    }
     vars(MPI).update(
         COMM_WORLD=world,
         COMM_SELF=wrap(MPI.COMM_SELF, order="K"),
         Request=request_class(MPI.Request, Request),
         Prequest=request_class(MPI.Prequest, Prequest),
+        Message=stand_in(MPI.Message, MPI.Message, probes),
         Win=stand_in(MPI.Win, subclass(Window, MPI.Win, aware, "K"), {}),
         File=stand_in(MPI.File, subclass(File, MPI.File, aware, "K"), {}),
         # MPI has started already, with the highest level of threads that it has.

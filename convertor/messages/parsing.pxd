@@ -1,3 +1,4 @@
+from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 from libc.stdint cimport int64_t
 
 from .arrays cimport View
@@ -11,6 +12,16 @@ cdef struct Span:  # of a region's packed bytes
 cdef inline identity(value):
     """`id`, without the cost of a call."""
     return <Py_ssize_t><void *>value
+
+
+cdef inline Py_ssize_t length(value) noexcept:
+    """That of a list or a tuple; and -1 for anything else."""
+    return PySequence_Fast_GET_SIZE(value) if isinstance(value, (list, tuple)) else -1
+
+
+cdef inline item_at(items, Py_ssize_t index):
+    """An item of a list or a tuple that is known to have it."""
+    return <object>PySequence_Fast_GET_ITEM(items, index if index >= 0 else length(items) + index)
 
 
 cdef class Buffer:

@@ -74,11 +74,11 @@ cpdef tuple list_items(message, pairs=(list, tuple)):
     A count and a displacement may come as one of the `pairs`. In the v and w forms they are lists,
     and in the w forms so is the type.
     """
-    if len(message) == 4:
+    if length(message) == 4:
         return tuple(message)
-    if len(message) == 3:
+    if length(message) == 3:
         buffer, count, datatype = message
-    elif len(message) == 2:
+    elif length(message) == 2:
         buffer, last = message
         count, datatype = (None, last) if is_type(last) else (last, None)
     else:
@@ -86,7 +86,7 @@ cpdef tuple list_items(message, pairs=(list, tuple)):
             "a message list is [buffer, type], [buffer, count, type] or "
             f"[buffer, (count, displacement), type], got {len(message)} item(s)"
         )
-    if count is not None and isinstance(count, pairs) and len(count) == 2:
+    if length(count) == 2 and isinstance(count, pairs):
         return buffer, count[0], count[1], datatype
     return buffer, count, None, datatype
 
@@ -94,7 +94,7 @@ cpdef tuple list_items(message, pairs=(list, tuple)):
 cpdef bint is_type(value) except -1:
     """Whether a list's last item is a type or a list of types, and not a count or several."""
     if isinstance(value, (list, tuple)):
-        return len(value) > 0 and is_type(value[0])
+        return length(value) > 0 and is_type(item_at(value, 0))
     if value is None or type(value) is int or cnp.PyArray_Check(value):
         return False
     if type(value) in type_classes:

@@ -27,6 +27,9 @@ MPI.Prequest.Startall(requests)
 while Request.Waitsome(requests) is not None:
     pass
 assert get(u)[2].tolist() == [peer + 1, 3, 2, comm.rank + 1]
+send = comm.Isend(u[:, 3], comm.rank)
+MPI.Message.Probe(comm, comm.rank).Recv(u[:, 0]), send.Wait()
+assert get(u)[0, 0] == comm.rank + 1
 
 fortran = np.arange(6.0).reshape(2, 3).T
 MPI.COMM_SELF.Dup().Sendrecv(fortran, 0, recvbuf=(flat := np.zeros(6)))

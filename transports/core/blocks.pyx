@@ -9,7 +9,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 
 from convertor.memory.pointer cimport lineage
 from convertor.messages.parsing cimport (
-    Buffer, Span, as_count, as_region, is_type, list_items, new_buffer
+    Buffer, Span, as_count, as_region, is_type, item_at, length, list_items, new_buffer
 )
 from convertor.messages.region cimport Region
 
@@ -34,11 +34,11 @@ cnp.import_array()
 
 cdef bint is_per_rank(message, bint typed, Py_ssize_t peers) except -1:
     """Whether a list has a message for each rank. One that mpi4py can read is mpi4py's."""
-    if not 2 <= len(message) <= 4 or isinstance(message[0], (list, tuple)):
+    if not 2 <= length(message) <= 4 or length(item_at(message, 0)) >= 0:
         return True
-    last = message[len(message) - 1]
+    last = item_at(message, -1)
     if isinstance(last, (list, tuple)):  # counts or types, unless it is [buffer, type]
-        return len(last) > 1 and is_type(last[len(last) - 1]) and not is_type(last[0])
+        return length(last) > 1 and is_type(item_at(last, -1)) and not is_type(item_at(last, 0))
     if isinstance(last, Region):
         return True
     if not (cnp.PyArray_Check(last) or isinstance(last, (bytes, bytearray))):
@@ -52,7 +52,7 @@ cdef bint are_two_counts(buffer, last) except -1:
     array = last if cnp.PyArray_Check(last) else as_array(last, "the list's last item")
     if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
         return False
-    return lineage(buffer)[-1] is not lineage(last)[-1] or buffer.dtype != last.dtype
+    return lineage(buffer)[-1] is not lineage(last)[-1] or getattr(buffer, "dtype", None) != last.dtype
 
 
 cdef list for_each(name, given, Py_ssize_t peers, bint stride):

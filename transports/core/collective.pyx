@@ -6,7 +6,7 @@ Each rank decides for itself, so ranks may differ in contiguity and in memory.
 cimport cython
 from cpython.object cimport PyObject
 
-from convertor.messages.parsing cimport as_region, is_type, type_of
+from convertor.messages.parsing cimport as_region, is_type, item_at, length, type_of
 
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options
 from .blocks cimport for_each, in_blocks
@@ -94,9 +94,9 @@ cdef class Collective:
         self.exclusive = "exscan" in name
         self.reads_devices = self.completes == ON_RETURN
         # Open MPI's manual excludes device memory from nonblocking collectives, and its component
-        # that reduces there has no Reduce_scatter.
+        # that reduces there serves only some forms of Reduce_scatter.
         if MPI.get_vendor()[0] == "Open MPI":
-            self.reads_devices &= self.counts_at < 0
+            self.reads_devices &= "reduce_scatter" not in name
         else:
             self.reads_devices |= not self.reduces
 
@@ -258,5 +258,5 @@ cdef inline replace(Call *call, Py_ssize_t place, name, value):
 
 cdef bint is_in_place(message) except -1:
     if isinstance(message, (list, tuple)):  # as C codes write it, with a count and a type
-        return len(message) > 0 and message[0] is IN_PLACE
+        return length(message) > 0 and item_at(message, 0) is IN_PLACE
     return message is None or message is IN_PLACE  # mpi4py takes either

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from convertor.messages.parsing cimport as_region, dtype_of, is_type, type_of
+from convertor.messages.parsing cimport as_region, dtype_of, is_type, item_at, length, type_of
 from convertor.messages.region cimport Region
 
 from mpi4py import MPI
@@ -44,16 +44,16 @@ cdef check_computable(message, op):
 
 cdef own_dtype(message):
     """The dtype of a message's first array, as its own library has it; or None."""
-    while isinstance(message, (list, tuple)):
-        message = message[0] if len(message) else None
+    while length(message) > 0:
+        message = item_at(message, 0)
     if cnp.PyArray_Check(message):
         return (<cnp.ndarray>message).descr
     return dtype_of(message) if isinstance(message, Region) else getattr(message, "dtype", None)
 
 
 cdef named_type(message):
-    if isinstance(message, (list, tuple)) and len(message) > 1:
-        last = message[len(message) - 1]
+    if length(message) > 1:
+        last = item_at(message, -1)
         return last if is_type(last) else None
 
 

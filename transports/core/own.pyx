@@ -11,7 +11,7 @@ from cpython.number cimport PyIndex_Check
 from libc.stdint cimport int64_t
 
 from convertor.messages.arrays cimport is_cupys
-from convertor.messages.parsing cimport identity, list_items
+from convertor.messages.parsing cimport identity, item_at, length, list_items
 from convertor.messages.region cimport Region
 
 from .blocks cimport for_each, hull, is_per_rank, w_items
@@ -57,7 +57,7 @@ cpdef bint is_mpi4pys(message, order, Form form=WHOLE, Py_ssize_t peers=1) excep
     if isinstance(message, (list, tuple)):
         if (form == V or form == W) and is_per_rank(message, form == W, peers):
             return False
-        return not 2 <= len(message) <= 4 or is_mpi4pys_list(message, order, form, peers)
+        return not 2 <= length(message) <= 4 or is_mpi4pys_list(message, order, form, peers)
     if message is None or message is IN_PLACE:
         return True
     cdef Host host = on_host(message)
@@ -71,23 +71,21 @@ cdef inline bint lies_in(Host host, order) except -1:
 
 
 cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1:
-    buffer, last = message[0], message[len(message) - 1]
+    buffer, last = item_at(message, 0), item_at(message, -1)
     cdef bint is_address = buffer is None or isinstance(buffer, int)  # MPI.BOTTOM is an integer
     cdef Host host = Host(False, False, False, False, 0, 1)
     if not is_address:
         host = on_host(buffer)
         if not (host.c or host.fortran):
             return False
-    cdef bint several = isinstance(last, (list, tuple)) and len(last) > 0
-    first = last[0] if several else last
-    for each in last if several else ():
-        if is_our_type(each):
+    cdef bint several = length(last) > 0
+    first = item_at(last, 0) if several else last
+    for i in range(max(1, length(last))):
+        if is_our_type(item_at(last, i) if several else last):
             return False
-    if not several and is_our_type(last):
-        return False
     if is_address:
         return True
-    cdef bint typed = isinstance(first, MpiType)
+    cdef bint typed = type(first) is MpiType or (type(first) is not int and isinstance(first, MpiType))
     if not (typed or host.mapped or isinstance(first, str)):
         return False
     # A derived type, or the types of a w form, describe memory.
@@ -96,6 +94,8 @@ cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1
     if typed and host.records and not several and first.is_predefined:
         if buffer.itemsize % first.extent:  # a pair type, on records that lie otherwise
             return False
+    if length(message) == 2 and identity(last) in extents and host.nbytes <= most_elements:
+        return True  # it has no count
     return fits_types(message, host, peers) if form == W else fits(message, host, form, peers)
 
 
@@ -117,7 +117,7 @@ cdef bint fits(message, Host host, Form form, Py_ssize_t peers) except -1:
     if not (is_basic or (isinstance(datatype, MpiType) and datatype)):
         return True  # mpi4py's to refuse
     cdef int64_t extent = host.itemsize if datatype is None else known or datatype.extent
-    cdef int64_t low = 0, high = host.nbytes // extent if extent > 0 else 0
+    cdef int64_t low = 0, high = host.nbytes // extent if count is None and extent > 0 else 0
     if form != V:
         if not (is_index(count) and is_index(displacement)):
             return False
