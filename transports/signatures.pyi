@@ -457,7 +457,7 @@ class File(MPI.File):
         self,
         disp: int = 0,
         etype: DatatypeLike = ...,
-        filetype: DatatypeLike = None,
+        filetype: DatatypeLike | None = None,
         datarep: str = "native",
         info: MPI.Info = ...,
     ) -> None: ...

@@ -52,7 +52,8 @@ cdef bint are_two_counts(buffer, last) except -1:
     array = last if cnp.PyArray_Check(last) else as_array(last, "the list's last item")
     if array.dtype.kind not in "iu" or array.shape not in ((), (2,)):
         return False
-    return lineage(buffer)[-1] is not lineage(last)[-1] or getattr(buffer, "dtype", None) != last.dtype
+    of_one_array = lineage(buffer)[-1] is lineage(last)[-1]
+    return not (of_one_array and getattr(buffer, "dtype", None) == last.dtype)
 
 
 cdef list for_each(name, given, Py_ssize_t peers, bint stride):

@@ -85,7 +85,7 @@ cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1
             return False
     if is_address:
         return True
-    cdef bint typed = type(first) is MpiType or (type(first) is not int and isinstance(first, MpiType))
+    cdef bint typed = type(first) is not int and isinstance(first, MpiType)
     if not (typed or host.mapped or isinstance(first, str)):
         return False
     # A derived type, or the types of a w form, describe memory.
