@@ -38,11 +38,19 @@ def are_alike(first: Item, second: Item) -> bool:
     return as_datatype(first)._derived(_numbers) == as_datatype(second)._derived(_numbers)
 
 
+@lru_cache(maxsize=256, typed=True)
 def pair_for(item: Item) -> Datatype | None:
     """The predefined pair type of a record of a value and an index, if there is one."""
     record = as_datatype(item)
     pairs = (PREDEFINED[name] for name in PAIRS)
     return next((p for p in pairs if p.size == record.size and are_alike(record, p)), None)
+
+
+@lru_cache(maxsize=256, typed=True)
+def aligned_pair_for(item: Item) -> Datatype | None:
+    """`pair_for`, if the record also lies in memory as that type does."""
+    pair, record = pair_for(item), as_datatype(item)
+    return pair if pair and (pair._placed, pair.extent) == (record._placed, record.extent) else None
 
 
 def _numbers(datatype: Datatype) -> object:

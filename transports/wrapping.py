@@ -87,7 +87,7 @@ def _on_memory(name: str, base: type) -> Any:
     @wraps(theirs)
     def ours(self: Any, *given: Any, **named: Any) -> Any:
         memory = given[0] if given else named.get(first)
-        if not (isinstance(memory, int) or is_mpi4pys(memory, "K")):
+        if not (memory is MPI.BUFFER_AUTOMATIC or is_mpi4pys(memory, "K")):
             device = as_region(memory, name=first)._first.device
             if device and not (self._options.gpu_aware and device.api == "cuda"):
                 raise BufferError(f"{name} needs memory that this MPI can reach, got {device}'s")

@@ -294,11 +294,6 @@ cdef Region joined(tuple parts):
 
 cdef Region from_list(message, order, Span *part):
     source, count, displacement, datatype = list_items(message)
-    if count is not None and type(count) is not int and getattr(count, "ndim", 0):
-        raise TypeError(
-            "a list is one message, such as [buffer, count, type], but its count is an array; "
-            "to join several messages, write concat(a, b)"
-        )
     cdef Buffer buffer = new_buffer(source, datatype, order)
     if count is None and displacement is None and buffer.is_named():
         return buffer.region
@@ -311,4 +306,10 @@ cpdef as_count(name, given):
     """A count or a displacement, which may be a scalar on a device."""
     if type(given) is int and 0 <= given <= INT64_MAX:
         return given
+    if getattr(given, "ndim", 0):
+        raise TypeError(
+            f"{name} must be an integer, got an array. A list is one message, such as [buffer, "
+            "count, type], except that the v and w forms take one for each rank; to join several "
+            "messages, write concat(a, b)"
+        )
     return natural(name, on_host(given, name))

@@ -51,7 +51,8 @@ cdef class Argument:
 
     cdef prepare(self, Region region, int use, op, stream):
         """Raise all that can be wrong with the message, before anything is posted."""
-        self.packer, self.use = new_packer(region, use & RECEIVE, op), use
+        cdef bint writes = use & RECEIVE and region._program.size > 0
+        self.packer, self.use = new_packer(region, writes, op), use
         self.nbytes, self.given_stream, self.unpacking = self.packer.nbytes, stream, DONE
         if stream is not None and region._first.device is not None:
             region._first.device.stream(stream)

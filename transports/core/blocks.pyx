@@ -31,6 +31,8 @@ from datatypes.datatype import sole
 
 cnp.import_array()
 
+AMBIGUOUS = "The list [a, b] was read as [buffer, counts]; for two messages, write [a, Region(b)]"
+
 
 cdef bint is_per_rank(message, bint typed, Py_ssize_t peers) except -1:
     """Whether a list has a message for each rank. One that mpi4py can read is mpi4py's."""
@@ -54,6 +56,16 @@ cdef bint are_two_counts(buffer, last) except -1:
         return False
     of_one_array = lineage(buffer)[-1] is lineage(last)[-1]
     return not (of_one_array and getattr(buffer, "dtype", None) == last.dtype)
+
+
+cdef bint is_ambiguous(message, Py_ssize_t peers) except -1:
+    """Whether a v form is read as `[buffer, counts]`, but could be meant as two messages."""
+    if peers != 2 or length(message) != 2:
+        return False
+    first, last = message
+    if type(first) is not type(last) or getattr(last, "shape", None) != (2,):
+        return False
+    return first.dtype == last.dtype and are_two_counts(first, last)
 
 
 cdef list for_each(name, given, Py_ssize_t peers, bint stride):
@@ -123,7 +135,12 @@ cdef Argument in_blocks(
         argument = per_rank(typed, message, order, use, stream, peers, absent)
     elif not typed:
         message = message if listed else (as_region(message, order), None)
-        argument = counted(message, order, use, stream, peers, absent)
+        try:
+            argument = counted(message, order, use, stream, peers, absent)
+        except (IndexError, ValueError) as error:
+            if is_ambiguous(message, peers):
+                raise type(error)(f"{error}. {AMBIGUOUS}") from None
+            raise
     elif listed:
         argument = by_types(message, use, stream, peers, absent)
     else:
@@ -146,6 +163,8 @@ cdef Argument per_rank(bint typed, messages, order, int use, stream, peers, tupl
         regions.append(region)
         if first is None:
             first = region
+        elif region._first.device is not first._first.device:
+            raise ValueError(f"the list's messages need one memory, got {first!r} and {region!r}")
         elif not (typed or (first.item is region.item and first.item is not None)):
             check_match(first, region, "the list's messages")
     cdef Argument argument = new_argument(concat(*regions), use, None, stream)

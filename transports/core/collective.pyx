@@ -5,14 +5,16 @@ Each rank decides for itself, so ranks may differ in contiguity and in memory.
 
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
 
-from convertor.messages.parsing cimport as_region, is_type, item_at, length, type_of
+from convertor.messages.parsing cimport is_type, item_at, length, type_of
 
-from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options
-from .blocks cimport for_each, in_blocks
+from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
+from .blocks cimport for_each, in_blocks, is_ambiguous
 from .elements cimport check_computable, check_match
 from .forms cimport (
-    BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size, to_reduce
+    BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size, to_reduce,
+    with_pair_type,
 )
 from .own cimport is_mpi4pys
 from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
@@ -23,6 +25,7 @@ from mpi4py.MPI import PROC_NULL, ROOT
 from convertor.awareness import is_cuda_aware
 from convertor.messages.indices import on_host
 
+from .blocks import AMBIGUOUS
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, Intercomm = MPI.Intercomm, ABSENT = object()
@@ -76,7 +79,7 @@ cdef class Collective:
     cdef object theirs
     cdef Form send, recv
     cdef Completes completes
-    cdef bint rooted, one_buffer, neighbours, reduces, scatters, relays, exclusive, reads_devices
+    cdef bint rooted, one_buffer, neighbours, reduces, scatters, gathers, exclusive, reads_devices
     cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
 
     def __init__(self, row, theirs, list parameters):
@@ -90,7 +93,7 @@ cdef class Collective:
         self.one_buffer, self.neighbours = "buf" in parameters, "neighbor" in name
         self.reduces = self.recv == REDUCTION
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
-        self.relays = "allgather" in name and not self.neighbours
+        self.gathers = "gather" in name and not self.neighbours
         self.exclusive = "exscan" in name
         self.reads_devices = self.completes == ON_RETURN
         # Open MPI's manual excludes device memory from nonblocking collectives, and its component
@@ -105,6 +108,8 @@ cdef class Collective:
         sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
         recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
         op = given(call, self.op_at, "op", SUM) if self.reduces else None
+        if self.reduces:
+            sendbuf, recvbuf = with_pair_type(sendbuf, op), with_pair_type(recvbuf, op)
         cdef bint sends = True, receives = True
         if self.rooted:
             sends, receives = self.roles(comm, given(call, self.root_at, "root", 0))
@@ -126,21 +131,25 @@ cdef class Collective:
             send = self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
         if unpacks:
             recv = self.argument(comm, options, form, recvbuf, use, stream, op)
-            if self.relays and recv.mark_width and is_short(comm, options, sendbuf, send, recv):
-                recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
             if self.exclusive and comm.Get_rank() == 0:
                 recv.blocks = []  # it gets no result
+        if self.gathers and sends and receives and not isinstance(comm, Intercomm):
+            # MPI may pass the rest of a short block on to other ranks, where a mark means nothing.
+            if self.room(comm, options, sendbuf, recvbuf, send, recv) and unpacks:
+                recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
         if self.counts_at >= 0:
             counts = in_units(given(call, self.counts_at, "recvcounts"), send or recv, recvbuf)
             replace(call, self.counts_at, "recvcounts", counts)
         if send is not None:
             sendbuf = send.spec()
-            replace(call, 1, "buf" if self.one_buffer else "sendbuf", sendbuf)
         if recv is not None:
             recvbuf = recv.spec()
-            replace(call, 2 - self.one_buffer, "buf" if self.one_buffer else "recvbuf", recvbuf)
-            if in_place:  # a list's count and type would not match
-                replace(call, 1, "sendbuf", IN_PLACE)
+            sendbuf = IN_PLACE if in_place else sendbuf  # a list's count and type would not match
+        if self.one_buffer:
+            replace(call, 1, "buf", sendbuf if sends else recvbuf)
+        else:
+            replace(call, 1, "sendbuf", sendbuf)
+            replace(call, 2, "recvbuf", recvbuf)
         if send is not None and self.completes != AFTER_EACH_START:
             send.pack()
         if recv is not None and self.completes != AFTER_EACH_START:
@@ -187,6 +196,25 @@ cdef class Collective:
         absent = neighbours_of(comm)[2] if self.neighbours and use != SEND else ()
         return in_blocks(form == W, message, options.order, gpu_aware, use, stream, peers, absent)
 
+    cdef int64_t room(
+        self, comm, Options options, sendbuf, recvbuf, Argument send, Argument recv
+    ) except -1:
+        """The bytes that this rank's own message leaves free in its block of a gather."""
+        cdef bint doubtful = self.recv == V and is_ambiguous(recvbuf, comm.Get_size())
+        if (recv is None and not doubtful) or (length(sendbuf) > 0 and sendbuf[0] is MPI.BOTTOM):
+            return 0
+        if recv is None:
+            recv = self.argument(comm, options, V, recvbuf, RECEIVE, None, None)
+        if send is None:
+            send = argument_of(sendbuf, options.order, SEND, None, None)
+        cdef int64_t block = recv.block_bytes or recv.nbytes
+        if self.recv == V:
+            block = recv.count[comm.Get_rank()] * recv.unit.size
+        if send.nbytes > block:
+            hint = f". {AMBIGUOUS}" if doubtful else ""
+            raise ValueError(f"sendbuf has {send.nbytes} bytes, but its block only {block}{hint}")
+        return block - send.nbytes
+
     cdef completed(self, result, Argument send, Argument recv):
         cdef Transfer transfer
         if self.completes == ON_RETURN:
@@ -213,20 +241,6 @@ cdef tuple neighbours_of(comm):
         absent = tuple([i for i, source in enumerate(sources) if source == PROC_NULL])
         found = comm._neighbours = len(sources), len(destinations), absent
     return found
-
-
-cdef bint is_short(comm, Options options, message, Argument send, Argument recv) except -1:
-    """Whether this rank sends less than its block holds. MPI may then pass on the rest of that."""
-    if isinstance(comm, Intercomm):
-        return False
-    block = recv.block_bytes or recv.nbytes
-    if recv.blocks is not None:
-        block = recv.count[comm.Get_rank()] * recv.unit.size
-    if send is not None:
-        return send.nbytes < block
-    if isinstance(message, (list, tuple)):
-        return isinstance(message[0], int) or as_region(message, options.order).size < block
-    return getattr(message, "nbytes", 0) < block
 
 
 cdef in_units(counts, Argument argument, message):

@@ -66,7 +66,7 @@ cdef item_of(message):
         message = message[0] if len(message) else None
         if isinstance(message, (list, tuple)):
             return item_of(message)
-    if message is None or isinstance(message, (int, bytes, bytearray)):  # MPI.BOTTOM is an integer
+    if message is None or message is MPI.BOTTOM or isinstance(message, (bytes, bytearray)):
         return None
     cdef Region region = as_region(message)
     dtype = dtype_of(region)

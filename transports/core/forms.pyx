@@ -1,6 +1,7 @@
 """mpi4py's forms of message, each as an `Argument`."""
 
 cimport cython
+cimport numpy as cnp
 
 from convertor.memcpy.module cimport Move
 from convertor.memcpy.program cimport Program
@@ -18,10 +19,12 @@ from mpi4py import MPI
 import convertor
 from datatypes import Datatype, contiguous, from_numpy
 from datatypes.coercion import as_datatype
-from datatypes.matching import pair_for
+from datatypes.matching import aligned_pair_for, pair_for
 
 from .long_runs import SMALLEST_BYTES, as_derived
 from .wire import has_gaps, mpi_type
+
+cnp.import_array()
 
 cdef enum:
     # A CUDA-aware MPI makes a blocking copy for each side of a message. Up to this size a pinned
@@ -30,7 +33,7 @@ cdef enum:
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
 BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
-LOCATING = MPI.MINLOC, MPI.MAXLOC
+cdef tuple LOCATING = (MPI.MINLOC, MPI.MAXLOC)
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
@@ -121,6 +124,8 @@ cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t
     elif unit.gaps or (not is_usual and op in LOCATING and (pair := pair_for(region._item))):
         unit = unit if unit.gaps else unit_of(pair._name)
         argument = in_items(argument, unit.own, unit.own)
+    elif not is_usual and op in LOCATING and region._element is None:
+        raise TypeError(f"MINLOC and MAXLOC need records of a value and an int32, got {region!r}")
     # An array that has no MPI type counts as bytes, which Open MPI would add without a word.
     elif unit.own is None or (
         unit.untyped and not isinstance(region.item, Datatype) and op not in BITWISE
@@ -132,6 +137,14 @@ cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t
     if peers > 1:
         argument.count = share(argument.count, peers)
     return argument
+
+
+cdef with_pair_type(message, op):
+    """An array of records with its pair type named, if an operation needs one that lies alike."""
+    if is_among(op, LOCATING) and cnp.PyArray_Check(message):
+        if (pair := aligned_pair_for(message.dtype)) is not None:
+            return message, unit_of(pair._name).own
+    return message
 
 
 cdef inline bint is_among(op, tuple constants) noexcept:

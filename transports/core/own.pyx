@@ -30,7 +30,7 @@ from .wire import MOST_ELEMENTS, is_mapped
 
 cnp.import_array()
 
-cdef object IN_PLACE = MPI.IN_PLACE, MpiType = MPI.Datatype
+cdef object IN_PLACE = MPI.IN_PLACE, BOTTOM = MPI.BOTTOM, MpiType = MPI.Datatype
 cdef tuple SEQUENCES = (list, tuple), OUR_TYPES = (Datatype, np.dtype, type)
 cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
@@ -72,7 +72,7 @@ cdef inline bint lies_in(Host host, order) except -1:
 
 cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1:
     buffer, last = item_at(message, 0), item_at(message, -1)
-    cdef bint is_address = buffer is None or isinstance(buffer, int)  # MPI.BOTTOM is an integer
+    cdef bint is_address = buffer is None or buffer is BOTTOM or buffer is IN_PLACE
     cdef Host host = Host(False, False, False, False, 0, 1)
     if not is_address:
         host = on_host(buffer)

@@ -18,7 +18,7 @@ from convertor.messages import recipes
 from datatypes import resized, struct, views
 from datatypes.coercion import as_datatype
 from datatypes.datatype import sole
-from datatypes.matching import are_alike, elements_match, pair_for
+from datatypes.matching import aligned_pair_for, are_alike, elements_match
 from datatypes.signature import members
 
 from .wire import mpi_type
@@ -135,10 +135,8 @@ cdef checked(origin, item, bint computes, bint locates):
     """The type of a target's item. If the operation `locates`, it is one of MPI's pairs."""
     if not (are_alike if computes else elements_match)(origin, item):
         raise ValueError(f"the elements of origin and target disagree: {origin} and {item}")
-    datatype = as_datatype(item)
     if not locates:
-        return datatype
-    pair = pair_for(datatype)
-    if pair is None or (pair._placed, pair.extent) != (datatype._placed, datatype.extent):
+        return as_datatype(item)
+    if (pair := aligned_pair_for(item)) is None:
         raise TypeError(f"the target must hold aligned pairs of a value and an int32, got {item}")
     return pair

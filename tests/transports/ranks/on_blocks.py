@@ -100,6 +100,28 @@ def test_two_integers_are_counts_unless_they_are_part_of_the_first_array(comm):
     assert target.tolist() == [1, 1, 2, 2]
     comm.Allgatherv(mine, [target[2:], target[:2]])
     assert target.tolist() == [2, 2, 1, 1]
+    with pytest.raises(ValueError, match=r"only 0.*Region\(b\)"):
+        comm.Allgatherv(mine, [np.zeros(2, int), np.zeros(2, int)])
+    with pytest.raises(IndexError, match=r"outside.*Region\(b\)"):
+        comm.Scatterv([mine, mine + 7], target, RANK)
+
+
+def test_nothing_needs_to_come(comm):
+    u, alone = grid(RANK, 3, 4), transports.wrap(MPI.COMM_SELF).Create_cart([1], [False])
+    alone.Neighbor_alltoallv([u[:, 1], u[:, 2]], [u[:, 0], u[:, 3]])
+    comm.Alltoallw([u[:0, 0]] * SIZE, [u[:0, 1]] * SIZE)
+    comm.Allgatherv(u[:0, 0], [None, 0, np.float64])
+    assert np.array_equal(u, grid(RANK, 3, 4))
+    alone.Free()
+
+
+def test_absolute_addresses(comm):
+    mine, out = grid(RANK, 2), spaced(np.zeros(2 * SIZE))
+    absolute = MPI.DOUBLE.Create_hindexed([2], [MPI.Get_address(mine)]).Commit()
+    comm.Allgather([MPI.BOTTOM, 1, absolute], out)
+    comm.Bcast([MPI.BOTTOM, 1, absolute])
+    assert out[-2:].tolist() == grid(SIZE - 1, 2).tolist() and mine.tolist() == [0, 1]
+    absolute.Free()
 
 
 @pytest.mark.parametrize("periodic", [False, True])
@@ -243,5 +265,9 @@ def test_counts_past_the_end_are_refused(make, plain):
         comm.Alltoallw(MPI.IN_PLACE, [memory[:8], [column] * SIZE])
     with pytest.raises(ValueError, match=f"for each of {SIZE} peers, got {SIZE + 3}"):
         comm.Allgatherv(memory[:1], [memory[i : i + 1] for i in range(SIZE + 3)])
+    with pytest.raises(ValueError, match="24 bytes, but its block only 16"):
+        comm.Allgather(np.ones(3), memory[: 4 * SIZE : 2])
+    with pytest.raises(TypeError, match="v and w forms"):
+        comm.Alltoall([memory[:1], memory[1:2]], memory[2 : 2 + SIZE])
     assert not memory.any()
     column.Free()

@@ -78,7 +78,7 @@ def test_pair_records(comm, lay, named, align, value, pair):
 
 
 def test_a_record_that_is_no_pair_is_refused(comm):
-    with pytest.raises(TypeError, match="no type to reduce"):
+    with pytest.raises(TypeError, match="a value and an int32"):
         comm.Allreduce(MPI.IN_PLACE, np.zeros(2, "f8,i8"), MPI.MAXLOC)
 
 

@@ -200,6 +200,14 @@ def test_bad_calls_are_refused(window):
         win.Accumulate(np.zeros(4, ">f8"), NEXT)
 
 
+def test_host_memory_may_be_kept(window, plain):
+    win, _ = window(np.zeros(4))
+    for memory in MPI.BOTTOM, None, bytearray(8), np.zeros(1, "i2,f8"):
+        made = win.Create(memory, comm=plain)
+        assert isinstance(made, transports.Window)
+        made.Free()
+
+
 @needs_opencl
 def test_memory_that_mpi_would_keep_must_be_in_its_reach(window, comm):
     (win, _), array = window(np.zeros(4)), put(np.zeros(4), "opencl")
