@@ -48,7 +48,10 @@ INLINE Prefetch prefetch_for(const Walk *w, const Node *node, int64_t count)
     int64_t stride = magnitude(node->stride);
     if (node->kind == TABLE || (w->cold && stride > NEAR_STRIDE))
         return RUN_BY_RUN;
-    bool foreseen = stride <= TINY_STRIDE && count * stride >= PAGE && !shuffles(w, node);
+    /* On a long row the processor's own prefetcher keeps up, unless a fast loop reads from memory.
+     * From L3, ours would cost two fifths (collectives). */
+    bool keeps_up = !w->streaming || (stride <= TINY_STRIDE && !shuffles(w, node));
+    bool foreseen = keeps_up && count * stride >= PAGE;
     return w->cold && !foreseen ? AS_A_RANGE : NOT_AT_ALL;
 }
 
