@@ -154,6 +154,8 @@ cdef class Argument:
     cdef unpack_blocks(self):
         """Unpack what has been written of each block, with one move for those that touch."""
         cdef int64_t i, start, stop, low = 0, high = 0, size = self.block_bytes or self.arrived
+        if self.blocks is None and not self.mark_width:
+            return self.move(0, self.arrived, False)
         for i in range(self.arrived // size if self.blocks is None else len(self.blocks)):
             if self.blocks is None:
                 start, stop = i * size, (i + 1) * size

@@ -28,7 +28,8 @@ from convertor.messages.indices import on_host
 from .blocks import AMBIGUOUS
 from .request import Prequest, Request
 
-cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, Intercomm = MPI.Intercomm, ABSENT = object()
+cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, MINLOC = MPI.MINLOC, MAXLOC = MPI.MAXLOC
+cdef object Intercomm = MPI.Intercomm, ABSENT = object()
 
 cdef extern from "Python.h":
     object PyObject_VectorcallDict(callable, PyObject **arguments, size_t count, PyObject *keywords)
@@ -108,8 +109,8 @@ cdef class Collective:
         sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
         recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
         op = given(call, self.op_at, "op", SUM) if self.reduces else None
-        if self.reduces:
-            sendbuf, recvbuf = with_pair_type(sendbuf, op), with_pair_type(recvbuf, op)
+        if op is MINLOC or op is MAXLOC:
+            sendbuf, recvbuf = with_pair_type(sendbuf), with_pair_type(recvbuf)
         cdef bint sends = True, receives = True
         if self.rooted:
             sends, receives = self.roles(comm, given(call, self.root_at, "root", 0))

@@ -18,4 +18,4 @@ cpdef Argument single(Options options, message, int use, op, stream, bint to_sel
 cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers)
 cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1
-cdef with_pair_type(message, op)
+cdef with_pair_type(message)

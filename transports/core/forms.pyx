@@ -139,12 +139,10 @@ cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t
     return argument
 
 
-cdef with_pair_type(message, op):
-    """An array of records with its pair type named, if an operation needs one that lies alike."""
-    if is_among(op, LOCATING) and cnp.PyArray_Check(message):
-        if (pair := aligned_pair_for(message.dtype)) is not None:
-            return message, unit_of(pair._name).own
-    return message
+cdef with_pair_type(message):
+    """An array of records with its pair type named, if there is one that lies alike."""
+    pair = aligned_pair_for(message.dtype) if cnp.PyArray_Check(message) else None
+    return message if pair is None else (message, unit_of(pair._name).own)
 
 
 cdef inline bint is_among(op, tuple constants) noexcept:
