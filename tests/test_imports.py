@@ -40,7 +40,7 @@ def test_no_file_imports_from_a_layer_above_it():
     for contract in (each for each in SETTINGS["contracts"] if each["type"] == "layers"):
         prefix = "".join(f"{name}." for name in contract.get("containers", ()))
         depths = {
-            prefix + name: depth
+            prefix + name.strip("()"): depth
             for depth, layer in enumerate(contract["layers"])
             for name in layer.split(" : ")
         }
