@@ -33,9 +33,8 @@ def extension(source: str) -> Extension:
     )
 
 
-sources = sorted(
-    glob("convertor/**/*.pyx", recursive=True) + glob("transports/**/*.pyx", recursive=True)
-)
+packages = ["convertor"] if sanitized else ["convertor", "transports"]  # its tests need no more
+sources = sorted(each for name in packages for each in glob(f"{name}/**/*.pyx", recursive=True))
 sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest, so starts first
 setup(
     ext_modules=cythonize(
