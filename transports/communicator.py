@@ -79,17 +79,17 @@ def wrap(comm: Any, *, gpu_aware: bool | None = None, order: str | None = None) 
     order in memory. Without one, an array whose axes do not lie in C order is refused. One that is
     wrapped already keeps the options that are not given.
     """
-    kind = next((ours for theirs, ours in KINDS.items() if isinstance(comm, theirs)), None)
-    if kind is None:
+    theirs = next((each for each in KINDS if isinstance(comm, each)), None)
+    if theirs is None:
         raise TypeError(
             f"comm must be an mpi4py communicator, window or file, got {type(comm).__name__}"
         )
     if not comm:
-        null = next(each for each in KINDS if isinstance(comm, each)).__name__.upper()
+        null = theirs.__name__.upper()
         raise ValueError(f"comm is {null}_NULL: it was freed, or this rank is not part of it")
     if not (gpu_aware is None or isinstance(gpu_aware, int | np.bool_)):
         raise TypeError(f"gpu_aware must be True, False or None, got {gpu_aware!r}")
-    order = None if order is None else as_order(order)
+    kind, order = KINDS[theirs], None if order is None else as_order(order)
     if isinstance(comm, Wrapped):
         gpu_aware = comm._options.gpu_aware if gpu_aware is None else gpu_aware
         kind, order = kind_of(comm), order or comm._options.order

@@ -205,7 +205,7 @@ def _most(file: Any, number: int) -> int:
         group = file.Get_group()
         ranks = tuple(group.Translate_ranks(None, _world()))
         if ranks not in _communicators:
-            _communicators[ranks] = _communicator(group)
+            _communicators[ranks] = _communicator(group, ranks)
         group.Free()
         file._comm = _communicators[ranks]
     file._comm.Allreduce(MPI.IN_PLACE, most := array("q", [number]), MPI.MAX)
@@ -217,11 +217,11 @@ _communicators: dict[tuple[int, ...], MPI.Intracomm] = {}
 _world = cache(COMM_WORLD.Get_group)
 
 
-def _communicator(group: MPI.Group) -> MPI.Intracomm:
+def _communicator(group: MPI.Group, ranks: tuple[int, ...]) -> MPI.Intracomm:
     """`Create_group` comes last, since in Open MPI a wildcard receive can take its messages."""
     if group.size == 1:
         return COMM_SELF
-    if group.size == COMM_WORLD.size and MPI.UNDEFINED not in group.Translate_ranks(None, _world()):
+    if group.size == COMM_WORLD.size and MPI.UNDEFINED not in ranks:
         return COMM_WORLD.Dup()
     try:
         return MPI.Intracomm.Create_from_group(group, __name__)

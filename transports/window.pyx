@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 
 from .core.argument cimport RECEIVE, SEND, Argument, Options, argument_of, deliver_all
 from .core.elements cimport check_computable, check_match
-from .core.forms cimport REDUCTION, to_reduce
+from .core.forms cimport LOCATING, REDUCTION, to_reduce
 from .core.own cimport is_mpi4pys
 from .core.targets cimport Target, is_plain, target_of
 from .core.transfer cimport keeping, new_transfer, progress
@@ -130,7 +130,7 @@ cdef class Access:
                 argument.place(False)
             else:
                 argument = to_reduce(call[name], order, False, use, stream, 1, op)
-            if op is None or op not in (MPI.MINLOC, MPI.MAXLOC):
+            if op is None or op not in LOCATING:
                 argument.count = nbytes // target.items.packed_size
                 argument.datatype = target.items.packed
             argument.pack()

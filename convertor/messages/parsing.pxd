@@ -38,10 +38,11 @@ cdef class Buffer:
 
 cpdef Region as_region(message, order=*, name=*)
 cdef Region as_part(message, order, Span *part)
-cpdef tuple list_items(message, pairs=*)
-cpdef bint is_type(value) except -1
-cpdef type_of(given)
-cpdef as_count(name, given)
-cpdef dtype_of(Region region)
+cdef tuple list_items(message, pairs=*)
+cdef bint is_type(value) except -1
+cdef named_type(message)
+cdef type_of(given)
+cdef as_count(name, given)
+cdef dtype_of(Region region)
 cdef Buffer new_buffer(source, datatype, order)
 cdef Region joined(tuple parts)

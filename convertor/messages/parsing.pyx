@@ -68,7 +68,7 @@ cdef inline check_order(View view, order):
         raise needs_order(view.recipe[1], view.recipe[2])
 
 
-cpdef tuple list_items(message, pairs=(list, tuple)):
+cdef tuple list_items(message, pairs=(list, tuple)):
     """The buffer, count, displacement and type of an mpi4py list, with None for each left out.
 
     A count and a displacement may come as one of the `pairs`. In the v and w forms they are lists,
@@ -91,7 +91,7 @@ cpdef tuple list_items(message, pairs=(list, tuple)):
     return buffer, count, None, datatype
 
 
-cpdef bint is_type(value) except -1:
+cdef bint is_type(value) except -1:
     """Whether a list's last item is a type or a list of types, and not a count or several."""
     if isinstance(value, (list, tuple)):
         return length(value) > 0 and is_type(item_at(value, 0))
@@ -105,7 +105,14 @@ cpdef bint is_type(value) except -1:
     return True
 
 
-cpdef type_of(given):
+cdef named_type(message):
+    """The type or types that a list ends in, as they are written; or None."""
+    if length(message) > 1 and is_type(item_at(message, -1)):
+        return item_at(message, -1)
+    return None
+
+
+cdef type_of(given):
     """The datatype that a list names."""
     found = constants.get(identity(given))
     if found is not None:
@@ -216,7 +223,7 @@ cdef counted_in(Region region):
     return PREDEFINED[region._element or "BYTE"] if dtype is None else from_numpy(dtype)
 
 
-cpdef dtype_of(Region region):
+cdef dtype_of(Region region):
     """The dtype of the array that a region is chosen from, or of all a concat's; or else None."""
     if type(region._program) is not Joined:
         return region.item if isinstance(region.item, cnp.dtype) else None
@@ -302,7 +309,7 @@ cdef Region from_list(message, order, Span *part):
     return buffer.items(count, displacement, part)
 
 
-cpdef as_count(name, given):
+cdef as_count(name, given):
     """A count or a displacement, which may be a scalar on a device."""
     if type(given) is int and 0 <= given <= INT64_MAX:
         return given

@@ -72,7 +72,6 @@ cdef class Argument:
     def fragment(self, int64_t start, int64_t nbytes):
         """An argument for up to `nbytes` from `start` on, in host memory."""
         cdef Argument part = new_argument(self.packer.region, self.use, None, self.given_stream)
-        start = min(start, self.nbytes)
         part.narrow(self.skip + start, min(nbytes, self.nbytes - start))
         part.place(False)
         return part

@@ -7,7 +7,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from convertor.messages.parsing cimport is_type, item_at, length, type_of
+from convertor.messages.parsing cimport item_at, length, named_type, type_of
 
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
 from .blocks cimport for_each, in_blocks, is_ambiguous
@@ -249,10 +249,8 @@ cdef in_units(counts, Argument argument, message):
     counts = on_host(counts, "recvcounts")
     if counts is None or argument is None or not argument.count:
         return counts
-    if isinstance(message, (list, tuple)) and is_type(message[-1]):
-        size = type_of(message[-1]).size
-    else:
-        size = item_size(argument)
+    named = named_type(message)
+    size = item_size(argument) if named is None else type_of(named).size
     units = max(1, size // argument.datatype.size)
     return [count * units for count in for_each("recvcounts", counts, len(counts), False)]
 

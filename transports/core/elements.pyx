@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from convertor.messages.parsing cimport as_region, dtype_of, is_type, item_at, length, type_of
+from convertor.messages.parsing cimport as_region, dtype_of, item_at, length, named_type, type_of
 from convertor.messages.region cimport Region
 
 from mpi4py import MPI
@@ -49,12 +49,6 @@ cdef own_dtype(message):
     if cnp.PyArray_Check(message):
         return (<cnp.ndarray>message).descr
     return dtype_of(message) if isinstance(message, Region) else getattr(message, "dtype", None)
-
-
-cdef named_type(message):
-    if length(message) > 1:
-        last = item_at(message, -1)
-        return last if is_type(last) else None
 
 
 cdef item_of(message):

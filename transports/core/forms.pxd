@@ -14,6 +14,8 @@ cpdef enum Form:
     MEMORY  # no message, but memory that MPI keeps
 
 
+cdef tuple LOCATING  # the operations on pairs
+
 cpdef Argument single(Options options, message, int use, op, stream, bint to_self=*)
 cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers)
 cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)

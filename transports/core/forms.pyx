@@ -7,7 +7,7 @@ from convertor.memcpy.module cimport Move
 from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
 from convertor.memory.pointer cimport pointer_to
-from convertor.messages.parsing cimport as_count, dtype_of, list_items
+from convertor.messages.parsing cimport as_count, dtype_of, length, list_items, named_type
 from convertor.messages.region cimport Region
 
 from .argument cimport RECEIVE, SEND, argument_of
@@ -33,7 +33,7 @@ cdef enum:
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
 BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
-cdef tuple LOCATING = (MPI.MINLOC, MPI.MAXLOC)
+LOCATING = MPI.MINLOC, MPI.MAXLOC
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
@@ -79,13 +79,9 @@ cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, i
         argument.datatype = argument.unit.datatype
         argument.count = share(argument.nbytes // argument.unit.size, peers)
         argument.block_bytes = argument.nbytes // peers
-        if not is_list(message):
+        if length(message) < 0:
             share(argument.nbytes // item_size(argument), peers)  # no record or string is split
     return argument
-
-
-cdef inline bint is_list(message) noexcept:
-    return isinstance(message, (list, tuple))
 
 
 cdef int64_t item_size(Argument argument) except -1:
@@ -98,7 +94,7 @@ cdef int64_t item_size(Argument argument) except -1:
 
 cdef for_all(message, int64_t peers):
     """A list whose count is that of one block, as one for all the blocks."""
-    if peers <= 1 or not is_list(message):
+    if peers <= 1 or length(message) < 0:
         return message
     buffer, count, displacement, datatype = list_items(message)
     count = None if count is None else as_count("count", count) * peers
@@ -118,8 +114,8 @@ cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t
     cdef Unit unit = unit_of(region._element)
     cdef bint is_usual = is_among(op, OPERATIONS)
     if not (is_usual or is_predefined(op)):  # a user's operation expects host memory
-        last = message[-1] if is_list(message) else None
-        named = last if isinstance(last, MPI.Datatype) else None
+        named = named_type(message)
+        named = named if isinstance(named, MPI.Datatype) else None
         argument = in_items(argument, region._item if named is None else named, named)
     elif unit.gaps or (not is_usual and op in LOCATING and (pair := pair_for(region._item))):
         unit = unit if unit.gaps else unit_of(pair._name)

@@ -3,9 +3,10 @@
 cimport cython
 cimport numpy as cnp
 
-from convertor.messages.parsing cimport as_count, as_region, dtype_of, is_type, type_of
+from convertor.messages.parsing cimport as_count, as_region, dtype_of, named_type, type_of
 from convertor.messages.region cimport Region
 
+from .forms cimport LOCATING
 from .wire cimport Unit, unit_of
 
 from functools import lru_cache
@@ -24,8 +25,6 @@ from datatypes.signature import members
 from .wire import mpi_type
 
 cnp.import_array()
-
-LOCATING = MPI.MINLOC, MPI.MAXLOC
 
 
 @cython.final
@@ -75,8 +74,8 @@ cdef Target target_of(win, given, message, Argument origin, op):
 
     As in mpi4py, the count and the type are the origin's unless they are given.
     """
-    if isinstance(message, (list, tuple)) and is_type(message[-1]):
-        item = type_of(message[-1])
+    if (item := named_type(message)) is not None:
+        item = type_of(item)
     elif (item := dtype_of(origin.packer.region)) is None:
         item = origin.packer.region._item
     cdef bint computes = op is not None, locates = computes and op in LOCATING
