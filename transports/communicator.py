@@ -18,7 +18,7 @@ from .core import collective
 from .core.collective import Completes
 from .core.transfer import progressing
 from .file import File
-from .methods import COLLECTIVES, SENDS, Method, described, parameters, rows_of
+from .methods import COLLECTIVES, SENDS, Method, described, rows_of
 from .window import Window
 from .wrapping import Wrapped, as_kind, base_of, kind_of, recast
 
@@ -50,9 +50,9 @@ class Communicator(Wrapped):
     Mprobe, Improbe = p2p.Mprobe, p2p.Improbe
 
     @staticmethod
-    def _method(row: Method, theirs: Callable[..., Any]) -> Any:
+    def _method(row: Method, theirs: Callable[..., Any], names: list[str]) -> Any:
         if row in COLLECTIVES:
-            return collective.method(row, theirs, parameters(theirs))
+            return collective.method(row, theirs, names)
         if row in SENDS:
             return SENDING[row.completes](getattr(Comm, row.name))
         return getattr(p2p, row.name)

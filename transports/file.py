@@ -19,10 +19,10 @@ from .core.own import is_mpi4pys
 from .core.request import Request
 from .core.transfer import keeping, receiving_all
 from .core.wire import mpi_type, unit_of
-from .methods import Method, parameters
+from .methods import Method
 from .wrapping import Wrapped
 
-# A fragment is still in the cache when MPI reads it. The `files` benchmark set this.
+# Small enough to be in the cache still when MPI reads it, and to leave room for MPI's own buffers.
 FRAGMENT_BYTES = 8 << 20
 # The status of a read does not always show where the file has ended.
 WRITE, READ = int(Use.SEND), Use.RECEIVE | Use.PARTLY
@@ -35,8 +35,8 @@ class File(Wrapped):
     """The type of every wrapped file, which is also an `MPI.File`."""
 
     @staticmethod
-    def _method(row: Method, theirs: Callable[..., Any]) -> Callable[..., Any]:
-        names = parameters(getattr(MpiFile, row.name))[1:]
+    def _method(row: Method, theirs: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+        names = names[1:]
         if row.name.endswith("_end"):
             access = _end
         elif row.completes is not Completes.ON_RETURN or row.name.endswith(("shared", "ordered")):

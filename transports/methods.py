@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
@@ -125,10 +126,7 @@ def rows_of(base: type) -> Iterator[tuple[Method, Callable[..., Any]]]:
             yield from ((row, getattr(base, row.name)) for row in rows if hasattr(base, row.name))
 
 
-def parameters(theirs: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(theirs).parameters)
-
-
+@cache  # the receives are one function for all classes, whose help must not grow with each
 def described(row: Method, theirs: Callable[..., Any], ours: Any) -> Any:
     """`ours`, with the name, the parameters and the help of mpi4py's method, and its own."""
     signature = inspect.signature(theirs)

@@ -21,7 +21,6 @@ from mpi4py.MPI import Win
 
 from .core.collective import Completes
 from .core.request import Request
-from .methods import parameters
 from .wrapping import Wrapped
 
 # The calls after which MPI has finished with the buffers for one target, or for all.
@@ -35,8 +34,8 @@ class Window(Wrapped):
     """The type of every wrapped window, which is also an `MPI.Win`."""
 
     @staticmethod
-    def _method(row, theirs):
-        cdef Access ours = Access(row, theirs)
+    def _method(row, theirs, names):
+        cdef Access ours = Access(row, theirs, names[1:])
 
         def access(self, *given, stream=None, **named):
             return ours.call(self, given, named, stream)
@@ -58,8 +57,8 @@ cdef class Access:
     cdef dict uses
     cdef bint has_op, has_target, has_request
 
-    def __init__(self, row, theirs):
-        self.theirs, self.names = theirs, parameters(getattr(Win, row.name))[1:]
+    def __init__(self, row, theirs, names):
+        self.theirs, self.names = theirs, names
         self.uses = {name: SEND for name in ("origin", "compare") if name in self.names}
         if row.recv is not None:
             self.uses["result" if "result" in self.names else "origin"] = RECEIVE

@@ -1,5 +1,6 @@
 """Gives one of mpi4py's objects a subclass with our methods, over the same handle."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from typing import Any, ClassVar, cast
@@ -12,7 +13,7 @@ from .core.argument import Options
 from .core.forms import Form
 from .core.own import is_mpi4pys
 from .core.transfer import progressing
-from .methods import Method, described, parameters, rows_of
+from .methods import Method, described, rows_of
 
 
 class Wrapped:
@@ -22,8 +23,8 @@ class Wrapped:
     _options: ClassVar[Options]
 
     @staticmethod
-    def _method(row: Method, theirs: Callable[..., Any]) -> Callable[..., Any]:
-        """Our method for a row."""
+    def _method(row: Method, theirs: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
+        """Our method for a row, from the base's and the names of mpi4py's parameters."""
         raise NotImplementedError
 
     @staticmethod
@@ -70,19 +71,22 @@ def subclass(kind: type[Wrapped], base: type, gpu_aware: bool, order: str | None
 def _members(kind: type[Wrapped], base: type) -> dict[str, Any]:
     members: dict[str, Any] = dict(kind._others(base))
     for row, theirs in rows_of(base):
+        # A user's subclass may override it with any signature.
+        owner = next(k for k in base.__mro__ if _builtin(k) is k and row.name in vars(k))
+        original = getattr(owner, row.name)
+        names = list(inspect.signature(getattr(original, "__func__", original)).parameters)
         if row.send is Form.MEMORY:
-            members[row.name] = _on_memory(row.name, base)
+            members[row.name] = _on_memory(row.name, theirs, names[1])
         else:
-            members[row.name] = described(row, theirs, kind._method(row, theirs))
+            members[row.name] = described(row, original, kind._method(row, theirs, names))
     return members
 
 
-def _on_memory(name: str, base: type) -> Any:
+def _on_memory(name: str, theirs: Any, first: str) -> Any:
     """A method whose first argument MPI keeps, so that no copy can stand for it."""
-    theirs = getattr(base, name)
     of_class = hasattr(theirs, "__func__")
     theirs = theirs.__func__ if of_class else theirs
-    first, call = parameters(theirs)[1], progressing(theirs)
+    call = progressing(theirs)
 
     @wraps(theirs)
     def ours(self: Any, *given: Any, **named: Any) -> Any:

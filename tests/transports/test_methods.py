@@ -49,8 +49,22 @@ def test_each_has_mpi4pys_parameters_a_stream_and_help(wrapped):
                 ours, names = getattr(each, row.name), list(inspect.signature(theirs).parameters)
                 found = list(inspect.signature(ours).parameters)
                 assert found[: len(names) - 1] == names[1:] and found[-1] == "stream"
-                assert "may be any message" in pydoc.render_doc(ours)
+                assert pydoc.render_doc(ours).count("may be any message") == 1
     assert "Blocking send" in wrapped[0].Send.__doc__
+
+
+def test_a_subclass_may_override_with_any_signature():
+    class Counting(MPI.Intracomm):
+        def Send(self, *given, **named):
+            return super().Send(*given, **named)
+
+        def Allreduce(self, *given, **named):
+            calls.append(given)
+            return super().Allreduce(*given, **named)
+
+    calls, array = [], np.array([[1.0, 0], [2, 0]])
+    transports.wrap(Counting(MPI.COMM_SELF)).Allreduce(array[:, 0], array[:, 1], MPI.MAX)
+    assert array[:, 1].tolist() == [1, 2] and len(calls) == 1
 
 
 def test_the_stubs_have_every_row():

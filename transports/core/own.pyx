@@ -36,7 +36,7 @@ cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
     mapped_numbers[np.dtype(code).num] = is_mapped(code)
-# By their identity, the extents of the basic types. Asking MPI would double the cost of this file.
+# By their identity, the extents of the basic types. Asking MPI takes a Python call.
 cdef dict extents = {
     identity(each): each.extent
     for each in vars(MPI).values()
