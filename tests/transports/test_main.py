@@ -46,7 +46,7 @@ assert np.fromfile(path).tolist() == [1, 1, 1, 2, 2, 2] and isinstance(MPI.FILE_
 assert pkl5.Intracomm(comm).irecv and pkl5.Intracomm(comm).allgather(peer) == [1, 0]
 assert pickle.loads(pickle.dumps(comm)) == copy.deepcopy(comm) == comm
 MPI.Finalize()
-print(__name__, "is done")
+print(f"{__name__} is done")
 """
 DEVICE = "device" if not NO_GPU else "opencl" if not NO_OPENCL else "host"
 
