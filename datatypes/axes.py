@@ -55,6 +55,42 @@ def may_meet(first: Layout, second: Layout, distance: int) -> bool:
     )
 
 
+def is_disjoint(layout: Layout, sorting: bool = True) -> bool:
+    """True only if no byte is in it twice. Without `sorting`, a table must be in order to tell."""
+    axes: list[Axis] = []  # each as the least distance between its items, and the greatest
+    while isinstance(layout, Repeat | Table):
+        if isinstance(layout, Repeat):
+            axes.append((abs(layout.stride), abs(layout.stride) * (layout.count - 1)))
+        elif len(places := layout.displacements) > 1:
+            places = np.sort(places) if sorting else places
+            axes.append((int(np.diff(places).min()), int(places[-1] - places[0])))
+        layout = layout.child
+    if not (isinstance(layout, Run) or layout.compiled(_blocks_are_disjoint, sorting)):
+        return False
+    span = layout.reach.high - layout.reach.low
+    for least, greatest in sorted(axes):
+        if least < span:
+            return False
+        span += greatest
+    return True
+
+
+def _blocks_are_disjoint(layout: Layout, sorting: bool) -> bool:
+    if isinstance(layout, Sequence):
+        members = layout.children
+        lows, highs = np.array([member.reach[:2] for member in members]).T
+    elif isinstance(layout, Ragged):
+        counts, (low, high, _, _) = np.diff(layout.starts) // layout.child.size, layout.child.reach
+        members, lasts = (Repeat(int(counts.max()), layout.stride, layout.child),), counts - 1
+        lows, highs = low + lasts * min(0, layout.stride), high + lasts * max(0, layout.stride)
+    else:
+        return False  # its indices are on a device
+    lows, highs = lows + layout.displacements, highs + layout.displacements
+    if sorting or isinstance(layout, Sequence):
+        lows, highs = np.sort(lows), np.sort(highs)
+    return bool((highs[:-1] <= lows[1:]).all()) and all(is_disjoint(m, sorting) for m in members)
+
+
 def _common_axes(target: Layout, source: Layout) -> list[tuple[int, Axis]] | None:
     """Axes that both can be split into, each as a count and two strides."""
     ours, theirs, common = axes_of(target), axes_of(source), []

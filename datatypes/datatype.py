@@ -11,7 +11,7 @@ import numpy as np
 from .arguments import natural
 from .bounds import Bounds, Member, enclosing
 from .folding import Placed
-from .layout import segments
+from .layout import Run, segments
 from .value import Value
 
 # Far above real use, and low enough that no walk of the tree meets Python's recursion limit.
@@ -105,6 +105,11 @@ class Datatype(Value):
 def sole(elements: frozenset[str]) -> str | None:
     """The one predefined type among these, if there is just one."""
     return next(iter(elements)) if len(elements) == 1 else None
+
+
+def has_gaps(datatype: Datatype) -> bool:
+    """Whether consecutive items are anything but one run of bytes."""
+    return datatype._placed != (0, Run(datatype.extent))
 
 
 def block(datatype: Datatype, count: int) -> Member:

@@ -1,16 +1,20 @@
 """Whether two kinds of item hold the same elements, whatever those are named."""
 
+from bisect import bisect_left
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from .coercion import as_datatype
+from .constructors import struct
 from .datatype import Datatype
 from .primitives import DTYPES, PAIRS, PREDEFINED
 from .signature import census, fingerprint
 
 Item = Datatype | np.dtype[Any]
+Contents = list[tuple[Item, int]]  # a message, as so many packed bytes of each item in turn
 
 BYTES = frozenset({"BYTE", "PACKED", "CHAR", "UINT8_T", "UNSIGNED_CHAR"})
 
@@ -35,7 +39,41 @@ def are_alike(first: Item, second: Item) -> bool:
     dtypes = [each for each in (first, second) if isinstance(each, np.dtype)]
     if len({_untyped(each) for each in dtypes}) > 1:
         return False
-    return as_datatype(first)._derived(_numbers) == as_datatype(second)._derived(_numbers)
+    one, other = as_datatype(first), as_datatype(second)
+    kinds = [{_numbers(name)[0] for name in census(each)} for each in (one, other)]
+    if kinds[0] != kinds[1] or len(kinds[0]) < 2:
+        return kinds[0] == kinds[1]
+    # Each repeats one sequence of numbers if, and only if, their order makes no difference.
+    one_print, other_print = (each._derived(fingerprint, _numbers) for each in (one, other))
+    return one_print.then(other_print) == other_print.then(one_print)
+
+
+def contents_match(first: Contents, second: Contents) -> bool:
+    """`elements_match` for two messages of one size, at each packed byte."""
+    if len(first) == len(second) == 1:
+        return elements_match(first[0][0], second[0][0])
+    ends = [list(accumulate(nbytes for _, nbytes in side)) for side in (first, second)]
+    pairs = (
+        (first[bisect_left(ends[0], end)][0], second[bisect_left(ends[1], end)][0])
+        for end in {*ends[0], *ends[1]} - {0}
+    )
+    if all(elements_match(*pair) for pair in pairs):
+        return True
+    # A struct may hold what the parts of a concat do.
+    return any(isinstance(item, Datatype) for item, _ in first + second) and are_alike(
+        _as_one(first), _as_one(second)
+    )
+
+
+def _as_one(contents: Contents) -> Datatype:
+    types = [as_datatype(item) for item, _ in contents]
+    counts = [nbytes // each.size for each, (_, nbytes) in zip(types, contents, strict=True)]
+    return struct(counts, [0] * len(types), types)
+
+
+def is_text_or_time(dtype: np.dtype[Any]) -> bool:
+    """Whether it has strings or times. Their datatypes are integers, but they compute otherwise."""
+    return any(each.kind in "SUMm" for each in _untyped(dtype))
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -53,16 +91,10 @@ def aligned_pair_for(item: Item) -> Datatype | None:
     return pair if pair and (pair._placed, pair.extent) == (record._placed, record.extent) else None
 
 
-def _numbers(datatype: Datatype) -> object:
-    """Its one kind of number; or else the sequence of them in an item."""
-    kinds = set(map(_number, census(datatype)))
-    return kinds if len(kinds) < 2 else fingerprint(datatype, _number)
-
-
-def _number(name: str) -> str:
+def _numbers(name: str) -> list[str]:
     """How a basic type is stored. A complex number is two real ones."""
     stored = np.zeros(0, DTYPES[name]).real.dtype.str
-    return name if name in ("BYTE", "BFLOAT16_T") else stored
+    return [name] if name in ("BYTE", "BFLOAT16_T") else [stored] * (1 + (DTYPES[name].kind == "c"))
 
 
 @lru_cache(maxsize=256, typed=True)

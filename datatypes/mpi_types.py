@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
+from itertools import groupby, pairwise, repeat
+from operator import itemgetter
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 PARTS = {"C_FLOAT_COMPLEX": "FLOAT", "C_DOUBLE_COMPLEX": "DOUBLE"}
+MOST_BLOCKS = 2**24  # which take Open MPI about a gigabyte
 
 
 def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
@@ -33,7 +37,7 @@ def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
             "free a type only after its last use, or keep `from_mpi` of it"
         )
     try:
-        return _known(mpi_type)
+        return _known(mpi_type, {})
     except RecursionError:
         raise too_deep("an mpi4py datatype with more levels") from None
 
@@ -41,7 +45,7 @@ def from_mpi(mpi_type: MPI.Datatype) -> Datatype:
 converters["mpi"] = from_mpi
 
 
-def _known(mpi_type: MPI.Datatype) -> Datatype:
+def _known(mpi_type: MPI.Datatype, built: dict[object, Datatype]) -> Datatype:
     if mpi_type.handle in _predefined():
         return _predefined()[mpi_type.handle]
     if mpi_type.is_predefined:
@@ -51,9 +55,7 @@ def _known(mpi_type: MPI.Datatype) -> Datatype:
     # hands out a freed handle again at once.
     datatype = mpi_type.Get_attr(_keyval())
     if not isinstance(datatype, Datatype):
-        datatype = _decoded(mpi_type)
-        if mpi_type.Get_extent() != (datatype.lb, datatype.extent):
-            datatype = constructors.resized(*mpi_type.Get_extent(), datatype)
+        datatype = _decoded(mpi_type, built)
         mpi_type.Set_attr(_keyval(), datatype)
     return datatype
 
@@ -63,6 +65,11 @@ def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
     datatype = as_datatype(datatype, "datatype")
     if predefined := predefined_mpi_type(datatype._name):
         return type(predefined)(predefined)  # a copy, since `free()` clears the object
+    if _is_open_mpi() and (blocks := _spelled_out(datatype)) > MOST_BLOCKS:
+        raise ValueError(
+            f"Open MPI would spell out {blocks} blocks of structs, and the limit is {MOST_BLOCKS}; "
+            "repeat a member with a vector, and not by listing it again"
+        )
     done: dict[int, MPI.Datatype] = {}
     grain = math.gcd(datatype._placed.layout.reach.grain, datatype.extent)
     with ExitStack() as temporaries:
@@ -119,15 +126,27 @@ def _mpi_only(mpi_type: MPI.Datatype) -> Datatype:
     return datatype
 
 
-def _decoded(mpi_type: MPI.Datatype) -> Datatype:
-    # mpi4py names the parameters as our constructors do, but for a struct's types.
+def _decoded(mpi_type: MPI.Datatype, built: dict[object, Datatype]) -> Datatype:
+    """Open MPI hands out a new copy of a member for each use, so equal ones are `built` once."""
     base, combiner, parameters = mpi_type.decode()
-    name, children = combiner.lower(), parameters.pop("datatypes", [base])
+    children, bounds = parameters.pop("datatypes", [base]), mpi_type.Get_extent()
     try:
-        bases = list(map(_known, children))
+        bases = list(map(_known, children, repeat(built)))
     finally:
         for child in children:
             child.free()
+    numbers = [tuple(each) if isinstance(each, list) else each for each in parameters.values()]
+    key = combiner, bounds, *numbers, *map(id, bases)
+    if (datatype := built.get(key)) is None:
+        datatype = _constructed(combiner.lower(), parameters, bases)
+        if bounds != (datatype.lb, datatype.extent):
+            datatype = constructors.resized(*bounds, datatype)
+        built[key] = datatype
+    return datatype
+
+
+def _constructed(name: str, parameters: dict[str, Any], bases: list[Datatype]) -> Datatype:
+    """mpi4py names the parameters as our constructors do, but for a struct's types."""
     if name == "dup":
         return bases[0]
     if name == "struct":
@@ -167,7 +186,13 @@ def _encoded(
         # Empty types crash MPICH or are refused, and a library may lack the 16-bit floats.
         result = MPI.BYTE.Create_contiguous(datatype.size)
     elif datatype._name == "struct":
-        result = MPI.Datatype.Create_struct(*map(plain, datatype._arguments))
+        blocks = []
+        for count, length, stride, at, member in _vectors(datatype):
+            if count > 1:
+                vector = plain(member).Create_hvector(count, length, stride)
+                temporaries.callback(vector.Free)
+            blocks.append((1, at, vector) if count > 1 else (length, at, plain(member)))
+        result = MPI.Datatype.Create_struct(*zip(*blocks, strict=True))
     elif _steps_back_one_byte(datatype) and _is_open_mpi():
         count, length, _, base = map(plain, datatype._arguments)
         result = _backwards(count, length, base, temporaries)
@@ -177,6 +202,33 @@ def _encoded(
         result = getattr(base, f"Create_{datatype._name}")(*arguments)
     temporaries.callback(result.Free)
     return result
+
+
+def _vectors(record: Datatype) -> Iterator[tuple[int, int, int, int, Datatype]]:
+    """A struct's blocks as vectors: count, blocklength, stride, displacement and type.
+
+    Open MPI copies a member's description for each block of a struct, but once for a vector.
+    """
+    lengths, displacements, types = record._arguments
+    blocks = zip(lengths.tolist(), types, displacements.tolist(), strict=True)
+    for (length, member), group in groupby(blocks, key=itemgetter(0, 1)):
+        places = [at for _, _, at in group]
+        steps = {after - at for at, after in pairwise(places)}
+        if len(steps) == 1 and min(steps) > 0 and member._arguments and _is_open_mpi():
+            yield len(places), length, steps.pop(), places[0], member
+        else:
+            yield from ((1, length, 0, at, member) for at in places)
+
+
+def _spelled_out(datatype: Datatype) -> int:
+    """How many blocks its structs have, where those of a member count for each use."""
+    blocks: dict[int, int] = {}
+    for each in members_first(datatype):
+        used = (
+            [vector[-1] for vector in _vectors(each)] if each._name == "struct" else each._bases()
+        )
+        blocks[id(each)] = sum(blocks[id(member)] for member in used) or 1
+    return blocks[id(datatype)]
 
 
 def _is_open_mpi() -> bool:

@@ -1,6 +1,7 @@
 """NumPy dtypes as datatypes."""
 
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -36,6 +37,12 @@ SCALARS = {
 # By the dtype's kind: times, and the characters of strings.
 UNITS = {"M": p.INT64_T, "m": p.INT64_T, "S": p.CHAR, "U": p.WCHAR}
 
+# Dtypes and their datatypes, by the dtype's identity. NumPy's hash of a record walks every path
+# through it, and a member that recurs at each level makes those exponentially many.
+Known = dict[int, tuple[np.dtype[Any], Datatype]]
+KNOWN_DTYPES = 1024
+_known: Known = {}
+
 
 @cache
 def bfloat16() -> np.dtype[Any] | None:
@@ -54,8 +61,10 @@ def from_numpy(dtype: DTypeLike) -> Datatype:
     A record's fields travel in the order of their names, and its padding does not travel.
     Elements that MPI has no type for, byte-swapped ones among them, travel as plain bytes.
     """
+    if len(_known) > KNOWN_DTYPES:
+        _known.clear()
     try:
-        return _from_dtype(as_dtype(dtype))
+        return converted(as_dtype(dtype), from_scalar, _known)
     except RecursionError:
         raise too_deep("a dtype with more levels") from None
 
@@ -71,17 +80,33 @@ def interface_dtype(interface: dict[str, Any]) -> np.dtype[Any]:
     return np.lib.format.descr_to_dtype(descr) if records else np.dtype(interface["typestr"])
 
 
-@lru_cache(maxsize=256)
-def _from_dtype(dtype: np.dtype[Any]) -> Datatype:
+def converted(
+    dtype: np.dtype[Any], scalar: Callable[[np.dtype[Any]], Datatype], known: Known
+) -> Datatype:
+    """A dtype's subarrays and records, over what `scalar` makes of all else."""
+    if found := known.get(id(dtype)):
+        return found[1]
     if dtype.hasobject:
         raise TypeError(f"dtype {dtype} holds Python objects, not bytes; send them with pickle")
     if dtype.subdtype:
-        item, shape = dtype.subdtype
-        return contiguous(math.prod(shape), _from_dtype(item))
-    if dtype.fields is not None and dtype.names is not None:
+        datatype = contiguous(math.prod(dtype.shape), converted(dtype.base, scalar, known))
+    elif dtype.fields is not None and dtype.names is not None:
         fields = [dtype.fields[name] for name in dtype.names]
-        types = [_from_dtype(field[0]) for field in fields]
-        record = struct([1] * len(fields), [field[1] for field in fields], types)
-        return resized(0, dtype.itemsize, record)
+        types = tuple([converted(field[0], scalar, known) for field in fields])
+        datatype = _record(tuple(field[1] for field in fields), types, dtype.itemsize)
+    else:
+        datatype = scalar(dtype)
+    known[id(dtype)] = dtype, datatype
+    return datatype
+
+
+@lru_cache(maxsize=256)
+def from_scalar(dtype: np.dtype[Any]) -> Datatype:
+    """The datatype of a dtype that has no members."""
     unit = SCALARS.get(dtype.name, UNITS.get(dtype.kind, p.BYTE)) if dtype.isnative else p.BYTE
     return unit if unit.size == dtype.itemsize else contiguous(dtype.itemsize // unit.size, unit)
+
+
+@lru_cache(maxsize=256)  # equal dtypes share it, and all that is compiled from it
+def _record(offsets: tuple[int, ...], types: tuple[Datatype, ...], itemsize: int) -> Datatype:
+    return resized(0, itemsize, struct([1] * len(types), offsets, types))

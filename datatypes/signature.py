@@ -1,9 +1,10 @@
 """A datatype's signature: the basic types of its elements in order, wherever they stand."""
 
 import hashlib
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple, SupportsIndex
 
 from .arguments import natural
@@ -40,7 +41,7 @@ def get_elements(datatype: DatatypeLike, nbytes: SupportsIndex) -> int | None:
 def signatures_match(first: DatatypeLike, second: DatatypeLike) -> bool:
     """Whether an item of each has the same basic types in the same order."""
     first, second = as_datatype(first, "first"), as_datatype(second, "second")
-    return first._derived(fingerprint, str) == second._derived(fingerprint, str)
+    return first._derived(fingerprint, _itself) == second._derived(fingerprint, _itself)
 
 
 def members(datatype: Datatype) -> list[tuple[int, Datatype]]:
@@ -79,16 +80,24 @@ class Cut(NamedTuple):
 
 def cut_at(datatype: Datatype, position: int, size: Size) -> Cut:
     before: Counter[str] = Counter()
-    blocks = [(position + 1, datatype)]
-    while blocks and position:
-        for count, datatype in blocks:
-            whole = min(count, position // size(datatype))
-            _add(before, whole, datatype)
-            position -= whole * size(datatype)
-            if whole < count:
-                break
-        blocks = datatype._derived(members)
-    return Cut(before, position, datatype._name)
+    while True:
+        whole, position = divmod(position, size(datatype))
+        _add(before, whole, datatype)
+        if not (position and (blocks := datatype._derived(_blocks, size))):
+            return Cut(before, position, datatype._name)
+        start, earlier, datatype = blocks[bisect_right(blocks, position, key=itemgetter(0)) - 1]
+        before.update(earlier)
+        position -= start
+
+
+def _blocks(datatype: Datatype, size: Size) -> list[tuple[int, Counter[str], Datatype]]:
+    """For each of its `members`: the packed bytes and the elements before it, and its type."""
+    blocks, start, before = [], 0, Counter[str]()
+    for count, member in members(datatype):
+        blocks.append((start, before.copy(), member))
+        start += count * size(member)
+        _add(before, count, member)
+    return blocks
 
 
 def _census(datatype: Datatype) -> Counter[str]:
@@ -113,14 +122,19 @@ class _Print(NamedTuple):
         return _Print(value % PRIME, self.power * other.power % PRIME)
 
 
-def fingerprint(datatype: Datatype, kind: Callable[[str], str]) -> _Print:
-    """A value for the signature, in which each basic type counts as the `kind` of its name."""
+def fingerprint(datatype: Datatype, kinds: Callable[[str], list[str]]) -> _Print:
+    """A value for the signature, in which each basic type counts as the `kinds` of its name."""
     blocks, whole = members(datatype), _Print()
     if datatype.size and not blocks:
-        return _Print(int.from_bytes(kind(datatype._name).encode()), POINT)
+        for kind in kinds(datatype._name):
+            whole = whole.then(_Print(int.from_bytes(kind.encode()), POINT))
     for count, member in blocks:
-        doubled = member._derived(fingerprint, kind)
+        doubled = member._derived(fingerprint, kinds)
         while count:
             whole = whole.then(doubled) if count & 1 else whole
             doubled, count = doubled.then(doubled), count >> 1
     return whole
+
+
+def _itself(name: str) -> list[str]:
+    return [name]

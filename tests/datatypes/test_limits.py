@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from mpi4py import MPI
 
 import convertor
 import datatypes as dt
+from datatypes.datatype import members_first
 
 LEVELS = {
     "struct": lambda inner: dt.struct([1, 1], [0, 4], [dt.SHORT, inner]),
@@ -76,3 +78,28 @@ def test_one_child_reused_at_forty_levels():
         cursor, out = convertor.Convertor([bytes(range(99)), 1, datatype], module), bytearray(4)
         cursor.position = datatype.size // 2 - 2
         assert cursor.pack(out) == 4 and list(out) == [78, 79, 1, 2]
+
+
+@pytest.mark.timeout(60)
+def test_a_member_that_recurs_in_other_libraries_types():
+    dtype = nested(lambda inner: np.dtype([("a", inner), ("b", inner)]), 30, np.dtype("u1"))
+    assert dt.from_numpy(dtype).size == 2**30
+
+    def twice(inner):
+        return dt.struct([1, 1], [0, inner.extent + 8], [inner, inner])
+
+    leaf = dt.struct([1, 1], [0, 8], [dt.INT, dt.DOUBLE])
+    theirs = dt.to_mpi(ours := nested(twice, 24, leaf))
+    assert (theirs.size, theirs.extent) == (ours.size, ours.extent)
+    assert list(islice(dt.from_mpi(theirs).segments(), 99)) == list(islice(ours.segments(), 99))
+    theirs.free()
+
+    theirs = nested(lambda t: t.Create_struct([1, 1], [0, t.extent], [t, t]), 8, MPI.INT)
+    assert len(list(members_first(dt.from_mpi(theirs)))) == 9
+
+
+@pytest.mark.skipif(MPI.get_vendor()[0] != "Open MPI", reason="MPICH shares a type's members")
+def test_a_type_that_open_mpi_would_spell_out_is_refused():
+    vast = nested(lambda t: dt.struct([1, 1, 1], [0, 1, 2], [t, dt.BYTE, t]), 40, dt.SHORT)
+    with pytest.raises(ValueError, match="spell out"):
+        dt.to_mpi(vast)
