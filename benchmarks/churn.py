@@ -19,7 +19,7 @@ def churn(xp: Any) -> Iterator[Row]:
 
     def make(numbers: range) -> int:
         for i in numbers:
-            convertor.Region(array, dt.vector(2, 1, i, dt.BYTE))
+            convertor.Region(array, dt.vector(2, 1, i, dt.BYTE), 1)
             convertor.Region(array[: 2 * i : 2])
         gc.collect()
         return resident()

@@ -33,8 +33,8 @@ def compiling(xp: Any) -> Iterator[Row]:
         "1000 members": members,
     }
     for name, build in builders.items():
-        samples = [_seconds(lambda b=build: convertor.Region(buffer, b())) for _ in range(7)]
-        region = convertor.Region(buffer, build())
+        samples = [_seconds(lambda b=build: convertor.Region(buffer, b(), 1)) for _ in range(7)]
+        region = convertor.Region(buffer, build(), 1)
         with TemporaryDirectory() as empty, mock.patch.dict(os.environ, CUPY_CACHE_DIR=empty):
             first = _seconds(finished(xp, lambda r=region: convertor.pack(r)))
         times = {"region": 1e6 * statistics.median(samples), "first pack": 1e6 * first}

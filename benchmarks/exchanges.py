@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from convertor.awareness import is_cuda_aware
+from convertor.awareness import is_gpu_aware
 
 from .layouts import LAYOUTS, migrating
 from .ranks import on_ranks
@@ -33,7 +33,7 @@ def exchanges(xp: Any) -> Iterator[Row]:
 
 def rows(xp: Any) -> Iterator[Row]:
     plain, ours = MPI.COMM_WORLD, transports.wrap(MPI.COMM_WORLD)
-    other, aware = 1 - plain.rank, is_cuda_aware()
+    other, aware = 1 - plain.rank, is_gpu_aware("cuda")
 
     def through(comm: Any, message: Any) -> Pair:
         return lambda: comm.Send(message(), other), lambda: comm.Recv(message(), other)

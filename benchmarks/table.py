@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 import datatypes as dt
-from convertor.awareness import is_cuda_aware
+from convertor.awareness import is_gpu_aware
 
 from .case import OPERATIONS, Case
 from .layouts import Layout
@@ -28,7 +28,7 @@ def compare(layouts: Sequence[Layout], xp: Any, others: Sequence[OtherMPI]) -> I
         once = {}
         if xp is np:
             contenders[mpi] = case.mpi
-        elif is_cuda_aware() and _has_few_segments(case):
+        elif is_gpu_aware("cuda") and _has_few_segments(case):
             once[mpi] = case.check(mpi, *case.mpi)
         for name, calls in contenders.items():
             case.check(name, *calls)

@@ -12,7 +12,7 @@ import numpy as np
 from datatypes.mpi_types import load_mpi
 
 from . import __version__
-from .awareness import is_cuda_aware
+from .awareness import is_gpu_aware
 from .memcpy import registry
 from .memcpy.host import engine
 from .memcpy.on_device import OnDevice
@@ -29,10 +29,14 @@ def versions() -> Rows:
 
 
 def modules() -> Rows:
-    forced = (memcpy() or "").replace(",", " ").split()
+    forced = (memcpy() or "").lower().replace(",", " ").split()
     for module in registry.modules():
         absence = module.absence()
-        state = "ready" if module.name in forced or not forced else "left out by CONVERTOR_MEMCPY"
+        state = (
+            "ready"
+            if module.name.lower() in forced or not forced
+            else "left out by CONVERTOR_MEMCPY"
+        )
         state = f"unavailable: {absence}" if absence else state
         yield module.name, f"priority {module.priority:<4} {state}"
     for name, reason in registry.failures.items():
@@ -72,7 +76,7 @@ def mpi() -> Rows:
     yield "library", f"{vendor} {'.'.join(map(str, version))}"
     yield "standard", "{}.{}".format(*MPI.Get_version())
     yield "mpi4py", metadata.version("mpi4py")
-    yield "CUDA-aware", "yes" if is_cuda_aware() else "no"
+    yield "CUDA-aware", "yes" if is_gpu_aware("cuda") else "no"
 
 
 # MPI comes last, since it may end the process when it cannot start.

@@ -16,17 +16,19 @@ from .memcpy import cuda
 from .memory.array import Array
 from .memory.in_flight import InFlight
 from .memory.pointer import lineage
-from .memory.tensors import storage_as_numpy
+from .memory.resizing import storage_as_numpy
 from .messages.arrays import as_array
 
 Span = tuple[int, int]  # the first address, and one past the last
 
 
 class Pin:
-    """Page-locked memory, until this is released or both it and its array have been dropped."""
+    """Page-locked memory, until this is released or dropped. A NumPy array keeps its pin itself."""
 
     def __init__(self, array: Any, claim: _Claim) -> None:
         self._array, self._claim = array, claim
+        if claim.array is None:  # the claim keeps such an owner alive, so nothing else would end it
+            weakref.finalize(self, claim.withdraw).atexit = False
 
     @property
     def locked(self) -> bool:
@@ -79,7 +81,7 @@ def _owner_of(source: Any, view: Array) -> _Owner:
         if isinstance(each, np.ndarray):
             outermost = whole = each
         elif torch and isinstance(each, torch.Tensor):
-            whole = storage_as_numpy(each)
+            whole = storage_as_numpy(each.untyped_storage())
         else:
             with suppress(TypeError, ValueError, BufferError):
                 whole = np.frombuffer(memoryview(each), np.uint8)

@@ -31,6 +31,10 @@ def threads() -> int:
     return int(text) if text else min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
 
 
+def launches_block() -> bool:
+    return os.environ.get("CUDA_LAUNCH_BLOCKING", "").strip() not in ("", "0")
+
+
 # Each variable, what reads it, and what it means.
 SETTINGS = [
     ("CONVERTOR_MEMCPY", memcpy, "the only memcpy modules that may be chosen"),

@@ -55,7 +55,6 @@ def main() -> None:
         print(__doc__)
         sys.exit(0 if sys.argv[1:] else 2)
     world = wrap(MPI.COMM_WORLD, order="K")
-    aware = world._options.gpu_aware
     probes = {
         "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),
         "Iprobe": staticmethod(lambda comm, *given, **named: comm.Improbe(*given, **named)),
@@ -66,8 +65,8 @@ def main() -> None:
         Request=request_class(MPI.Request, Request),
         Prequest=request_class(MPI.Prequest, Prequest),
         Message=stand_in(MPI.Message, MPI.Message, probes),
-        Win=stand_in(MPI.Win, subclass(Window, MPI.Win, aware, "K"), {}),
-        File=stand_in(MPI.File, subclass(File, MPI.File, aware, "K"), {}),
+        Win=stand_in(MPI.Win, subclass(Window, MPI.Win, None, "K"), {}),
+        File=stand_in(MPI.File, subclass(File, MPI.File, None, "K"), {}),
         # MPI has started already, with the highest level of threads that it has.
         Init=lambda: None,
         Init_thread=lambda required=None: MPI.Query_thread(),

@@ -10,7 +10,6 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
-from convertor.awareness import is_cuda_aware
 from convertor.messages.orders import as_order
 
 from . import point_to_point as p2p
@@ -93,10 +92,10 @@ def wrap(comm: Any, *, gpu_aware: bool | None = None, order: str | None = None) 
     if isinstance(comm, Wrapped):
         gpu_aware = comm._options.gpu_aware if gpu_aware is None else gpu_aware
         kind, order = kind_of(comm), order or comm._options.order
-    return as_kind(comm, kind, is_cuda_aware() if gpu_aware is None else bool(gpu_aware), order)
+    return as_kind(comm, kind, None if gpu_aware is None else bool(gpu_aware), order)
 
 
-def _wrapped(comm: Comm, gpu_aware: bool, order: str | None) -> Any:
+def _wrapped(comm: Comm, gpu_aware: bool | None, order: str | None) -> Any:
     """Stored pickles call this by name."""
     return as_kind(comm, Communicator, gpu_aware, order)
 

@@ -6,6 +6,7 @@ request needs us in order to make progress.
 
 from .core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
 from .core.forms cimport BLOCK, in_equal_blocks, single
+from .core.overlap cimport buffers_meet, bytes_meet
 from .core.own cimport is_mpi4pys
 from .core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
@@ -24,8 +25,27 @@ cdef Argument argument_for(comm, message, peer, int use, op, stream):
     cdef Options options = comm._options
     if peer == PROC_NULL or (op is None and is_mpi4pys(message, options.order)):
         return None  # with PROC_NULL, mpi4py does not look at it
-    cdef bint to_self = options.gpu_aware and use == SEND and peer == comm.Get_rank()
-    return single(options, message, use, op, stream, to_self)
+    return single(options, message, use, op, stream, comm, peer)
+
+
+cdef Argument sent_beside(comm, sendbuf, dest, recvbuf, source, Argument incoming, stream):
+    """`argument_for` a send whose call also receives. It is staged if that could overwrite it."""
+    cdef Argument outgoing = argument_for(comm, sendbuf, dest, SEND, None, stream)
+    if dest == PROC_NULL or source == PROC_NULL:
+        return outgoing
+    if not buffers_meet(sendbuf, outgoing, recvbuf, incoming):
+        return outgoing
+    cdef Options options = comm._options
+    cdef Argument send = outgoing or single(options, sendbuf, SEND, None, stream)
+    if not bytes_meet(send, incoming or single(options, recvbuf, RECEIVE, None, stream)):
+        return outgoing
+    return staged_send(options, sendbuf, stream)
+
+
+cdef Argument staged_send(Options options, message, stream):
+    cdef Argument argument = argument_of(message, options.order, SEND, None, stream)
+    argument.place(options, True, True)
+    return argument
 
 
 cdef inline packed(Argument argument, message):
@@ -126,9 +146,9 @@ def Sendrecv(
     self, sendbuf, dest, sendtag=0, recvbuf=None, source=ANY_SOURCE, recvtag=ANY_TAG, status=None,
     *, op=None, stream=None,
 ):
-    """Send any message and receive another."""
+    """Send any message and receive another, which may overlap it."""
     cdef Argument incoming = argument_for(self, recvbuf, source, RECEIVE, op, stream)
-    sendbuf = packed(argument_for(self, sendbuf, dest, SEND, None, stream), sendbuf)
+    sendbuf = packed(sent_beside(self, sendbuf, dest, recvbuf, source, incoming, stream), sendbuf)
     status = Status() if status is None and incoming is not None else status
     sendrecv(self, sendbuf, dest, sendtag, packed(incoming, recvbuf), source, recvtag, status)
     received(incoming, status)
@@ -144,8 +164,7 @@ def Sendrecv_replace(
         Comm.Sendrecv_replace(self, buf, dest, sendtag, source, recvtag, status)
         return progress(True)
     # A copy of our own, since MPI would make one on the host.
-    cdef Argument outgoing = argument_of(buf, options.order, SEND, None, stream)
-    outgoing.place(options.gpu_aware, True)
+    cdef Argument outgoing = staged_send(options, buf, stream)
     cdef Argument incoming = single(options, buf, RECEIVE, op, stream)
     status = Status() if status is None else status
     sendbuf, recvbuf = packed(outgoing, None), packed(incoming, None)
@@ -158,7 +177,7 @@ def Isendrecv(
 ):
     """Start to send any message and to receive another."""
     cdef Argument incoming = argument_for(self, recvbuf, source, SEND | RECEIVE, None, stream)
-    cdef Argument outgoing = argument_for(self, sendbuf, dest, SEND, None, stream)
+    cdef Argument outgoing = sent_beside(self, sendbuf, dest, recvbuf, source, incoming, stream)
     sendbuf, recvbuf = packed(outgoing, sendbuf), packed(incoming, recvbuf)
     request = Comm.Isendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag)
     return exchanging(request, outgoing, incoming)
@@ -205,7 +224,7 @@ cdef Argument in_partitions(Options options, message, partitions, peer, int use,
     partitions = positive("partitions", partitions)
     if peer == PROC_NULL or is_mpi4pys(message, options.order, BLOCK, partitions):
         return None
-    return in_equal_blocks(message, options.order, options.gpu_aware, use, stream, partitions)
+    return in_equal_blocks(message, options, True, use, stream, partitions)
 
 
 def Mprobe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):

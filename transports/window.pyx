@@ -105,7 +105,7 @@ cdef class Access:
 
     cdef list prepare(self, win, dict call, op, stream):
         """Turn a call's messages and its target into ones for mpi4py."""
-        order = (<Options?>type(win)._options).order
+        cdef Options options = type(win)._options
         cdef bint reads_only = op is not None and op == MPI.NO_OP
         op = None if op is None or reads_only or op == MPI.REPLACE else op
         cdef Argument argument
@@ -115,7 +115,7 @@ cdef class Access:
         for name, use in self.uses.items():
             if reads_only and name == "origin" and "result" in self.uses:
                 continue
-            argument = argument_of(call.get(name), order, use, None, stream)
+            argument = argument_of(call.get(name), options.order, use, None, stream)
             if target is None:
                 target = target_of(win, call.get("target"), call[name], argument, op)
             # As in a receive, the side that is written may have room to spare.
@@ -126,9 +126,9 @@ cdef class Access:
             nbytes = min(nbytes, argument.nbytes)
             if op is None:
                 argument.narrow(0, nbytes)
-                argument.place(False)
+                argument.place(options, False)
             else:
-                argument = to_reduce(call[name], order, False, use, stream, 1, op)
+                argument = to_reduce(call[name], options, False, use, stream, 1, op)
             if op is None or op not in LOCATING:
                 argument.count = nbytes // target.items.packed_size
                 argument.datatype = target.items.packed

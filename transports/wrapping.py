@@ -33,7 +33,7 @@ class Wrapped:
         raise NotImplementedError
 
 
-def as_kind(handle: Any, kind: type, gpu_aware: bool, order: str | None) -> Any:
+def as_kind(handle: Any, kind: type, gpu_aware: bool | None, order: str | None) -> Any:
     """The same communicator, window or file, as one of a kind with these options."""
     return recast(handle, subclass(kind, base_of(handle), gpu_aware, order))
 
@@ -62,7 +62,7 @@ def _builtin(kind: Any) -> Any:
 
 
 @cache
-def subclass(kind: type[Wrapped], base: type, gpu_aware: bool, order: str | None) -> type:
+def subclass(kind: type[Wrapped], base: type, gpu_aware: bool | None, order: str | None) -> type:
     options = {"_options": Options(gpu_aware, order), "__module__": __package__}
     return type(base.__name__, (kind, base), _members(cast("type", kind), base) | options)
 
@@ -93,7 +93,7 @@ def _on_memory(name: str, theirs: Any, first: str) -> Any:
         memory = given[0] if given else named.get(first)
         if not (memory is MPI.BUFFER_AUTOMATIC or is_mpi4pys(memory, "K")):
             device = as_region(memory, name=first)._first.device
-            if device and not (self._options.gpu_aware and device.api == "cuda"):
+            if device and not self._options.reads(device):
                 raise BufferError(f"{name} needs memory that this MPI can reach, got {device}'s")
         return call(self, *given, **named)
 

@@ -12,6 +12,7 @@ from ..memory.pointer import Pointer
 from .kernels import paired
 from .kernels.jobs import Job, Jobs
 from .kernels.steps import WIDEST_WORD
+from .kernels.target import Target
 from .module import Move
 from .operations import Elements
 from .program import Program
@@ -19,17 +20,7 @@ from .program import Program
 BOUNCE_BYTES = 16 << 20
 
 
-class Accelerator(Device):
-    dialect: str  # the source that kernels/locate.h asks for
-
-    @abstractmethod
-    def compile(self, source: str) -> Any:
-        """The kernel named "move", as `Job.function`. It must stay loaded."""
-
-    @abstractmethod
-    def upload(self, data: bytearray) -> Pointer:
-        """`data` on the device, ready for any stream, without waiting for any of the user's."""
-
+class Accelerator(Device, Target):
     @abstractmethod
     def reaches(self, move: Move) -> bool:
         """Whether it can carry out a move that has its memory on one side."""
@@ -70,7 +61,7 @@ class Accelerator(Device):
             return f"{how} {len(pieces)} parts"
         if isinstance(move.layout, Run):
             return "one asynchronous memcpy"
-        jobs, stop = move.layout.compiled(Jobs, self), move.start + move.nbytes
+        jobs, stop = self.compiled(move.layout, Jobs), move.start + move.nbytes
         kernel = jobs.grid(move.user.address, move.packed.address, move.start, stop).kernel
         tiles = ", through tiles" if kernel.tiled else ""
         return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"

@@ -1,17 +1,20 @@
 """Each kind of number in external32, and its conversion with NumPy."""
 
-from functools import cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from datatypes.primitives import DTYPES
+from datatypes import Datatype, contiguous
+from datatypes.numpy_types import converted, from_scalar
+from datatypes.primitives import DTYPES, PREDEFINED
 
 Bytes = NDArray[np.uint8]
 
 # The integers that have a width of their own in external32, and whether they are signed.
 RESIZED = {"LONG": (4, True), "UNSIGNED_LONG": (4, False), "WCHAR": (2, False), "AINT": (8, True)}
+SWAPPED = "SWAPPED_"  # before the name of a basic type
 
 X87_FRACTION, QUAD_FRACTION = 63, 112
 DROPPED = QUAD_FRACTION - X87_FRACTION
@@ -24,15 +27,42 @@ class Codec(NamedTuple):
     native: int
     external: int
     signed: bool = False
+    swapped: bool = False  # its bytes lie in memory in the other order than the machine's
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a native integer to a kernel or a loop, whatever else it may be."""
+        return not (self.is_long_double or self.swapped)
 
     @property
     def is_long_double(self) -> bool:
         return self.external == 16
 
 
+def as_converted(item: Datatype | np.dtype[Any]) -> Datatype:
+    """An item's datatype, where swapped elements are bytes only if those are external32."""
+    return item if isinstance(item, Datatype) else _from_dtype(item)
+
+
+@lru_cache(maxsize=256)
+def _from_dtype(dtype: np.dtype[Any]) -> Datatype:
+    return converted(dtype, _from_scalar, {})
+
+
+def _from_scalar(dtype: np.dtype[Any]) -> Datatype:
+    if dtype.isnative or dtype.char not in "UgG":
+        return from_scalar(dtype)
+    unit = PREDEFINED[next(iter(from_scalar(dtype.newbyteorder())._elements))]
+    swapped = Datatype(SWAPPED + unit._name, (), unit._bounds, unit._placed)
+    return contiguous(dtype.itemsize // unit.size, swapped)
+
+
 @cache
 def codec_of(element: str) -> tuple[Codec, int]:
     """The codec of a basic type, and how many numbers an element has."""
+    if element.startswith(SWAPPED):
+        codec, numbers = codec_of(element.removeprefix(SWAPPED))
+        return codec._replace(swapped=True), numbers
     dtype = DTYPES[element]
     numbers = 2 if dtype.kind == "c" else 1
     native = dtype.itemsize // numbers
@@ -43,6 +73,7 @@ def codec_of(element: str) -> tuple[Codec, int]:
 
 
 def encode(codec: Codec, native: Bytes, external: Bytes, *, checked: bool = True) -> None:
+    native = _reversed(codec, native) if codec.swapped else native
     if codec.is_long_double:
         return _encode_long_doubles(native, external)
     values, encoded = _as_integers(codec, native, external)
@@ -59,8 +90,15 @@ def encode(codec: Codec, native: Bytes, external: Bytes, *, checked: bool = True
 
 def decode(codec: Codec, native: Bytes, external: Bytes) -> None:
     if codec.is_long_double:
-        return _decode_long_doubles(native, external)
-    np.copyto(*_as_integers(codec, native, external), casting="unsafe")
+        _decode_long_doubles(native, external)
+    else:
+        np.copyto(*_as_integers(codec, native, external), casting="unsafe")
+    if codec.swapped:
+        native[:] = _reversed(codec, native)
+
+
+def _reversed(codec: Codec, native: Bytes) -> Bytes:
+    return native.reshape(-1, codec.native)[:, ::-1].ravel()
 
 
 def _as_integers(codec: Codec, native: Bytes, external: Bytes) -> tuple[Bytes, Bytes]:

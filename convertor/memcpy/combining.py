@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from datatypes import folding
-from datatypes.axes import axes_of
+from datatypes.axes import axes_of, is_disjoint
 from datatypes.layout import Run
 
 from ..memory.in_flight import DONE, Completion
@@ -48,13 +48,10 @@ def _as_view(elements: Elements) -> Values | None:
     """All the elements as a NumPy view, if they are one and certainly have none twice."""
     size = elements.dtype.itemsize
     axes = axes_of(elements.layout, size)
-    if axes is None or elements.number * size < elements.layout.size:
+    if not (axes and elements.number * size == elements.layout.size):
         return None
-    span = size
-    for count, stride in sorted(axes, key=lambda axis: abs(axis[1])):
-        if count > 1 and abs(stride) < span:
-            return None
-        span += (count - 1) * abs(stride)
+    if not elements.layout.compiled(is_disjoint):
+        return None
     shape, strides = zip(*axes, strict=True)
     return np.ndarray(shape, elements.dtype, _memory(elements), -elements.layout.reach.low, strides)
 

@@ -37,12 +37,12 @@ class Numbers:
     def start(self, which: range, fragment: Move, module: Module | None) -> Completion:
         """Move whole numbers. The fragment counts in external bytes, in the message's memory."""
         device, codec = self.first.device, self.codec
-        if device is None or codec.is_long_double:
+        if device is None or not codec.is_plain:
             return self._on_host(which, fragment, module)
 
         flag = Flag(device) if fragment.packing and codec.external < codec.native else None
         offset, where = self.where
-        element, failed = integer(*codec), flag.pointer if flag else None
+        element, failed = integer(*codec[:3]), flag.pointer if flag else None
         job = paired.job(self.layout, where, which, element, device, failed)
         move = fragment.replace(user=self.first, packed=fragment.packed + (offset - fragment.start))
         if flag is None:

@@ -7,6 +7,7 @@ from ..memory.pointer cimport Pointer
 cdef class Program:
     cdef readonly int64_t size, low, high
     cdef readonly bint contiguous, doubles_up
+    cdef readonly bint indexed  # it is a take, whose indices may repeat; that is no `doubles_up`
     cdef object built
     cdef object on_host, on_device
 
@@ -33,6 +34,8 @@ cdef class Gather(Program):
     cdef int64_t lowest, highest
     cdef Program entry
     cdef tuple shape, strides
+
+    cdef Gather of(self, Program entry)
 
 
 cdef class DeviceGather(Program):

@@ -10,6 +10,7 @@ class Program:
     high: int
     contiguous: bool
     doubles_up: bool
+    indexed: bool
     def __init__(self, layout: Layout) -> None: ...
     @property
     def layout(self) -> Layout: ...

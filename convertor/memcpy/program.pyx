@@ -55,7 +55,7 @@ cdef class Joined(Program):
         cdef Pointer pointer, first = <Pointer>self.pieces[0].first
         cdef Pointer whole = new_pointer(self, first.address, first.device, False, first.producer)
         cdef Program program
-        cdef int64_t at, before = 0
+        cdef int64_t at, before = 0, distinct = 0
         cdef Py_ssize_t i
         for i in range(len(self.regions)):
             pointer, program = <Pointer>self.pieces[i].first, <Program>self.pieces[i].program
@@ -63,17 +63,22 @@ cdef class Joined(Program):
             if program.size > INT64_MAX - self.size:
                 fitting("the size", <object>self.size + <object>program.size)
             self.size += program.size
+            self.indexed |= program.indexed
+            distinct += 0 if program.indexed else program.size
             self.low, self.high = min(self.low, at + program.low), max(self.high, at + program.high)
             self.doubles_up |= program.doubles_up or (
                 i > 0 and at == before and self.pieces[i - 1].program == self.pieces[i].program
             )
             whole.readonly |= pointer.readonly
+            if pointer.resizable is not None:
+                whole.resizable = whole.resizable or []
+                whole.resizable += pointer.resizable
             if pointer.producer is not first.producer:
                 whole.producer = "several"
             before = at
         if first.producer is not None and first.producer != "cupy":  # each may have its own stream
             whole.producer = "several"
-        self.doubles_up |= self.size > self.high - self.low
+        self.doubles_up |= distinct > self.high - self.low
         return whole
 
     cdef Py_ssize_t piece_at(self, int64_t position, int64_t *begin) except -1:
@@ -108,6 +113,18 @@ cdef class Gather(Program):
     `shape` and `strides`, which come before the indexed one.
     """
 
+    cdef Gather of(self, Program entry):
+        """The same places, with another entry at each."""
+        cdef Gather other = Gather.__new__(Gather)
+        other.table, other.lowest, other.highest = self.table, self.lowest, self.highest
+        other.entry, other.shape, other.strides = entry, self.shape, self.strides
+        other.indexed, other.doubles_up = True, self.doubles_up
+        if self.size:
+            other.size = fitting("the size", <object>(self.size // self.entry.size) * entry.size)
+            other.low = self.low - self.entry.low + entry.low
+            other.high = self.high - self.entry.high + entry.high
+        return other
+
     cdef build(self):
         inner = folding.table(self.table, self.entry.layout).layout
         return folding.strided(self.shape, self.strides, inner)
@@ -122,7 +139,6 @@ cdef class DeviceGather(Program):
         self.indices, self.length, self.stride, self.entry = indices, length, stride, entry
         self.size = len(indices) * entry.size
         self.low, self.high = min(0, last) + entry.low, max(0, last) + entry.high
-        self.doubles_up = entry.doubles_up or self.size > self.high - self.low
 
     cdef build(self):
         return Indexed(self.indices, self.length, self.stride, self.entry.layout)

@@ -24,8 +24,10 @@ cpdef list allowed_modules(memcpy):
             return None
     if not isinstance(memcpy, str):
         raise TypeError(f"memcpy must be the name of a module, got {memcpy!r}")
-    names = [name.strip() for name in memcpy.split(",")]
     known = [module.name for module in modules()]
+    spelled = {name.lower(): name for name in known} | {name: name for name in known}
+    names = [name.strip() for name in memcpy.split(",")]
+    names = [spelled.get(name) or spelled.get(name.lower(), name) for name in names]
     for name in names:
         if name in failures and name not in known:
             raise ValueError(f"memcpy module {name!r} failed to load: {failures[name]}")

@@ -1,10 +1,9 @@
 """Moves between memories that cannot reach each other, through a ring of pinned slots."""
 
-from collections import defaultdict, deque
+from collections import deque
 
 from datatypes.layout import Run
 
-from ..memory.device import Device
 from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import Pointer
 from .module import Module, Move
@@ -15,9 +14,6 @@ SLOTS = 4
 SLOT_BYTES = 8 << 20
 # A message is cut finer than the slots to fill the ring twice, down to fragments of this size.
 SMALLEST_FRAGMENT = 512 << 10
-
-# A move takes a ring for itself, so there are as many as have ever run at once.
-_idle_rings: dict[Device, deque[Pointer]] = defaultdict(deque)
 
 
 class Staged(Module):
@@ -32,13 +28,9 @@ class Staged(Module):
         """Returns when the move is complete, since the host takes part in every step."""
         # OpenCL copies to and from any host memory, but CUDA's kernels need their own.
         device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
-        try:
-            ring = _idle_rings[device].pop()
-        except IndexError:
-            ring = device.pinned(SLOTS * SLOT_BYTES)
-        slots = [ring + slot * SLOT_BYTES for slot in range(SLOTS)]
-        pipeline(move, source, slots, _fragment_length(move.nbytes), None)
-        _idle_rings[device].append(ring)  # not after an error: a stage may still be using it
+        length = min(move.nbytes, _fragment_length(move.nbytes))
+        slots = [device.pinned(length) for _ in range(min(SLOTS, -(-move.nbytes // length)))]
+        pipeline(move, source, slots, length, None)
         return DONE
 
     def describe(self, move: Move) -> str:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from contextlib import suppress
 from typing import Any, Protocol
 
 from .pointer import Pointer
@@ -50,17 +51,26 @@ class InFlight(Completion):
         self._event.synchronize()
         self._memory = []
 
+    def _has_ended(self) -> bool:
+        """A failure is an end too. It is for the move's own caller, whose wait raises it."""
+        try:
+            return not self._memory or self.test()
+        except Exception:
+            self._memory = []
+            return True
+
     @classmethod
     def wait_for_host_memory(cls, begin: int, end: int) -> None:
         for move in tuple(cls._all):  # without the lock, since a finaliser may call this
             on_host = (each for each in move._memory if type(each) is Pointer and not each.device)
             if any(begin <= pointer.address < end for pointer in on_host):
-                move._event.synchronize()
+                with suppress(Exception):  # see `_has_ended`
+                    move._event.synchronize()
 
     @classmethod
     def release_all_finished(cls) -> None:
         for move in tuple(cls._all):
-            move.test()
+            move._has_ended()
 
     @classmethod
     def release_finished(cls) -> None:
@@ -68,7 +78,7 @@ class InFlight(Completion):
         if not (cls._all and cls._lock.acquire(blocking=False)):  # a finaliser may call back in
             return
         try:
-            while cls._all and (not cls._all[0]._memory or cls._all[0].test()):
+            while cls._all and cls._all[0]._has_ended():
                 cls._all.popleft()
             cls._all.rotate(-1)
         finally:

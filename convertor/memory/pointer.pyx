@@ -5,6 +5,8 @@ cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.weakref cimport PyWeakref_NewRef
 
+from .resizing import CtypesObject
+
 cnp.import_array()
 
 cdef enum:
@@ -41,6 +43,7 @@ cdef class Pointer:
     cdef void assign(self, Pointer other) noexcept:
         self.owner, self.address, self.device = other.owner, other.address, other.device
         self.readonly, self.producer, self.guard = other.readonly, other.producer, other.guard
+        self.resizable = other.resizable
 
     cdef aim_at(self, array):
         """Make a new pointer that of `pointer_to`."""
@@ -54,8 +57,34 @@ cdef class Pointer:
         self.owner = array
         while cnp.PyArray_Check(array) and cnp.PyArray_BASE(array):
             array = <object>cnp.PyArray_BASE(array)
-        # NumPy will not resize an array that has a weak reference.
-        self.guard = PyWeakref_NewRef(array, None) if cnp.PyArray_Check(array) else held(array)
+        if cnp.PyArray_Check(array):  # NumPy will not resize one that has a weak reference
+            self.guard = PyWeakref_NewRef(array, None)
+        else:
+            self.hold(array)
+
+    cpdef hold(self, source):
+        """Keep the memory of a host array where it is, or else watch it.
+
+        A reference to the array alone would not do: a NumPy view lets `resize(refcheck=False)` move
+        its memory, and an `mmap` under it be closed.
+        """
+        self.guard = holds = [source]
+        for each in lineage(source):
+            if cnp.PyArray_Check(each):
+                holds.append(PyWeakref_NewRef(each, None))
+            elif getattr(each, "_b_needsfree_", False):
+                self.resizable = [CtypesObject(each)]
+            elif PyObject_CheckBuffer(each):
+                try:
+                    holds.append(memoryview(each))
+                except (TypeError, ValueError, BufferError):
+                    pass
+
+    cpdef check(self):
+        """Refuse memory that has moved."""
+        if self.resizable is not None:
+            for each in self.resizable:
+                each.check()
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer):
@@ -88,24 +117,6 @@ cpdef list lineage(source):
     return found
 
 
-cpdef list held(source):
-    """References that keep the memory of a host array where it is.
-
-    One to the array alone would not do: a NumPy view lets `resize(refcheck=False)` move its
-    memory, and an `mmap` under it be closed.
-    """
-    cdef list holds = [source]
-    for each in lineage(source):
-        if cnp.PyArray_Check(each):
-            holds.append(PyWeakref_NewRef(each, None))
-        elif PyObject_CheckBuffer(each):
-            try:
-                holds.append(memoryview(each))
-            except (TypeError, ValueError, BufferError):
-                pass
-    return holds
-
-
 cpdef host_bytes(Pointer pointer, int64_t nbytes):
     """A flat uint8 array over existing host memory, which keeps its owner alive."""
     cdef cnp.npy_intp size = nbytes
@@ -117,3 +128,11 @@ cpdef host_bytes(Pointer pointer, int64_t nbytes):
     if pointer.address:  # or NumPy has allocated the empty array itself
         cnp.set_array_base(array, pointer)
     return array
+
+
+cpdef lent_bytes(Pointer pointer, int64_t nbytes):
+    """`host_bytes` for the user, who will read it without any check."""
+    pointer.check()
+    for each in pointer.resizable or ():
+        each.forbid_resizing()
+    return host_bytes(pointer, nbytes)

@@ -5,6 +5,7 @@ from .pointer import Pointer
 
 class Pool:
     allocate: Callable[[int], tuple[object, int]]
+    idle_seconds: int
     def __init__(
         self,
         allocate: Callable[[int], tuple[object, int]],

@@ -1,8 +1,11 @@
 """Buffers for the library's own use, pooled because fresh pages cost more than filling them."""
 
 cimport cython
+from libc.time cimport time
 
 from .pointer cimport new_pointer
+
+from weakref import WeakSet
 
 import numpy as np
 
@@ -12,47 +15,69 @@ cdef enum:
     # What a pool keeps of each size; or two blocks, one to send and one to receive.
     IDLE_BYTES = 64 << 20
     IDLE_BLOCKS = 256
+    IDLE_SECONDS = 10  # allocating a block again so seldom costs nothing that shows
     LINE = 64
+
+pools = WeakSet()
 
 
 cdef class Pool:
     """Idle blocks of one memory, by size, up to 2 ** `largest` bytes.
 
     `allocate(nbytes)` makes a block: an owner and its address. The `device` and the `producer`
-    are those of the pointers that it leases.
+    are those of the pointers that it leases. Every `idle_seconds`, a lease drops the blocks that
+    have not been needed since the last time.
     """
 
     def __init__(self, allocate, device=None, producer=None, int largest=LARGEST):
         self.allocate, self.device, self.producer = allocate, device, producer
         self.shelves, self.largest = [Shelf() for _ in range(largest + 1)], largest
-        self.clear()
+        self.idle_seconds, self.trimmed = IDLE_SECONDS, time(NULL)
+        cdef int power
+        for power in range(largest + 1):
+            (<Shelf>self.shelves[power]).most = min(IDLE_BLOCKS, max(2, IDLE_BYTES >> power))
+        pools.add(self)
 
     cpdef Pointer lease(self, int64_t nbytes):
         """A buffer that comes back to the pool when its last pointer is dropped."""
+        if not 0 <= time(NULL) - self.trimmed < self.idle_seconds:
+            self.trim()
         cdef int power = SMALLEST
         while power <= self.largest and nbytes > <int64_t>1 << power:
             power += 1
         if power > self.largest:
-            owner, address = self.allocate(nbytes)
+            owner, address = self.new_block(nbytes)
             return new_pointer(owner, address, self.device, False, self.producer)
         cdef Lease lease = Lease.__new__(Lease)
         cdef Shelf shelf = <Shelf>self.shelves[power]
-        cdef Block block = shelf.top
+        cdef Block block = shelf.pop()
         if block is None:
             block = Block.__new__(Block)
-            block.owner, block.address = self.allocate(<int64_t>1 << power)
-        else:
-            shelf.top, block.below = block.below, None
-            shelf.room += 1
+            block.owner, block.address = self.new_block(<int64_t>1 << power)
         lease.block, lease.shelf = block, shelf
         return new_pointer(lease, block.address, self.device, False, self.producer)
+
+    cdef new_block(self, int64_t nbytes):
+        try:
+            return self.allocate(nbytes)
+        except MemoryError:
+            for pool in list(pools):
+                pool.clear()
+        return self.allocate(nbytes)
+
+    cdef trim(self):
+        cdef Shelf shelf
+        self.trimmed = time(NULL)
+        for shelf in self.shelves:
+            for _ in range(shelf.fewest):
+                shelf.pop()
+            shelf.fewest = shelf.count
 
     def clear(self):
         """Drop the idle blocks."""
         cdef Shelf shelf
-        cdef int power
-        for power, shelf in enumerate(self.shelves):
-            shelf.top, shelf.room = None, min(IDLE_BLOCKS, max(2, IDLE_BYTES >> power))
+        for shelf in self.shelves:
+            shelf.top, shelf.count, shelf.fewest = None, 0, 0
 
 
 @cython.final
@@ -66,10 +91,18 @@ cdef class Block:
 @cython.final
 @cython.no_gc
 cdef class Shelf:
-    """A stack of idle blocks of one size, with `room` for so many more."""
+    """A stack of `count` idle blocks of one size. It has had `fewest` since it was trimmed."""
 
     cdef Block top
-    cdef int room
+    cdef int count, fewest, most
+
+    cdef Block pop(self):
+        cdef Block block = self.top
+        if block is not None:
+            self.top, block.below = block.below, None
+            self.count -= 1
+            self.fewest = min(self.fewest, self.count)
+        return block
 
 
 @cython.final
@@ -79,10 +112,14 @@ cdef class Lease:
     cdef Block block
     cdef Shelf shelf
 
+    @property
+    def owner(self):
+        return self.block.owner
+
     def __dealloc__(self):
-        if self.shelf is not None and self.shelf.room > 0:
+        if self.shelf is not None and self.shelf.count < self.shelf.most:
             self.block.below, self.shelf.top = self.shelf.top, self.block
-            self.shelf.room -= 1
+            self.shelf.count += 1
 
 
 def _aligned(nbytes):

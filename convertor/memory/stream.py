@@ -42,6 +42,10 @@ class Stream(ABC):
     def mapped(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, Pointer]:
         """A new array for the device that lies in host memory, and its first byte there."""
 
+    def indexed(self, array: Any, where: tuple[Any, ...], stream: Any) -> Any:
+        """`array[where]`, for an array and a stream that `using` has given."""
+        return array[where]
+
     def when_possible(self, call: Callable[[], None]) -> None:
         """For a finaliser, which may have interrupted this very thread in the middle of a move."""
         call()

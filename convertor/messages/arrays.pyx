@@ -133,8 +133,9 @@ cdef dict modules = sys.modules
 
 
 cdef bint is_cupys(source) except -1:
+    """Whether it is a CuPy array in CUDA memory."""
     cupy = modules.get("cupy")
-    return cupy is not None and isinstance(source, cupy.ndarray)
+    return cupy is not None and isinstance(source, cupy.ndarray) and not cupy.cuda.runtime.is_hip
 
 
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):

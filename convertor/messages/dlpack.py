@@ -7,8 +7,9 @@ import numpy as np
 
 from datatypes.numpy_types import bfloat16
 
-HOST_DEVICES = {1, 3}  # the CPU, and pinned memory
-CUDA_DEVICES = {2, 13}  # device and managed memory
+HOST_DEVICES = {1, 3, 11}  # the CPU, and memory that CUDA or ROCm has pinned
+DEVICE_APIS = {2: "cuda", 13: "cuda", 10: "rocm"}  # 13 is managed memory
+NO_ORDER = -1  # as a stream
 READ_ONLY, COPIED = 1, 2
 BFLOAT16 = 4, 16, 1  # its code, bits and lanes
 KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -46,26 +47,34 @@ class Export(NamedTuple):
     source: Any
     capsule: object
     address: int
-    on_cuda: bool
+    api: str | None  # of its device
     readonly: bool
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes, or None for C order
     dtype: np.dtype[Any]
+
+    def order(self, stream: int) -> None:
+        """Make a stream wait for the producer's work."""
+        _capsule(self.source, stream=stream)
 
 
 _name = c.PYFUNCTYPE(c.c_char_p, c.py_object)(("PyCapsule_GetName", c.pythonapi))
 _pointer = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))
 
 
-def export(source: Any, stream: int) -> Export:
+def api_of(source: Any) -> str | None:
+    """That of the device that an array is on, or None for the host."""
     device_type = int(source.__dlpack_device__()[0])
-    if device_type not in HOST_DEVICES | CUDA_DEVICES:
-        raise BufferError(f"DLPack device type {device_type} is neither host nor CUDA memory")
-    options = {"stream": stream} if device_type in CUDA_DEVICES else {}
-    try:
-        capsule = source.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # a producer from before DLPack 1.0
-        capsule = source.__dlpack__(**options)
+    if device_type not in HOST_DEVICES and device_type not in DEVICE_APIS:
+        raise BufferError(f"DLPack device type {device_type} is not host, CUDA or ROCm memory")
+    return DEVICE_APIS.get(device_type)
+
+
+def export(source: Any, stream: int) -> Export:
+    """CUDA's `stream` then waits for the producer's work."""
+    api = api_of(source)
+    options = {"stream": stream if api == "cuda" else NO_ORDER} if api else {}
+    capsule = _capsule(source, **options)
 
     name = _name(capsule)
     if name == b"dltensor_versioned":
@@ -78,18 +87,29 @@ def export(source: Any, stream: int) -> Export:
     else:
         raise BufferError(f"__dlpack__ returned a capsule named {name!r}")
 
+    if flags & COPIED:
+        raise BufferError(f"{type(source).__name__} exports a copy of its memory, not the memory")
+
     dtype = _dtype(tensor)
     strides = tensor.strides[: tensor.ndim] if tensor.strides else None
     return Export(
         source,
         capsule,
         address=(tensor.data or 0) + tensor.byte_offset,
-        on_cuda=device_type in CUDA_DEVICES,
-        readonly=bool(flags & (READ_ONLY | COPIED)),  # a write to a copy would be lost
+        api=api,
+        readonly=bool(flags & READ_ONLY),
         shape=tuple(tensor.shape[: tensor.ndim]),
         strides=None if strides is None else tuple(step * dtype.itemsize for step in strides),
         dtype=dtype,
     )
+
+
+def _capsule(source: Any, **options: int) -> object:
+    """Writes to a copy would be lost, and reads of it stale."""
+    try:
+        return source.__dlpack__(max_version=(1, 0), copy=False, **options)
+    except TypeError:  # a producer from before DLPack 1.0, which never copies
+        return source.__dlpack__(**options)
 
 
 def _dtype(tensor: Tensor) -> np.dtype[Any]:

@@ -10,7 +10,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 
 from ..memcpy.program cimport Joined, Piece
-from .region cimport items_in
+from .region cimport items_in, with_padding
 
 import sys
 
@@ -19,9 +19,8 @@ import numpy as np
 from datatypes import Datatype, from_numpy
 from datatypes.arguments import natural
 from datatypes.coercion import as_datatype, is_mpi_datatype
-from datatypes.datatype import sole
-from datatypes.layout import Run
-from datatypes.matching import are_alike, elements_match
+from datatypes.datatype import has_gaps, sole
+from datatypes.matching import are_alike, elements_match, is_bytes
 from datatypes.primitives import PAIRS, PREDEFINED
 
 from .indices import on_host
@@ -155,7 +154,9 @@ cdef class Buffer:
                     self.view = view
                     return
             check_order(view, order)
-        if datatype is not None and self.region._element != self.datatype._name:
+        if datatype is None:
+            return
+        if self.region._element != self.datatype._name or has_records(self.region):
             self.region = renamed(self.region, self.datatype)
 
     cdef bint is_named(self) except -1:
@@ -236,6 +237,15 @@ cdef dtype_of(Region region):
     return dtype
 
 
+cdef bint has_records(Region region) except -1:
+    if type(region._program) is not Joined:
+        return isinstance(region.item, cnp.dtype) and cnp.PyDataType_HASFIELDS(region.item)
+    for part in (<Joined>region._program).regions:
+        if has_records(part):
+            return True
+    return False
+
+
 cdef bint is_pair_of(datatype, dtype) except -1:
     """Whether a pair type names the two fields of a record, however those lie."""
     is_pair = datatype._name in PAIRS and datatype.size == from_numpy(dtype).size
@@ -258,6 +268,13 @@ cdef Region renamed(Region region, datatype):
             f"{datatype} needs a contiguous buffer, got {shown(region)}; "
             "pass the view alone, or the datatype with the whole array"
         )
+    if has_records(region) and has_gaps(from_numpy(region.item)) and datatype._name not in PAIRS:
+        if not is_bytes(datatype):
+            raise TypeError(
+                f"{datatype} could mean the fields of {region!r}, or its padding too; leave the "
+                "type out for the fields, or name MPI.BYTE for whole records"
+            )
+        region = with_padding(region, datatype)  # as mpi4py sends a contiguous array of them
     if region._program.size % datatype.size:
         raise BufferError(f"{region!r} is no whole number of {datatype}")
     if region._program.size and not elements_match(region.item, datatype):
@@ -278,8 +295,7 @@ cdef shown(Region region):
 
 
 def _only_names(datatype):
-    whole = datatype._placed == (0, Run(datatype.extent))
-    return whole and len(datatype._elements) == 1 and datatype.size > 0
+    return not has_gaps(datatype) and len(datatype._elements) == 1 and datatype.size > 0
 
 
 cdef Region joined(tuple parts):

@@ -9,8 +9,9 @@ from datatypes.numpy_types import interface_dtype
 
 from ..memcpy import cuda, opencl
 from ..memory.array import Array, contiguous
-from ..memory.pointer import Pointer, held, host_bytes, pointer_to
-from ..memory.tensors import Storage, storage_as_numpy
+from ..memory.pointer import Pointer, host_bytes, pointer_to
+from ..memory.resizing import TensorStorage
+from ..memory.rocm import rocm_device
 from . import dlpack
 
 
@@ -41,11 +42,13 @@ def from_protocol(source: Any, name: str) -> Array:
             return _from_numpy(np.frombuffer(view, f"V{view.itemsize}").reshape(view.shape or ()))
 
     # Only version 3 of this interface names a stream. Where it does not, DLPack orders better.
+    # And only DLPack tells ROCm's memory from CUDA's.
     interface = getattr(source, "__cuda_array_interface__", None)
-    if interface and (interface.get("version", 0) >= 3 or not hasattr(source, "__dlpack__")):
-        return _from_cuda_interface(source, interface)
-    if hasattr(source, "__dlpack__"):
+    names_stream = interface and interface.get("version", 0) >= 3
+    if hasattr(source, "__dlpack__") and (not names_stream or dlpack.api_of(source) == "rocm"):
         return _from_dlpack(source, "dlpack")
+    if interface:
+        return _from_cuda_interface(source, interface)
     if hasattr(source, "__array_interface__"):
         return _from_numpy(np.asarray(source))
     raise TypeError(
@@ -76,18 +79,19 @@ def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
 
 def _from_torch(tensor: Any) -> Array:
     array = _from_dlpack(tensor, "torch")
-    pointer = array.pointer
-    pointer.owner = Storage(tensor, pointer.owner) if pointer.device else storage_as_numpy(tensor)
+    array.pointer.resizable = [TensorStorage(tensor.untyped_storage())]
     return array
 
 
 def _from_dlpack(source: Any, producer: str, readonly: bool = False) -> Array:
     # Each move orders its own stream. Only PyTorch is known to honour -1, which asks for no order.
-    export = dlpack.export(source, stream=-1 if producer == "torch" else 1)
-    owner = export if export.on_cuda else (export, held(source))
-    pointer = Pointer(owner, export.address, None, readonly or export.readonly)
-    if export.on_cuda:
-        pointer.device, pointer.producer = cuda.device(source.__dlpack_device__()[1]), producer
+    export = dlpack.export(source, stream=dlpack.NO_ORDER if producer == "torch" else 1)
+    pointer = Pointer(export, export.address, None, readonly or export.readonly)
+    if export.api:
+        device = cuda.device if export.api == "cuda" else rocm_device
+        pointer.device, pointer.producer = device(source.__dlpack_device__()[1]), producer
+    else:
+        pointer.hold(source)
     return _with_strides(pointer, export.shape, export.strides, export.dtype)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from datatypes import Datatype, folding, from_numpy
+from datatypes import BYTE, Datatype, contiguous, folding, from_numpy
 from datatypes.datatype import place
 from datatypes.folding import Placed
 from datatypes.layout import DeviceIndices, Indexed, Indices
@@ -41,6 +41,11 @@ def items(datatype: Datatype, count: int, offset: int, item: Datatype | None) ->
 def named(recipe: Recipe, _: Datatype | None) -> Placed:
     """Another recipe's bytes, under a type that says nothing of where they lie."""
     return placed(recipe)
+
+
+def padded(recipe: Recipe, itemsize: int, _: Datatype | None) -> Placed:
+    """Another recipe's records, with their padding."""
+    return placed(recipe, contiguous(itemsize, BYTE))
 
 
 def taken(

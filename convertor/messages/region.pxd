@@ -20,4 +20,6 @@ cdef class Region:
 
 
 cpdef check_writable(Region region, bint repeats=*)
+cpdef check_numbers(Region region)
+cdef Region with_padding(Region records, datatype)
 cdef Region items_in(Region memory, View view, datatype, count, offset)

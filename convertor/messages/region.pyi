@@ -7,6 +7,7 @@ from datatypes import Datatype
 from datatypes.coercion import DatatypeLike
 from datatypes.folding import Placed
 from datatypes.layout import Layout
+from datatypes.matching import Contents
 from datatypes.signature import Size
 
 from ..memcpy.program import Program
@@ -26,7 +27,7 @@ class Region:
         self,
         buffer: Any,
         datatype: DatatypeLike | None = None,
-        count: SupportsIndex = 1,
+        count: SupportsIndex | None = None,
         offset: SupportsIndex = 0,
         *,
         order: str | None = None,
@@ -46,12 +47,15 @@ class Region:
     @property
     def _item(self) -> Datatype | np.dtype[Any]: ...
     def _elements(self) -> frozenset[str]: ...
+    def _contents(self) -> Contents: ...
     def _described(self) -> str: ...
 
 def check_writable(region: Region, repeats: bool = False) -> None: ...
+def check_numbers(region: Region) -> None: ...
 def elements_of(
     region: Region,
     groups: Mapping[_Key, Set[str]],
     width_of: Callable[[_Key], int],
     size: Size = ...,
+    item: Datatype | None = None,
 ) -> dict[_Key, tuple[Pointer, Layout, Placed]]: ...

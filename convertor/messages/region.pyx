@@ -1,43 +1,51 @@
 """A message, checked against its buffer."""
 
 cimport cython
+cimport numpy as cnp
 
-from ..memcpy.program cimport Joined, Program
+from ..memcpy.program cimport Gather, Joined, Program
 from .arrays cimport view_of
+
+from functools import lru_cache
 
 from datatypes import Datatype, from_numpy
 from datatypes.arguments import integer, natural
 from datatypes.coercion import as_datatype
 from datatypes.datatype import place, sole
 from datatypes.elements import only
+from datatypes.folding import strided_bytes
 from datatypes.layout import run_divisor
+from datatypes.matching import is_text_or_time
 from datatypes.primitives import BYTE, PREDEFINED
 from datatypes.signature import native_size
 
 from .orders import as_order
-from .recipes import items, placed
+from .recipes import items, padded, placed, strided
+
+cnp.import_array()
 
 
 @cython.freelist(1024)
 cdef class Region:
-    """Region(buffer, datatype=None, count=1, offset=0, *, order=None)
+    """Region(buffer, datatype=None, count=None, offset=0, *, order=None)
 --
 
 Bytes of a buffer in a given order, checked and compiled once for any number of moves.
 
 Without a datatype, they are the elements of `buffer`, whatever its strides, in `order`: "C" (the
 default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous, and they are
-`count` items whose origin stands on its byte `offset`. A region keeps its buffer alive.
+`count` items whose origin stands on its byte `offset`; without a count, one item, unless the buffer
+is an array of them. A region keeps its buffer alive.
 """
 
     # `_origin` is the address of its buffer, or of an array's element 0. `_element` is the name of
     # its one predefined type, or None. A concat has neither a recipe nor an item of its own.
 
-    def __init__(self, buffer, datatype=None, count=1, offset=0, *, order=None):
+    def __init__(self, buffer, datatype=None, count=None, offset=0, *, order=None):
         if self._first is not None:
             raise TypeError("a Region cannot be changed; make a new one")
-        count, offset = natural("count", count), integer("offset", offset)
-        if datatype is None and (count, offset) != (1, 0):
+        count, offset = count if count is None else natural("count", count), integer("offset", offset)
+        if datatype is None and (offset or (count is not None and count != 1)):
             raise ValueError(
                 f"count={count} and offset={offset} need a datatype; or slice the array"
             )
@@ -45,8 +53,10 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
             raise ValueError(f"order={order!r} is for an array's elements, so takes no datatype")
         view = self.become(buffer, "C" if order is None else as_order(order), "buffer")
         if datatype is not None:
-            region = items_in(self, view, as_datatype(datatype, "datatype"), count, offset)
-            self.assign(region)
+            datatype = as_datatype(datatype, "datatype")
+            self.assign(items_in(self, view, datatype, 1 if count is None else count, offset))
+            if count is None:
+                check_single(datatype, view.block, offset)
 
     cdef assign(self, Region other):
         self._first, self._program, self._origin = other._first, other._program, other._origin
@@ -114,6 +124,10 @@ default), "F" or "K", as in `numpy.ravel`. With one, `buffer` must be contiguous
             return frozenset().union(*[part._elements() for part in self._parts])
         return (self.item if isinstance(self.item, Datatype) else from_numpy(self.item))._elements
 
+    def _contents(self):
+        """Its items, each with the packed bytes that it makes up."""
+        return [(part._item, part.size) for part in self._parts or [self]]
+
     def _described(self):
         content = f"{len(self._parts)} messages" if self._parts else self._item
         return f"{self.size} bytes of {content} in {self._first.place}"
@@ -147,24 +161,74 @@ cdef Region items_in(Region memory, View view, datatype, count, offset):
     return region
 
 
+cdef Region with_padding(Region records, datatype):
+    """The records of an array or a `take` as they lie in memory, under a type for their bytes."""
+    cdef Region region = Region.__new__(Region)
+    cdef Program program = records._program
+    recipe, itemsize = records._recipe, records.item.itemsize
+    region._recipe, region.item = (padded, recipe, itemsize), datatype
+    if recipe[0] is strided:
+        offset, region._program = 0, strided_program(recipe[1], recipe[2], itemsize)
+    elif type(program) is Gather:
+        _, _, _, offset, _, entry = recipe
+        region._program = (<Gather>program).of(strided_program(entry[1], entry[2], itemsize))
+    else:
+        offset, layout = placed(region._recipe)
+        region._program = Program(layout)
+        region._program.indexed, region._program.doubles_up = True, program.doubles_up
+    region._origin = records._origin
+    region._first = records._first.shifted(region._origin + offset - records._first.address)
+    return region
+
+
+@lru_cache(maxsize=256)
+def strided_program(shape, strides, itemsize):
+    return Program(strided_bytes(shape, strides, itemsize))
+
+
+cdef check_single(datatype, nbytes, offset):
+    """Refuse to take one item of a buffer where `[buffer, datatype]` could mean all of them."""
+    if datatype.size and datatype.extent > 0:
+        count = 1 + (nbytes - offset - datatype.true_lb - datatype.true_extent) // datatype.extent
+        if count > 1 and not (datatype._arguments and (nbytes - offset) % datatype.extent):
+            raise ValueError(
+                f"the buffer holds {count} items of {datatype}, so the region needs a count; pass "
+                f"count=1 for the first, or count={count} for all"
+            )
+
+
 cpdef check_writable(Region region, bint repeats=False):
     """Refuse a target that is read-only; or that overlaps itself, unless `repeats` are meant."""
     if region._first.readonly:
         raise BufferError(f"cannot write to read-only memory: {region!r}; pass a writable copy")
     if region._program.doubles_up and not repeats:
         raise ValueError(
-            f"cannot write to a message that overlaps itself (a short stride or a repeated "
-            f"index?): {region!r}; give each element a place of its own, or combine with op="
+            f"cannot write to a message that overlaps itself (a short stride, or a part given "
+            f"twice?): {region!r}; give each element a place of its own, or combine with op="
         )
 
 
-def elements_of(Region region, groups, width_of, size=native_size):
+cpdef check_numbers(Region region):
+    """Refuse to compute on strings and times, which would count as plain integers."""
+    if region.item is None:
+        for part in (<Joined>region._program).regions:
+            check_numbers(part)
+    elif isinstance(region.item, cnp.dtype) and not cnp.PyDataType_ISNUMBER(region.item):
+        if is_text_or_time(region.item):
+            raise TypeError(
+                f"cannot compute on the strings or times of {region!r}; if no time is NaT, and all "
+                'have one unit, pass array.view("i8")'
+            )
+
+
+def elements_of(Region region, groups, width_of, size=native_size, item=None):
     """Where each group of predefined types lies in a region, and among its packed bytes.
 
     `groups` maps a key to the names of some types; together they are all of the region's. The
     numbers of a key have `width_of(key)` bytes in memory, and an item has `size(item)` packed.
+    An `item` that is given stands for the region's own.
     """
-    item, found = as_datatype(region._item), {}
+    item, found = item or as_datatype(region._item), {}
     for key, names in groups.items():
         if len(groups) == 1:
             # A list may name a view's bytes as any type, but no gap may lie within a number.

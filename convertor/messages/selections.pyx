@@ -69,7 +69,6 @@ def take(array, indices, axis=0):
         if gather.size:
             gather.low = gather.lowest + others.program.low
             gather.high = gather.highest + others.program.high
-            gather.doubles_up = others.program.doubles_up or gather.size > gather.high - gather.low
     elif isinstance(chosen, range):
         offset, chosen = chosen.start * stride, (number, chosen.step * stride)
     else:
@@ -85,6 +84,8 @@ def take(array, indices, axis=0):
         region._first, region._origin, region._recipe = origin, origin.address, recipe
         origin.address += offset + entry.offset
         region.item, region._element = dtype, entry.element
+    region._program.indexed = True
+    region._program.doubles_up = number > 0 and others.program.doubles_up
     return region
 
 

@@ -14,6 +14,7 @@ from datatypes.layout import Layout, Run
 
 from ..memcpy import selection
 from ..memcpy.module import Move
+from ..memcpy.program import Program
 from ..memcpy.selection import allowed_modules
 from ..memory.array import Array
 from ..memory.in_flight import Completion
@@ -177,7 +178,7 @@ class Blocks:
     def _copy(self, layout: Layout, source: Layout, first: Pointer, theirs: Pointer) -> Completion:
         self._order.before_move()
         move = Move(layout, first, theirs, 0, layout.size, False, self._stream.handle)
-        completion = copying.start(move, source, allowed_modules(None))
+        completion = copying.start(move, Program(source), allowed_modules(None))
         self._count(move.nbytes, to_host=first.device is None)
         return completion
 

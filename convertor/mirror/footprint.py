@@ -40,12 +40,18 @@ def as_view_index(where: Any) -> tuple[Any, ...]:
 
 
 def tidy(where: Any, shape: tuple[int, ...]) -> Any:
-    """The same index with each empty slice as 0:0, since pyopencl misreads those such as 3:1."""
+    """The same index in Python's integers, and with each empty slice as 0:0.
+
+    pyopencl multiplies by a stride in the index's own type, and misreads slices such as 3:1.
+    """
     indices, axis = list(np.index_exp[where]), 0
     named = sum(each is not None and each is not Ellipsis for each in indices)
     for i, each in enumerate(indices):
-        if isinstance(each, slice) and not range(shape[axis])[each]:
-            indices[i] = slice(0, 0)
+        if isinstance(each, slice):
+            chosen = range(shape[axis])[each] or range(0)
+            indices[i] = slice(chosen.start, None if chosen.stop < 0 else chosen.stop, chosen.step)
+        elif isinstance(each, np.integer):
+            indices[i] = int(each)
         axis += len(shape) - named if each is Ellipsis else each is not None
     return tuple(indices)
 

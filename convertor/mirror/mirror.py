@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from datatypes.arguments import naturals, positive
+from datatypes.arguments import choice, naturals, positive
 from datatypes.layout import EMPTY
 
 from ..memcpy import cuda, opencl
@@ -25,7 +24,7 @@ from .footprint import Footprint, as_view_index, footprint, indexed, is_basic, t
 from .order import Order
 from .strategies import Mapped, Strategy, as_strategy
 
-MODES = "r", "w", "rw"
+MODES, SIDES = dict.fromkeys(["r", "w", "rw"]), dict.fromkeys(["host", "device"])
 
 
 class Mirror:
@@ -114,7 +113,8 @@ class Mirror:
     @contextmanager
     def host(self, mode: str = "rw", where: Any = ...) -> Iterator[np.ndarray[Any, Any]]:
         """A section in which `array[where]` is a current NumPy array."""
-        index, writing = as_view_index(where), mode != "r"
+        index, mode = as_view_index(where), choice("mode", mode, MODES)
+        writing = mode != "r"
         with self._section("host", mode, index) as blocks, ExitStack() as stack:
             self._order.before_host(writing)
             if self._is_mapped:
@@ -133,12 +133,15 @@ class Mirror:
     @contextmanager
     def device(self, mode: str = "rw", where: Any = ..., stream: Any = None) -> Iterator[Any]:
         """A section in which the device's `array[where]` is current, for work on `stream`."""
-        index, writing = as_view_index(where), mode != "r"
+        index, mode = as_view_index(where), choice("mode", mode, MODES)
+        writing = mode != "r"
         with (
             self._section("device", mode, index) as blocks,
             self._stream.using(self._array, stream) as (array, stream),
         ):
-            array, whole = array if where is ... else array[tidy(where, self.shape)], False
+            if where is not ...:
+                array = self._stream.indexed(array, tidy(where, self.shape), stream)
+            whole = False
             try:
                 self._blocks._enter(False, mode, blocks)
                 self._order.before_device(stream, writing)
@@ -151,8 +154,7 @@ class Mirror:
 
     def prefetch(self, where: Any = ..., to: str = "host") -> None:
         """A hint that a section on the "host" or the "device" will read this. It never waits."""
-        if to not in ("host", "device"):
-            raise ValueError(f'to must be "host" or "device", got {to!r}')
+        to = choice("to", to, SIDES)
         self._check_open()
         start = self._blocks._download if to == "host" else self._blocks._upload
         start(self._footprint(as_view_index(where)).touched)
@@ -169,12 +171,15 @@ class Mirror:
         return len(self._values)
 
     def __getitem__(self, where: Any) -> Any:
-        """A copy, from a section of its own."""
-        if not is_basic(where):
-            with self.host("r") as values:
-                return copy.copy(values[where])  # a field's name gives a view
-        with self.host("r", where) as values:
-            return values.copy()[()]
+        """A copy, from a section of its own. Where NumPy gives a view, it is read-only."""
+        basic = is_basic(where)
+        with self.host("r", where if basic else ...) as values:
+            chosen = values if basic else values[where]
+            if not (basic or np.may_share_memory(chosen, values)):  # a field's name gives a view
+                return chosen
+            chosen = np.array(chosen)
+        chosen.flags.writeable = False  # a write to it would be lost
+        return chosen[()]
 
     def __setitem__(self, where: Any, value: Any) -> None:
         if not is_basic(where):
@@ -187,7 +192,7 @@ class Mirror:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise ValueError("a mirror is an array only within a section; use its `host`")
-        return np.asarray(self[...], dtype)
+        return np.array(self[...], dtype, copy=copy)
 
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Mirror cannot be pickled or copied; take its values with [...]")
@@ -197,8 +202,6 @@ class Mirror:
 
     @contextmanager
     def _section(self, side: str, mode: str, index: tuple[Any, ...]) -> Iterator[Footprint]:
-        if mode not in MODES:
-            raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, got {mode!r}")
         blocks = self._footprint(index)
         with self._exclusion.held(mode != "r"):
             self._check_open()

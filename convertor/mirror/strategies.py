@@ -56,8 +56,8 @@ NAMED = {kind.__name__.lower(): kind for kind in (Batch, Lazy, Rolling, Mapped)}
 def as_strategy(strategy: str | Strategy) -> Strategy:
     if isinstance(strategy, Strategy):
         return strategy
-    if not isinstance(strategy, str) or strategy not in NAMED:
+    if not isinstance(strategy, str) or strategy.lower() not in NAMED:
         raise (ValueError if isinstance(strategy, str) else TypeError)(
             f"strategy must be one of {', '.join(NAMED)}, or a Strategy; got {strategy!r}"
         )
-    return NAMED[strategy]()
+    return NAMED[strategy.lower()]()

@@ -7,16 +7,18 @@ import numpy as np
 
 from ..memcpy import combining
 from ..memcpy.module import Module, Move
-from ..memcpy.operations import Elements, Operation, dtype_for
+from ..memcpy.operations import BITS, Elements, Operation, dtype_for
 from ..memcpy.selection import aliased, bounced, select
 from ..memory.in_flight import DONE, Completion
-from ..messages.region import Region, elements_of
+from ..messages.region import Region, check_numbers, elements_of
 
 
 class Accumulator:
     """A message and an operation, checked against each other."""
 
     def __init__(self, region: Region, operation: Operation) -> None:
+        if operation.kinds != BITS:
+            check_numbers(region)
         self._operation, self._by_type = operation, list(_by_type(region, operation, 0))
 
     def start(self, move: Move, allowed: list[Module] | None) -> Completion:

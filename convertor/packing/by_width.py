@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datatypes import Datatype
-from datatypes.coercion import as_datatype
 from datatypes.layout import Run
 from datatypes.signature import census, cut_at, members
 from datatypes.value import cached
 
-from ..memcpy.codecs import Codec, codec_of
+from ..memcpy.codecs import Codec, as_converted, codec_of
 from ..memcpy.converting import Numbers
 from ..memcpy.host import engine
 from ..memcpy.module import Module, Move
@@ -37,7 +36,7 @@ class ByWidth:
     """A message in one buffer, whose `size` and positions count in external bytes."""
 
     def __init__(self, region: Region) -> None:
-        self._region, self._item = region, as_datatype(region._item)
+        self._region, self._item = region, as_converted(region._item)
         self.size = region.size // self._item.size * _size(self._item)
         self._groups: dict[Codec, set[str]] = defaultdict(set)
         for name in census(self._item):
@@ -98,7 +97,7 @@ class ByWidth:
     @cached
     def _numbers(self) -> dict[Codec, Numbers]:
         region, groups = self._region, self._groups
-        found = elements_of(region, groups, lambda codec: codec.native, _size)
+        found = elements_of(region, groups, lambda codec: codec.native, _size, self._item)
         # A list may only have named a view's elements.
         if len(groups) > 1 and any(layout.size == region.size for _, layout, _ in found.values()):
             raise BufferError(f"external32 of {self._item} needs a contiguous buffer")
@@ -124,12 +123,12 @@ def _period(datatype: Datatype) -> Any:
     codecs = {codec_of(name)[0] for name in census(datatype)}
     while len(blocks := members(datatype)) == 1:
         datatype = blocks[0][1]
-    if any(codec.is_long_double or codec.native < codec.external for codec in codecs):
+    if any(not codec.is_plain or codec.native < codec.external for codec in codecs):
         return None
     if len(codecs) > 1 and datatype.size > engine.LARGEST_PERIOD:
         return None
     pattern = _pattern(datatype) if len(codecs) > 1 else [(codecs.pop(), 1)]
-    return np.array([(*codec, count) for codec, count in pattern], np.int64)
+    return np.array([(*codec[:3], count) for codec, count in pattern], np.int64)
 
 
 def _pattern(datatype: Datatype) -> Pattern:

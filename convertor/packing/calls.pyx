@@ -3,9 +3,13 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ..memory.pointer cimport Pointer, host_bytes
+from ..memory.pointer cimport Pointer, lent_bytes
+from ..messages.arrays cimport Axes, as_tuple
 from ..messages.parsing cimport as_region
-from .packer cimport Packer, new_packer, packed_buffer
+from ..messages.region cimport Region
+from .packer cimport Packer, may_disagree, new_packer, read_packed
+
+from .agreeing import check_elements, check_shapes
 
 cnp.import_array()
 
@@ -24,7 +28,9 @@ def pack(message, out=None, stream=None):
         out = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
     elif out is None:
         out = first.device.empty(size, first, stream)
-    cdef Pointer target = packed_buffer(out, "out", True, &room)
+    cdef Pointer target = Pointer.__new__(Pointer)
+    cdef Axes axes
+    read_packed(out, "out", True, target, &axes, &room)
     if room < size:
         raise ValueError(
             f"out has {room} bytes, too few for the message's {size}; a Convertor packs a part"
@@ -33,7 +39,7 @@ def pack(message, out=None, stream=None):
 
     if room == size and is_flat_bytes(out, target):
         return out
-    return host_bytes(target, size) if target.device is None else target.device.bytes(target, size)
+    return lent_bytes(target, size) if target.device is None else target.device.bytes(target, size)
 
 
 cdef bint is_flat_bytes(array, Pointer first) except -1:
@@ -47,16 +53,25 @@ cdef bint is_flat_bytes(array, Pointer first) except -1:
 def unpack(packed, message, op=None, stream=None):
     """Write the C-contiguous buffer `packed`, of exactly the message's size, into `message`.
 
+    It holds bytes, or the message's elements; and it is flat, or has the message's shape.
     Gaps are never written. A message in host memory is complete on return. One in device memory
     is ordered on `stream`, by default CuPy's current. With `op`, such as "sum" or `MPI.MAX`, each
     element is combined with the one in place, as often as the message names that place.
     """
-    cdef Packer packer = new_packer(as_region(message), True, op)
+    cdef Region region = as_region(message)
+    cdef Packer packer = new_packer(region, True, op)
+    cdef Pointer source = Pointer.__new__(Pointer)
+    cdef Axes axes
     cdef int64_t size
-    cdef Pointer source = packed_buffer(packed, "packed", False, &size)
+    dtype = read_packed(packed, "packed", False, source, &axes, &size)
     if size != packer.nbytes:
         raise ValueError(
             f"packed has {size} bytes but the message has {packer.nbytes}; "
             "slice it, or unpack a part with a Convertor"
         )
+    if may_disagree(dtype, region):
+        check_elements(region._contents(), [(dtype, size)], "message and packed")
+    if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
+        shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
+        check_shapes(shape, theirs, size, "message and packed")
     packer.run(packer.move(source, 0, size, False, stream))

@@ -5,7 +5,7 @@ from typing import Any
 
 from datatypes.axes import aligned, may_meet
 from datatypes.folding import Placed
-from datatypes.layout import Layout, Run, is_regular
+from datatypes.layout import Layout, is_regular
 
 from ..memcpy.module import Module, Move
 from ..memcpy.program import Program
@@ -16,15 +16,18 @@ from ..memory.pool import scratch
 from ..messages.parsing import as_region
 from ..messages.region import Region, check_writable
 from ..messages.textures import Box, as_box
+from .agreeing import check_elements, check_shapes
 
 BOUNCE_BYTES = 256 << 10  # on the host, so that a fragment stays in the cache
 BOUNCE_DEVICE_BYTES = 16 << 20
+NO_ARRAYS = Region, list, tuple  # the messages that have no shape
 
 
 def copy(dst: Any, src: Any, stream: Any = None) -> None:
     """Copy the bytes of `src` into `dst`. Each is any message in any memory, or a CUDA array.
 
-    Their sizes must be equal. If they overlap, all of `src` is read first, as in NumPy. With host
+    Their sizes must be equal; their elements too, unless one has bytes; and the shapes of two
+    arrays, unless one is flat. If they overlap, all of `src` is read first, as in NumPy. With host
     memory on either side the copy is complete on return, and otherwise it is ordered on `stream`.
     """
     target = as_box(dst) or as_region(dst, name="dst")
@@ -36,32 +39,39 @@ def copy(dst: Any, src: Any, stream: Any = None) -> None:
             f"dst has {target.size} bytes but src has {source.size}; "
             f"slice one of them: dst is {target!r} and src is {source!r}"
         )
-    if target.size:
-        _copy(target, source, stream)
+    if not target.size:
+        return
+    if isinstance(target, Region) and isinstance(source, Region):
+        if target._item is not source._item or target._parts:
+            check_elements(target._contents(), source._contents(), "dst and src")
+        if not (isinstance(dst, NO_ARRAYS) or isinstance(src, NO_ARRAYS)):
+            check_shapes(target._recipe[1], source._recipe[1], target.size, "dst and src")
+    _copy(target, source, stream)
 
 
-def start(move: Move, source: Layout, allowed: list[Module] | None) -> Completion:
+def start(move: Move, source: Program, allowed: list[Module] | None) -> Completion:
     """Start an unpack of a message's first bytes, whose packed side lies as `source` does."""
-    if isinstance(source, Run):
+    if source.contiguous:
         return select(move, allowed).start(move)
-    first, theirs, other = move.user, move.packed, Program(source)
+    first, theirs = move.user, move.packed
     two_devices = first.device and theirs.device and first.device is not theirs.device
     if move.program.contiguous and not two_devices:  # where the stream would change sides
-        move = Move(other, theirs, first, 0, move.nbytes, True, move.stream, move.watched)
+        move = Move(source, theirs, first, 0, move.nbytes, True, move.stream, move.watched)
         return select(move, allowed).start(move)
     # The module must reach all that the source spans.
-    spanned = Move(move.program, first, theirs + other.low, 0, other.high - other.low, False)
-    if started := select(spanned, allowed).copy(move, other):
+    spanned = Move(move.program, first, theirs + source.low, 0, source.high - source.low, False)
+    if started := select(spanned, allowed).copy(move, source):
         return started
+    move.fix_stream()
     length = min(move.nbytes, BOUNCE_DEVICE_BYTES if first.device else BOUNCE_BYTES)
-    pipeline(move, other, [scratch(first.device, length)], length, allowed)
+    pipeline(move, source, [scratch(first.device, length)], length, allowed)
     return DONE
 
 
 def _copy(target: Region | Box, source: Region | Box, stream: Any) -> None:
     if isinstance(target, Box) or isinstance(source, Box):
         return _copy_box(target, source, stream)
-    first, theirs, size, pair = target._first, source._first, target.size, (target, source)
+    first, theirs, size = target._first, source._first, target.size
     distance = theirs.address - first.address if first.device is theirs.device else None
     regular = is_regular(target._layout) and is_regular(source._layout)
     plan = (_planned if regular else _planned.__wrapped__)(target._layout, source._layout, distance)
@@ -71,14 +81,22 @@ def _copy(target: Region | Box, source: Region | Box, stream: Any) -> None:
         _copy(bounce, source, stream)
         return _copy(target, bounce, stream)
 
-    if any(each._parts and each._first.device and not each._first.device.flat for each in pair):
-        plan = Placed(0, target._layout), Placed(0, source._layout)  # its parts move one by one
     (here, layout), (there, their_layout) = plan
+    ours, other = Program(layout), Program(their_layout)
+    if _moves_in_order(target) or _moves_in_order(source):
+        here, ours, there, other = 0, target._program, 0, source._program
     watched = first.device is None or theirs.device is None
-    move = Move(layout, first + here, theirs + there, 0, size, False, stream, watched)
-    completion = start(move, their_layout, allowed_modules(None))
+    move = Move(ours, first + here, theirs + there, 0, size, False, stream, watched)
+    completion = start(move, other, allowed_modules(None))
     if watched:
         completion.wait()
+
+
+def _moves_in_order(region: Region) -> bool:
+    """On the host, the last value for a place must win. On OpenCL, parts move one by one."""
+    if region._first.device is None:
+        return region._program.indexed or bool(region._parts)
+    return bool(region._parts) and not region._first.device.flat
 
 
 @lru_cache(maxsize=256)  # a program makes the same copies on every step

@@ -4,15 +4,17 @@ from libc.stdint cimport int64_t
 
 from ..memcpy.module cimport Move
 from ..memory.pointer cimport Pointer
+from ..messages.arrays cimport Axes
 from ..messages.parsing cimport as_region
-from ..messages.region cimport check_writable
-from .packer cimport Packer, packed_buffer
+from ..messages.region cimport Region, check_writable
+from .packer cimport Packer, may_disagree, read_packed
 
 from bisect import bisect_right
 from itertools import accumulate
 
 from datatypes.arguments import choice, integer, positive
 
+from .agreeing import check_elements
 from .external import External
 from .segments import Segments
 
@@ -53,6 +55,7 @@ them, separated by commas. The `representation` is "native" or "external32".
 
     cdef Packer packer
     cdef int64_t at
+    cdef bint busy
     cdef object __weakref__
 
     def __init__(self, message, memcpy=None, representation="native"):
@@ -128,20 +131,34 @@ them, separated by commas. The `representation` is "native" or "external32".
         return f"<Convertor at byte {self.at} of {self.packer.region!r}>"
 
     cdef Move next(self, buffer, stream, bint packing):
-        if not packing:
-            check_writable(self.packer.region)
+        cdef Region region = self.packer.region
+        cdef Pointer packed = Pointer.__new__(Pointer)
+        cdef Axes axes
         cdef int64_t room
-        name = "out" if packing else "fragment"
-        cdef Pointer packed = packed_buffer(buffer, name, packing, &room)
+        dtype = read_packed(buffer, "out" if packing else "fragment", packing, packed, &axes, &room)
+        if not packing:
+            check_writable(region)
+            # A message of several types may come in a fragment of each.
+            if type(self.packer) is Packer and region._element and may_disagree(dtype, region):
+                check_elements([(region._item, room)], [(dtype, room)], "message and fragment")
         cdef int64_t nbytes = min(room, self.packer.nbytes - self.at)
         return self.packer.move(packed, self.at, nbytes, packing, stream)
 
     cdef run(self, Move move):
-        self.packer.run(move)
-        self.at += move.nbytes
+        self.advance(move, True)
         return move.nbytes
 
     cdef start(self, Move move):
-        started = self.packer.start(move)
+        return Completion(self.advance(move, False), move.nbytes)
+
+    cdef advance(self, Move move, bint waits):
+        """Two threads that share a position would move one fragment twice, and skip the next."""
+        if self.busy:
+            raise RuntimeError("another thread is using this Convertor; give each thread a clone()")
+        self.busy = True
+        try:
+            started = self.packer.run(move) if waits else self.packer.start(move)
+        finally:
+            self.busy = False
         self.at += move.nbytes
-        return Completion(started, move.nbytes)
+        return started

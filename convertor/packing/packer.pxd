@@ -2,6 +2,7 @@ from libc.stdint cimport int64_t
 
 from ..memcpy.module cimport Move
 from ..memory.pointer cimport Pointer
+from ..messages.arrays cimport Axes
 from ..messages.region cimport Region
 
 
@@ -18,4 +19,5 @@ cdef class Packer:
 
 
 cdef Packer new_packer(Region region, bint writable, op)
-cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes)
+cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t *nbytes)
+cdef bint may_disagree(dtype, Region region) except -1

@@ -1,15 +1,19 @@
 """A checked message, and the moves between it and packed buffers."""
 
 cimport cython
+cimport numpy as cnp
 
 from ..memcpy cimport selection
 from ..memcpy.module cimport new_move
-from ..messages.arrays cimport Axes, as_tuple, block_size, read_array
+from ..messages.arrays cimport as_tuple, block_size, read_array
+from ..messages.parsing cimport dtype_of
 from ..messages.region cimport check_writable
 
 from ..memcpy.operations import as_operation
 from ..memory import in_flight
 from .accumulating import Accumulator
+
+cnp.import_array()
 
 cdef object DONE = in_flight.DONE
 
@@ -34,6 +38,7 @@ cdef class Packer:
     cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream):
         """The move of `nbytes` from the packed position `start`, which is at `buffer`."""
         cdef Region region = self.region
+        region._first.check()
         return new_move(region._program, region._first, buffer, start, nbytes, packing, stream)
 
     cdef start(self, Move move):
@@ -56,11 +61,10 @@ cdef Packer new_packer(Region region, bint writable, op):
     return packer
 
 
-cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes):
-    """The first byte and the size of a C-contiguous buffer, which errors call `name`."""
-    cdef Pointer first = Pointer.__new__(Pointer)
-    cdef Axes axes
-    nbytes[0] = block_size(&axes, read_array(source, name, first, &axes), True)
+cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t *nbytes):
+    """`read_array` for a C-contiguous buffer, which also gives its size."""
+    cdef cnp.dtype dtype = read_array(source, name, first, axes)
+    nbytes[0] = block_size(axes, dtype, True)
     if nbytes[0] < 0:
         raise BufferError(
             f"{name} must be contiguous in C order, got shape {as_tuple(axes.shape, axes.rank)} "
@@ -68,4 +72,11 @@ cdef Pointer packed_buffer(source, name, bint writable, int64_t *nbytes):
         )
     if writable and first.readonly:
         raise BufferError(f"{name} must be writable, got a read-only {type(source).__name__}")
-    return first
+    return dtype
+
+
+cdef bint may_disagree(dtype, Region region) except -1:
+    """Whether packed elements are neither bytes nor plainly those of the message."""
+    if (<cnp.dtype>dtype).type_num == cnp.NPY_UINT8:
+        return False
+    return region._program.size > 0 and dtype is not dtype_of(region)

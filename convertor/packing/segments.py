@@ -10,7 +10,7 @@ from datatypes.layout import Indices
 from datatypes.runs import runs_between
 from datatypes.value import cached
 
-from ..memory.pointer import host_bytes
+from ..memory.pointer import lent_bytes
 from ..messages.region import Region
 
 
@@ -22,6 +22,7 @@ class Segments:
     """
 
     def __init__(self, part: Region, start: int, position: int, limit: int) -> None:
+        part._first.check()
         offsets, lengths = runs_between(part._layout, start, part.size, limit)
         self._first, self._reach = part._first, part._layout.reach
         self._skip = part._first.address - part._origin
@@ -50,7 +51,7 @@ class Segments:
                 f"segments in {self._first.place} are no host buffers; use offsets and lengths"
             )
         low, high, _, _ = self._reach
-        memory, begins = host_bytes(self._first + low, high - low), self.offsets - self._skip - low
+        memory, begins = lent_bytes(self._first + low, high - low), self.offsets - self._skip - low
         ends = begins + self.lengths
         return [
             memory[begin:end] for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)

@@ -15,6 +15,7 @@ import numpy as np
 
 from datatypes.arguments import positive
 
+from .. import settings
 from ..memcpy import cuda
 from ..memcpy.host import engine
 from ..memory.in_flight import InFlight
@@ -55,6 +56,11 @@ class Ring:
         capacity = positive("capacity", capacity)
         if not 0 <= _seconds(timeout) < 1e9:
             raise ValueError(f"timeout must be finite, so that no kernel hangs; got {timeout!r}")
+        if settings.launches_block():
+            raise RuntimeError(
+                "a Ring cannot work under CUDA_LAUNCH_BLOCKING, where the host could not answer a "
+                "kernel before it ends; unset that variable"
+            )
 
         self._gpu = gpu = cuda.current()
         # Streams that are made together get different hardware queues.

@@ -121,6 +121,15 @@ def test_a_pin_ends_before_its_array_is_freed(is_locked):
         assert not alive() and not is_locked(where[0], 1)
 
 
+@pytest.mark.parametrize("kind", ["mmap", "bytearray", "array"])
+def test_a_dropped_pin_keeps_no_other_owner_alive(is_locked, kind):
+    owner = OWNERS[kind]()
+    references, pin = sys.getrefcount(owner), convertor.pin(owner)
+    assert is_locked(*span(owner))
+    del pin
+    assert sys.getrefcount(owner) == references and not is_locked(span(owner)[0], 1)
+
+
 def test_pinned_memory_cannot_be_closed_or_resized(is_locked):
     mapping, growing, owner = mmap.mmap(-1, N), bytearray(N), np.zeros(N)
     with convertor.pin(np.ndarray(N, "u1", mapping)), convertor.pin(growing), convertor.pin(owner):

@@ -1,5 +1,6 @@
 """Memory that moves, runs out or leaks, and threads that share it."""
 
+import ctypes
 import gc
 import mmap
 import sys
@@ -52,15 +53,63 @@ def test_held_memory_cannot_move(make, produce, move, holder):
     move(owner)
 
 
-def test_a_host_tensor_cannot_move_and_outlives_being_set_anew():
+def test_a_host_tensor_outlives_being_set_anew():
     torch = pytest.importorskip("torch")
     tensor = torch.ones(1000)
     region = convertor.Region(tensor[::2])
-    with pytest.raises(RuntimeError, match="not resizable"):
-        tensor.resize_(10**7)
     tensor.set_(torch.zeros(3))
     torch.zeros(1000)
     assert convertor.pack(region).view("f4").all()
+
+
+@pytest.fixture(params=["tensor", "ctypes", "array of ctypes"])
+def resizable(request):
+    """64 bytes, and a call that moves them."""
+    if request.param == "tensor":
+        tensor = pytest.importorskip("torch").zeros(16)
+        return tensor, lambda: tensor.resize_(10**6)
+    owner = (ctypes.c_float * 16)()
+    array = owner if request.param == "ctypes" else np.ctypeslib.as_array(owner)[:]
+    return array, lambda: ctypes.resize(owner, 10**6)
+
+
+def test_memory_that_cannot_be_held_is_checked_at_each_move(resizable):
+    (array, resize), other = resizable, np.zeros(16, "f4")
+    comm = transports.wrap(MPI.COMM_SELF)
+    convertor.pack(array), convertor.unpack(other, array), convertor.copy(array, other)
+    comm.Sendrecv(array, 0, recvbuf=other)
+    regions = convertor.Region(array), convertor.concat(other[:8], [array, 8, "f"])
+    resize()
+    for region in regions:
+        for call in (
+            convertor.pack,
+            lambda region: convertor.unpack(other, region, "sum"),
+            lambda region: convertor.copy(np.zeros(16, "f4"), region),
+            lambda region: list(convertor.Convertor(region).segments()),
+            lambda region: convertor.Convertor(region, representation="external32").pack(other),
+            lambda region: comm.Irecv(region),
+        ):
+            with pytest.raises(BufferError, match="resized"):
+                call(region)
+
+
+def test_a_freed_receive_into_a_resized_buffer_fails_no_other_call(resizable):
+    (array, resize), comm = resizable, transports.wrap(MPI.COMM_SELF)
+    comm.Irecv(convertor.take(array, [3, 0, 1])).Free()
+    resize()
+    with pytest.warns(RuntimeWarning, match="resized"):
+        comm.Ssend(np.ones(3, "f4"), 0)
+
+
+def test_a_tensor_cannot_be_resized_under_the_numpy_views_that_are_handed_out():
+    torch = pytest.importorskip("torch")
+    for lend in (
+        lambda t: convertor.pack(b"ab", t),
+        lambda t: next(convertor.Convertor(t).segments())[0],
+    ):
+        lend(tensor := torch.zeros(4))
+        with pytest.raises(RuntimeError, match="not resizable"):
+            tensor.resize_(1000)
 
 
 @pytest.mark.parametrize("place", HOST_AND_DEVICE)
@@ -117,9 +166,8 @@ def test_types_and_regions_leave_nothing_behind(place):
     tracemalloc.start()
     for turn in range(3):  # the first fills the caches, which are bounded
         for i in range(1300 * turn + 2, 1300 * turn + 1302):
-            convertor.Region(
-                array, dt.struct([1, 1], [0, 8], [dt.INT, dt.vector(2, 1, i, dt.BYTE)])
-            )
+            record = dt.struct([1, 1], [0, 8], [dt.INT, dt.vector(2, 1, i, dt.BYTE)])
+            convertor.Region(array, record, 1)
             convertor.Region(array[:, :i])
         gc.collect()
         used.append(tracemalloc.get_traced_memory()[0])

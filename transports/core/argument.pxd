@@ -16,8 +16,9 @@ cpdef enum Use:
 
 
 cdef class Options:
-    cdef readonly bint gpu_aware
-    cdef readonly object order
+    cdef readonly object gpu_aware, order
+
+    cpdef bint reads(self, device) except -1
 
 
 cdef class Argument:
@@ -37,7 +38,7 @@ cdef class Argument:
 
     cdef prepare(self, Region region, int use, op, stream)
     cdef narrow(self, int64_t start, int64_t nbytes)
-    cdef place(self, bint gpu_aware, bint staged=*)
+    cdef place(self, Options options, bint direct, bint staged=*)
     cpdef tuple spec(self)
     cdef Move begin(self)
     cpdef pack(self)

@@ -3,6 +3,7 @@ from enum import IntEnum
 from typing import Any
 
 from convertor import Region
+from convertor.memory.device import Device
 
 class Use(IntEnum):
     SEND = ...
@@ -10,9 +11,10 @@ class Use(IntEnum):
     PARTLY = ...
 
 class Options:
-    gpu_aware: bool
+    gpu_aware: bool | None
     order: str | None
-    def __init__(self, gpu_aware: bool, order: str | None) -> None: ...
+    def __init__(self, gpu_aware: bool | None, order: str | None) -> None: ...
+    def reads(self, device: Device) -> bool: ...
 
 class Argument:
     nbytes: int

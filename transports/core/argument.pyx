@@ -14,6 +14,7 @@ from .wire cimport unit_of
 
 import secrets
 
+from convertor.awareness import is_gpu_aware
 from convertor.memory import in_flight
 
 from .wire import MOST_ELEMENTS, as_one
@@ -32,6 +33,12 @@ cdef class Options:
 
     def __init__(self, gpu_aware, order):
         self.gpu_aware, self.order = gpu_aware, order
+
+    cpdef bint reads(self, device) except -1:
+        """Whether MPI can read a device's memory. Some libraries abort if asked without need."""
+        if self.gpu_aware is None:
+            return is_gpu_aware(device.api)
+        return self.gpu_aware and device.flat
 
 
 @cython.no_gc  # what mpi4py holds is hidden from the collector anyway
@@ -73,11 +80,14 @@ cdef class Argument:
         """An argument for up to `nbytes` from `start` on, in host memory."""
         cdef Argument part = new_argument(self.packer.region, self.use, None, self.given_stream)
         part.narrow(self.skip + start, min(nbytes, self.nbytes - start))
-        part.place(False)
+        part.place(None, False)
         return part
 
-    cdef place(self, bint gpu_aware, bint staged=False):
-        """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own."""
+    cdef place(self, Options options, bint direct, bint staged=False):
+        """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own.
+
+        Without `options`, MPI gets host memory. So it does for CUDA's, unless that may go `direct`.
+        """
         cdef Region region = self.packer.region
         self.unit = unit_of(region._element)
         if self.count is None:  # or else the blocks of a v or a w form have been described
@@ -85,9 +95,11 @@ cdef class Argument:
             if self.nbytes > most_elements and self.nbytes // self.unit.size > most_elements:
                 count = self.nbytes // self.unit.size
                 self.count, self.datatype = 1, as_one(region._element, count)
-                gpu_aware = False  # MPI is never given a derived type over device memory
+                options = None  # MPI is never given a derived type over device memory
         device = region._first.device
-        cdef bint in_reach = device is None or (gpu_aware and device.api == "cuda")
+        cdef bint in_reach = device is None or (
+            options is not None and (direct or device.api != "cuda") and options.reads(device)
+        )
         self.staged = staged or self.packer.accumulator is not None
         self.staged |= not (in_reach and region._program.contiguous)
         if self.nbytes == 0:
@@ -117,6 +129,7 @@ cdef class Argument:
     cdef Move begin(self):
         """Begin a use of the bytes, and return the move that must fill them first, if any."""
         cdef Pointer first = self.packer.region._first
+        first.check()
         if first.device is not None and self.nbytes:
             if not self.staged:
                 first.device.synchronize(first, self.given_stream)

@@ -13,7 +13,7 @@ from convertor.messages.parsing cimport (
 )
 from convertor.messages.region cimport Region
 
-from .argument cimport SEND, new_argument
+from .argument cimport new_argument
 from .elements cimport check_match
 from .wire cimport Unit, unit_of
 
@@ -126,11 +126,13 @@ cdef tuple w_items(message, Py_ssize_t peers):
 
 
 cdef Argument in_blocks(
-    bint typed, message, order, bint gpu_aware, int use, stream, Py_ssize_t peers, tuple absent
+    bint typed, message, Options options, bint direct, int use, stream, Py_ssize_t peers,
+    tuple absent
 ):
     """The argument of a v or a w form. Nothing comes from the `absent` peers."""
     cdef bint listed = isinstance(message, (list, tuple))
     cdef Argument argument
+    order = options.order
     if listed and is_per_rank(message, typed, peers):
         argument = per_rank(typed, message, order, use, stream, peers, absent)
     elif not typed:
@@ -145,7 +147,7 @@ cdef Argument in_blocks(
         argument = by_types(message, use, stream, peers, absent)
     else:
         raise TypeError(f"a w form takes a list, got {type(message).__name__}")
-    argument.place(gpu_aware)
+    argument.place(options, direct)
     return argument
 
 
@@ -196,7 +198,7 @@ cdef Argument by_types(message, int use, stream, peers, tuple absent):
         counts[peer] = 0
     members = tuple([as_datatype(each, "each of the types") for each in types])
     joined, sizes, elements = _joined(tuple(counts), tuple(displacements), members)
-    region = Region(b"" if buffer is None else buffer, joined)
+    region = Region(b"" if buffer is None else buffer, joined, 1)
     cdef Argument argument = new_argument(region, use, None, stream)
     end_to_end(argument, sizes, elements)
     return argument
@@ -241,7 +243,7 @@ cdef Argument counted(message, order, int use, stream, Py_ssize_t peers, tuple a
         count = counts[peer]
         at = <int64_t>displacements[peer] - low if count else 0
         counts[peer], displacements[peer] = count * units, at * units
-        if count and use != SEND:
+        if count:
             blocks.append((at * buffer.size, (at + count) * buffer.size))
     blocks.sort()
     argument.count, argument.displacements, argument.blocks = counts, displacements, blocks

@@ -16,13 +16,13 @@ from .forms cimport (
     BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size, to_reduce,
     with_pair_type,
 )
+from .overlap cimport buffers_meet, bytes_meet
 from .own cimport is_mpi4pys
 from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
 from mpi4py.MPI import PROC_NULL, ROOT
 
-from convertor.awareness import is_cuda_aware
 from convertor.messages.indices import on_host
 
 from .blocks import AMBIGUOUS
@@ -134,6 +134,12 @@ cdef class Collective:
             recv = self.argument(comm, options, form, recvbuf, use, stream, op)
             if self.exclusive and comm.Get_rank() == 0:
                 recv.blocks = []  # it gets no result
+        if sends and receives and buffers_meet(sendbuf, send, recvbuf, recv):
+            # Each begins at its own first block. Open MPI may take one address for IN_PLACE.
+            send = send or self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
+            recv = recv or self.argument(comm, options, form, recvbuf, use, stream, op)
+            if bytes_meet(send, recv):
+                send.place(options, False, True)
         if self.gathers and sends and receives and not isinstance(comm, Intercomm):
             # MPI may pass the rest of a short block on to other ranks, where a mark means nothing.
             if self.room(comm, options, sendbuf, recvbuf, send, recv) and unpacks:
@@ -188,14 +194,13 @@ cdef class Collective:
 
     cdef Argument argument(self, comm, Options options, Form form, message, int use, stream, op):
         cdef Py_ssize_t peers = self.peers(comm, form, use == SEND)
-        cdef bint gpu_aware = options.gpu_aware and self.reads_devices
-        if self.reduces:  # an MPI that only moves device memory may crash when it computes there
-            gpu_aware = gpu_aware and is_cuda_aware()
-            return to_reduce(message, options.order, gpu_aware, use, stream, peers, op)
+        cdef bint direct = self.reads_devices
+        if self.reduces:
+            return to_reduce(message, options, direct, use, stream, peers, op)
         if form != V and form != W:
-            return in_equal_blocks(message, options.order, gpu_aware, use, stream, peers)
+            return in_equal_blocks(message, options, direct, use, stream, peers)
         absent = neighbours_of(comm)[2] if self.neighbours and use != SEND else ()
-        return in_blocks(form == W, message, options.order, gpu_aware, use, stream, peers, absent)
+        return in_blocks(form == W, message, options, direct, use, stream, peers, absent)
 
     cdef int64_t room(
         self, comm, Options options, sendbuf, recvbuf, Argument send, Argument recv

@@ -16,8 +16,8 @@ cpdef enum Form:
 
 cdef tuple LOCATING  # the operations on pairs
 
-cpdef Argument single(Options options, message, int use, op, stream, bint to_self=*)
-cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers)
-cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op)
+cpdef Argument single(Options options, message, int use, op, stream, comm=*, peer=*)
+cdef Argument in_equal_blocks(message, Options options, bint direct, int use, stream, int64_t peers)
+cdef Argument to_reduce(message, Options options, bint direct, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1
 cdef with_pair_type(message)

@@ -8,7 +8,7 @@ from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
 from convertor.memory.pointer cimport pointer_to
 from convertor.messages.parsing cimport as_count, dtype_of, length, list_items, named_type
-from convertor.messages.region cimport Region
+from convertor.messages.region cimport Region, check_numbers
 
 from .argument cimport RECEIVE, SEND, argument_of
 from .wire cimport Unit, unit_of
@@ -17,12 +17,14 @@ import numpy as np
 from mpi4py import MPI
 
 import convertor
+from convertor.awareness import is_gpu_aware
 from datatypes import Datatype, contiguous, from_numpy
 from datatypes.coercion import as_datatype
+from datatypes.datatype import has_gaps
 from datatypes.matching import aligned_pair_for, pair_for
 
 from .long_runs import SMALLEST_BYTES, as_derived
-from .wire import has_gaps, mpi_type
+from .wire import mpi_type
 
 cnp.import_array()
 
@@ -32,13 +34,13 @@ cdef enum:
     PINNED_BYTES = 512 << 10
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
-BITWISE = MPI.BAND, MPI.BOR, MPI.BXOR
+cdef tuple BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
 LOCATING = MPI.MINLOC, MPI.MAXLOC
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
 
-cpdef Argument single(Options options, message, int use, op, stream, bint to_self=False):
-    """The message of a send or a receive."""
+cpdef Argument single(Options options, message, int use, op, stream, comm=None, peer=None):
+    """The message of a send or a receive, with a `peer` on `comm`."""
     cdef Argument argument = argument_of(message, options.order, use, op, stream)
     cdef Region region = argument.packer.region
     if argument.nbytes >= smallest_derived and op is None and suits_mpi(argument):
@@ -46,18 +48,19 @@ cpdef Argument single(Options options, message, int use, op, stream, bint to_sel
             argument.buffer, argument.nbytes = region._first, region._program.high
             argument.count, argument.datatype = 1, datatype
             return argument
-    argument.place(options.gpu_aware and not is_better_pinned(argument, to_self))
+    cdef bint on_host = region._first.device is None
+    argument.place(options, on_host or not is_better_pinned(argument, comm, peer))
     return argument
 
 
-cdef bint is_better_pinned(Argument argument, bint to_self) noexcept:
+cdef bint is_better_pinned(Argument argument, comm, peer) except -1:
     """Whether a device message should go through the host, even though MPI could read it."""
     if argument.nbytes > PINNED_BYTES:
         return False
     if argument.use == RECEIVE:  # the class of a request must not depend on a size
         return not argument.packer.region._program.contiguous
     # Open MPI 5.0 crashes if a rank sends from the host to its own device buffer.
-    return argument.use == SEND and not to_self
+    return argument.use == SEND and peer != comm.Get_rank()
 
 
 cdef bint suits_mpi(Argument argument) except -1:
@@ -71,10 +74,12 @@ cdef bint suits_mpi(Argument argument) except -1:
     return select(move, argument.packer.allowed).name == "host"
 
 
-cdef Argument in_equal_blocks(message, order, bint gpu_aware, int use, stream, int64_t peers):
+cdef Argument in_equal_blocks(
+    message, Options options, bint direct, int use, stream, int64_t peers
+):
     """One side of a collective, which has a block for each of the `peers`."""
-    cdef Argument argument = argument_of(for_all(message, peers), order, use, None, stream)
-    argument.place(gpu_aware)
+    cdef Argument argument = argument_of(for_all(message, peers), options.order, use, None, stream)
+    argument.place(options, direct)
     if peers > 1:
         argument.datatype = argument.unit.datatype
         argument.count = share(argument.nbytes // argument.unit.size, peers)
@@ -107,13 +112,16 @@ cdef int64_t share(int64_t count, int64_t peers) except -1:
     return count // peers
 
 
-cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t peers, op):
+cdef Argument to_reduce(message, Options options, bint direct, int use, stream, int64_t peers, op):
     """A message as an operation expects to find its elements, in a block for each of `peers`."""
-    cdef Argument argument = argument_of(for_all(message, peers), order, use, None, stream)
+    cdef Argument argument = argument_of(for_all(message, peers), options.order, use, None, stream)
     cdef Region region = argument.packer.region
     cdef Unit unit = unit_of(region._element)
     cdef bint is_usual = is_among(op, OPERATIONS)
-    if not (is_usual or is_predefined(op)):  # a user's operation expects host memory
+    cdef bint is_users = not (is_usual or is_predefined(op))
+    if not (is_users or is_among(op, BITWISE)) and named_type(message) is None:
+        check_numbers(region)
+    if is_users:  # such an operation expects host memory
         named = named_type(message)
         named = named if isinstance(named, MPI.Datatype) else None
         argument = in_items(argument, region._item if named is None else named, named)
@@ -128,7 +136,9 @@ cdef Argument to_reduce(message, order, bint gpu_aware, int use, stream, int64_t
     ):
         raise TypeError(f"this MPI has no type to reduce {region!r} with")
     else:
-        argument.place(gpu_aware and is_usual)
+        # An MPI that only moves device memory may crash when it computes there.
+        direct = direct and is_usual and region._first.device is not None and is_gpu_aware("cuda")
+        argument.place(options, direct)
         argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
     if peers > 1:
         argument.count = share(argument.count, peers)
@@ -157,7 +167,7 @@ cdef bint is_predefined(op) except -1:
 cdef Argument in_items(Argument argument, item, datatype):
     """The bytes as whole items, under MPI's `datatype` for one; or else under one of our making."""
     item = as_datatype(item)
-    argument.place(False)
+    argument.place(None, False)
     count = argument.nbytes // item.size if item.size else 0
     if has_gaps(item):
         argument = Spread(argument, item, count)

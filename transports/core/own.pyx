@@ -7,6 +7,7 @@ and the other path says what is wrong with it.
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.number cimport PyIndex_Check
 from libc.stdint cimport int64_t
 
@@ -49,7 +50,7 @@ cdef struct Host:  # a buffer as mpi4py sees it
     bint c, fortran  # the orders that it is contiguous in; neither, if it is no host buffer
     bint mapped  # whether mpi4py finds its type by itself
     bint records
-    int64_t nbytes, itemsize
+    int64_t nbytes, itemsize, address
 
 
 cpdef bint is_mpi4pys(message, order, Form form=WHOLE, Py_ssize_t peers=1) except -1:
@@ -73,7 +74,7 @@ cdef inline bint lies_in(Host host, order) except -1:
 cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1:
     buffer, last = item_at(message, 0), item_at(message, -1)
     cdef bint is_address = buffer is None or buffer is BOTTOM or buffer is IN_PLACE
-    cdef Host host = Host(False, False, False, False, 0, 1)
+    cdef Host host = Host(False, False, False, False, 0, 1, 0)
     if not is_address:
         host = on_host(buffer)
         if not (host.c or host.fortran):
@@ -172,14 +173,22 @@ cdef inline bint is_index(number) except -1:
     return PyIndex_Check(number) and is_on_host(number) and getattr(number, "ndim", 0) == 0
 
 
+cdef Span span_of(buffer) except *:
+    """The addresses of a buffer of mpi4py's own. They are none if it is no buffer."""
+    if cnp.PyArray_Check(buffer):
+        return Span(<int64_t>cnp.PyArray_DATA(buffer), cnp.PyArray_NBYTES(buffer))
+    cdef Host host = on_host(buffer)
+    return Span(host.address, host.nbytes)
+
+
 cdef Host on_host(buffer) except *:
-    cdef Host host = Host(False, False, False, False, 0, 1)
+    cdef Host host = Host(False, False, False, False, 0, 1, 0)
     if cnp.PyArray_Check(buffer):
         host.c = cnp.PyArray_IS_C_CONTIGUOUS(buffer)
         host.fortran = cnp.PyArray_IS_F_CONTIGUOUS(buffer)
         if not (host.c or host.fortran):
             return host
-        host.nbytes = cnp.PyArray_NBYTES(buffer)
+        host.address, host.nbytes = <int64_t>cnp.PyArray_DATA(buffer), cnp.PyArray_NBYTES(buffer)
         if cnp.PyArray_ISNUMBER(buffer):
             host.itemsize = cnp.PyArray_ITEMSIZE(buffer)
             host.mapped = mapped_numbers[cnp.PyArray_TYPE(buffer)]
@@ -207,4 +216,5 @@ cdef Host on_host(buffer) except *:
         mapped = is_mapped(code[1:] if code[0] in NATIVE else code)
         host.c, host.fortran, host.mapped = view.c_contiguous, view.f_contiguous, mapped
         host.nbytes, host.itemsize = view.nbytes, view.itemsize or 1
+        host.address = <int64_t>PyMemoryView_GET_BUFFER(view).buf
     return host

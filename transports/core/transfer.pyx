@@ -333,12 +333,19 @@ cdef sweep(transfers, bint thorough):
                 if thorough:
                     continue
                 return
-        except MPI.Exception as error:  # which is no fault of the present call
-            warnings.warn(f"a request failed after it was freed: {error}", RuntimeWarning)
+        except MPI.Exception as error:
+            warn_of(error)
         transfers.popleft()
         abandoned -= 1
         try:
             if transfer.state == ARRIVED and transfer.recv is not None:
                 transfer.recv.deliver(transfer.recv.arrived)
+        except BufferError as error:
+            warn_of(error)
         finally:
             transfer.end()
+
+
+cdef warn_of(error):
+    """It is no fault of the present call, so that does not raise it."""
+    warnings.warn(f"a request failed after it was freed: {error}", RuntimeWarning)

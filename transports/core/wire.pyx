@@ -8,16 +8,12 @@ from mpi4py import MPI
 
 from datatypes import to_mpi
 from datatypes.coercion import as_datatype
-from datatypes.layout import Run
+from datatypes.datatype import has_gaps
 from datatypes.mpi_types import predefined_mpi_type
 from datatypes.primitives import DTYPES
 
 # Before MPI 4, a count is a C int.
 MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
-
-
-def has_gaps(item):
-    return item._placed != (0, Run(item.extent))
 
 
 @cython.final

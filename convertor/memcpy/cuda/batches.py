@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-from ..kernels.chain import Target
 from ..kernels.source import PAIRED, Shape, assembled, defines, text
+from ..kernels.target import Target
 
 
 def batch_source(dialect: str, shape: Shape, word: int, room: int) -> str:

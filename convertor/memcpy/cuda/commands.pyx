@@ -96,7 +96,7 @@ cdef dict shapes = {}  # interned, and few
 cdef Code kernels_of(Program program, gpu):
     cdef Code code = code_of(program, gpu)
     if code.jobs is None:
-        jobs = program.layout.compiled(Jobs, gpu)
+        jobs = gpu.compiled(program.layout, Jobs)
         code.shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
         code.chain = jobs.chain.encoded(code.shape)
         code.memory, code.widest, code.jobs = jobs.memory, jobs.widest, jobs

@@ -43,7 +43,7 @@ class Gpu(Launcher, Accelerator):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._kernels: list[Any] = []  # kept loaded, for jobs and captured graphs
+        self._loaded: list[Any] = []  # kernels, which stay so for jobs and captured graphs
         # CuPy's own pool hands out memory that queued kernels still use. Ours gets a block back
         # only when its last move is complete, so MPI or another stream may write to it at once.
         self._pool = cupy.cuda.MemoryPool()
@@ -105,7 +105,7 @@ class Gpu(Launcher, Accelerator):
                 f"CuPy cannot store a compiled kernel ({error}); start with CUPY_CACHE_DIR at a "
                 "writable folder, or set CUPY_CACHE_IN_MEMORY=1"
             ) from error
-        self._kernels.append(kernel)
+        self._loaded.append(kernel)
         return kernel.ptr
 
     def upload(self, data: bytearray) -> Pointer:

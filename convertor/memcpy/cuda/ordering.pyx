@@ -9,7 +9,6 @@ from cupy.cuda import Event, get_current_stream, runtime
 
 from ...memory import in_flight
 from ...memory.in_flight import InFlight
-from ...memory.tensors import Storage
 
 cdef object DONE = in_flight.DONE
 
@@ -50,9 +49,7 @@ cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device):
             named = pointer.owner.__cuda_array_interface__.get("stream")
             other = stream if named is None else handle(named, device)
         elif pointer.producer == "dlpack":
-            pointer.owner.source.__dlpack__(stream=stream or LEGACY)
-        if type(pointer.owner) is Storage:
-            pointer.owner.check()
+            pointer.owner.order(stream or LEGACY)
         if other != stream:
             theirs = theirs or set()
             theirs.add(other)

@@ -27,7 +27,9 @@ class CudaStream(Stream):
         self.handle = gpu.as_current(lambda: cupy.cuda.Stream(non_blocking=True))
 
     def own(self, pointer: Pointer) -> Pointer:
-        return Pointer(pointer.owner, pointer.address, pointer.device, pointer.readonly)
+        ours = pointer + 0
+        ours.producer = None
+        return ours
 
     def record(self, stream: Any) -> Event:
         event: Event = self._gpu.as_current(

@@ -11,7 +11,8 @@ from ..program cimport Gather, Program
 
 import numpy as np
 
-from datatypes.folding import BYTE
+from datatypes.axes import is_disjoint
+from datatypes.folding import BYTE, strided
 from datatypes.layout import Ragged, Repeat, Run, Table, few_runs
 
 from ... import settings
@@ -95,12 +96,14 @@ cdef class Host(Module):
 
     cpdef start(self, Move move):
         cdef Part part
+        cdef Fragment fragment
         part.nbytes = 0
         while move.advance(&part):
-            tree_of(<Program>part.program).run(
-                <char *>(<Pointer>part.user).address, <char *>part.packed, part.start,
-                part.start + part.nbytes, move.packing,
+            fragment = Fragment(
+                &tree_of(<Program>part.program).node, <char *>(<Pointer>part.user).address,
+                <char *>part.packed, part.start, part.start + part.nbytes, move.packing,
             )
+            run(&fragment, <Program>part.program)
         return DONE
 
     def describe(self, move):
@@ -114,18 +117,11 @@ cdef class Tree:
 
     cdef Node node
     cdef object children, displacements, starts
+    cdef int looks  # how often `can_share` has looked for a byte that is in it twice
+    cdef bint disjoint
 
     def __dealloc__(self):
         PyMem_Free(self.node.children)
-
-    cdef run(self, char *user, char *packed, int64_t start, int64_t stop, bint packing):
-        cdef Fragment fragment = Fragment(&self.node, user, packed, start, stop, packing)
-        cdef int threads = threads_for(&fragment)
-        if stop - start < RELEASE_GIL_BYTES:
-            move_fragment(&fragment, threads)
-        else:
-            with nogil:
-                move_fragment(&fragment, threads)
 
     cdef Tree over(self, Kind kind, int64_t count, int64_t stride, int64_t low, int64_t high):
         """A parent with `count` copies of this one, from `low` to `high`. It is not studied yet."""
@@ -218,9 +214,37 @@ cdef const int64_t *entries(cnp.ndarray table) except NULL:
     return <const int64_t *>cnp.PyArray_DATA(table)
 
 
-cdef int threads_for(const Fragment *fragment) except 0:
+cdef run(const Fragment *fragment, Program program):
+    cdef int threads = threads_for(fragment, program)
+    if fragment.stop - fragment.start < RELEASE_GIL_BYTES:
+        move_fragment(fragment, threads)
+    else:
+        with nogil:
+            move_fragment(fragment, threads)
+
+
+cdef int threads_for(const Fragment *fragment, Program program) except 0:
     cdef int64_t useful = useful_threads(fragment)
-    return min(useful, settings.threads()) if useful > 1 else 1
+    cdef int threads = min(useful, settings.threads()) if useful > 1 else 1
+    return threads if threads == 1 or fragment.packing or can_share(program) else 1
+
+
+cdef bint can_share(Program program) except -1:
+    """Whether threads may unpack it. At a repeated index they would race, and the last must win.
+
+    Sorting a table takes longer than one unpack gains from threads, so that waits for the second.
+    """
+    cdef Tree tree = tree_of(program)
+    cdef Gather gather
+    if not tree.disjoint and tree.looks < 2:
+        if type(program) is Gather:  # whose own layout would take time to fold
+            gather = <Gather>program
+            layout = strided(gather.shape, gather.strides, Table(gather.table, gather.entry.layout))
+        else:
+            layout = program.layout
+        tree.disjoint = is_disjoint(layout, tree.looks > 0)
+        tree.looks += 1
+    return tree.disjoint
 
 
 cdef class Conversion:
@@ -249,7 +273,7 @@ cdef class Conversion:
             move.start // external * native, (move.start + move.nbytes) // external * native,
             move.packing,
         )
-        cdef int threads = threads_for(&fragment)
+        cdef int threads = threads_for(&fragment, move.program)
         cdef bint fits
         if move.nbytes < RELEASE_GIL_BYTES:
             return convert_fragment(&fragment, &self.pattern, threads)

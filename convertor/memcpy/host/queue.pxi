@@ -34,7 +34,7 @@ cdef class Queue:
     cdef uint64_t lag, flag
     cdef int64_t capacity, record_bytes
     cdef uint64_t position
-    cdef Tree tree
+    cdef Program program
     cdef cnp.dtype dtype
     cdef object allocate, memory
 
@@ -44,7 +44,7 @@ cdef class Queue:
         self.slots, self.stamps, self.limit = <char *>slots, <uint64_t *>stamps, <uint64_t *>limit
         self.capacity, self.dtype, self.record_bytes = capacity, dtype, dtype.itemsize
         self.lag, self.allocate = capacity if sending else 0, allocate
-        self.tree = compile_tree(Run(capacity * dtype.itemsize))
+        self.program = Program(Run(capacity * dtype.itemsize))
         cdef int64_t slot
         for slot in range(capacity):
             self.stamps[slot] = slot + 1 - capacity
@@ -112,7 +112,11 @@ cdef class Queue:
 
     cdef move(self, char *records, int64_t count, bint taking):
         cdef int64_t start = self.position % self.capacity * self.record_bytes
-        self.tree.run(self.slots, records, start, start + count * self.record_bytes, taking)
+        cdef Fragment fragment = Fragment(
+            &tree_of(self.program).node, self.slots, records, start,
+            start + count * self.record_bytes, taking,
+        )
+        run(&fragment, self.program)
 
 
 cdef double clock() noexcept nogil:

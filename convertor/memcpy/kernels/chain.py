@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, Protocol
 
 from datatypes.layout import DeviceIndices, Layout, Repeat
 
 from ...memory.pointer import Pointer
 from .source import Shape
 from .steps import LONGEST_CHAIN, Step, Steps, repeat_step
+from .target import Target
 
 HEADER = "QIi"
 OUTER_REPEATS = LONGEST_CHAIN // 2
-
-
-class Target(Protocol):
-    """What the generator needs of a device. See `Accelerator`."""
-
-    dialect: str
-
-    def __hash__(self) -> int: ...
-
-    def compile(self, source: str) -> Any: ...
-
-    def upload(self, data: bytearray) -> Pointer: ...
 
 
 class Chain:
@@ -35,7 +23,7 @@ class Chain:
         while isinstance(layout, Repeat) and len(self._steps) < OUTER_REPEATS:
             self._steps.append(repeat_step(layout.stride, layout.child.size, self._bits))
             layout = layout.child
-        inner, self._tree, self.tables, self.indices = layout.compiled(_uploaded, device, wide)
+        inner, self._tree, self.tables, self.indices = device.compiled(layout, _uploaded, wide)
         self._steps += inner
         self._encoded: dict[Shape, bytes] = {}
         self.shape = Shape.of(self._steps, wide, self._tree)

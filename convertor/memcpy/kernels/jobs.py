@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cache
 from math import gcd
 from typing import Any, NamedTuple
 
 from datatypes.layout import Layout
 
-from .chain import Chain, Target
-from .grids import Grid, Grids, Kernel, slab_of
-from .source import Shape, source
+from .chain import Chain
+from .grids import Grid, Grids, slab_of
+from .source import source
 from .steps import WIDEST_WORD, needs_64_bits
+from .target import Target
 
 KEPT_FRAGMENTS = 64  # a program moves the same ones again and again
 
@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 
 class Jobs:
-    """The kernels and grids of one layout. It is kept with that, so holds no reference to it."""
+    """The kernels and grids of one layout. It goes with that, so holds no reference to it."""
 
     def __init__(self, layout: Layout, device: Target) -> None:
         self._device = device
@@ -56,7 +56,7 @@ class Jobs:
 
     def _job(self, start: int, stop: int, word: int) -> Job:
         kernel, blocks, slabs, fragment = self._grids.grid(start, stop, word)
-        function = _function(self.chain.shape, kernel, self._device)
+        function = self._device.kernel(source, self.chain.shape, kernel)
         parameter = fragment.encoded(self._bits, kernel.tiled) + self._encoded
         origins = slabs.start * fragment.slab_stride, slabs.start * fragment.slab_size - start
         job = Job(function, blocks, len(slabs), kernel.threads, parameter, *origins, (self.chain,))
@@ -64,8 +64,3 @@ class Jobs:
             self._jobs.clear()
         self._jobs[start, stop, word] = job
         return job
-
-
-@cache  # bounded, since shapes are few
-def _function(shape: Shape, kernel: Kernel, device: Target) -> Any:
-    return device.compile(source(device.dialect, shape, kernel))

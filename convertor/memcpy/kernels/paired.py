@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
-from operator import is_
-from typing import Any
+import weakref
 
 from datatypes.layout import Layout
 
 from ...memory.pointer import Pointer
-from .chain import Chain, Target
+from .chain import Chain
 from .jobs import Job
-from .source import PAIRED, Element, Shape, paired_shape, paired_source
+from .source import PAIRED, Element, paired_shape, paired_source
 from .steps import needs_64_bits
-
-
-class _Same(tuple[Layout, ...]):
-    """Layouts that compare by identity, which is far quicker than by value."""
-
-    def __hash__(self) -> int:
-        return id(self[0])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and len(self) == len(other) and all(map(is_, self, other))
+from .target import Identity, Target
 
 
 def copying(target: Layout, source: Layout, word: int, device: Target) -> Job:
     """All of `source` into the beginning of `target`. A source keeps its last job."""
-    key, last = (_Same([target]), word), source.compiled(_last_job, device)
+    key, last = (weakref.ref(target.compiled(Identity)), word), device.compiled(source, _last_job)
     if (found := last.get(key)) is None:
         found = job(target, source, range(source.size // word), Element(word, word), device)
         last.clear()
@@ -50,16 +39,11 @@ def job(
     limit: int = 0,
 ) -> Job:
     wide = needs_64_bits(user) or needs_64_bits(packed)
-    chains = tuple(side.compiled(Chain, device, wide) for side in (user, packed))
+    chains = tuple(device.compiled(side, Chain, wide) for side in (user, packed))
     shape = paired_shape(chains[0].shape, chains[1].shape)
     parameter = struct.pack("4Q", words.start, words.stop, limit, flag.address if flag else 0)
     parameter += b"".join(chain.encoded(shape) for chain in chains)
     kernel = PAIRED[element.user_bytes]
     blocks = -(-len(words) // (kernel.threads * kernel.words))
-    function = _function(shape, element, device)
+    function = device.kernel(paired_source, shape, element)
     return Job(function, blocks, 1, kernel.threads, parameter, 0, 0, chains)
-
-
-@cache  # bounded, since there are few kinds of element
-def _function(shape: Shape, element: Element, device: Target) -> Any:
-    return device.compile(paired_source(device.dialect, shape, element))

@@ -25,7 +25,7 @@ def device_of(queue: Any) -> "Device":
         raise TypeError(f"queue must be a pyopencl CommandQueue, got {queue!r}")
     from . import context
 
-    return context.device_of(queue.context)
+    return context.device_of(queue, queue.context)
 
 
 def devices() -> list[str]:

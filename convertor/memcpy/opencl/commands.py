@@ -24,7 +24,9 @@ class Commands:
         for other in self._theirs:
             self._after.append(cl.enqueue_marker(other))
             other.flush()
-        self.memory: list[object] = [handle for handle in handles if handle.recycled]
+        self.memory: list[object] = [
+            handle for handle in handles if handle.recycled or handle.lease
+        ]
 
     def add(self, enqueue: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         try:

@@ -7,6 +7,7 @@ from itertools import count
 from math import gcd
 from struct import pack
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
@@ -20,7 +21,7 @@ from ...memory.array import Array
 from ...memory.device import Index
 from ...memory.in_flight import Completion, InFlight
 from ...memory.locks import Lock
-from ...memory.pointer import Pointer, host_bytes
+from ...memory.pointer import Pointer
 from ...memory.pool import Pool
 from ...memory.stream import Stream
 from ..accelerator import Accelerator
@@ -31,6 +32,7 @@ from ..module import Move
 from ..program import Program, parts_of
 from . import indices
 from .commands import Commands
+from .copies import add_copy, allows_copy, check_readable, from_device, offset_of
 from .errors import running_out
 from .handles import BufferHandle
 from .stream import OpenclStream
@@ -48,7 +50,8 @@ class Context(Accelerator):
     def __init__(self, context: Any) -> None:
         self._context, self._number = context, next(self._numbers)
         self._queue = cl.CommandQueue(context, context.devices[0])  # for memory that brings none
-        self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self._queue))
+        self._allocate = cl.tools.ImmediateAllocator(self._queue)
+        self._scratch = Pool(self._block)
         self._pinned = Pool(self.mapped, producer="mapped")
         self._constant = lru_cache(maxsize=256)(self._filled)  # a program repeats its jobs
         self.lock = Lock()  # neither warning filters nor kernel arguments are per thread
@@ -73,8 +76,14 @@ class Context(Accelerator):
 
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
+        lease = self._scratch.lease(nbytes).owner
+        handle = BufferHandle(lease.owner)
+        handle.lease = lease
+        return self.pointer(handle)
+
+    def _block(self, nbytes: int) -> tuple[object, int]:
         with running_out(nbytes):
-            return self.pointer(BufferHandle(self._pool.allocate(max(nbytes, 1))))
+            return self._allocate(nbytes), 0
 
     def pinned(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
@@ -121,6 +130,9 @@ class Context(Accelerator):
         return user.device is packed.device or packed.producer in PAGE_LOCKED
 
     def start(self, move: Move) -> Completion:
+        for part in move.split():
+            if not part.program.contiguous:
+                check_readable(part)
         ends = move.user, move.packed
         return self._ordered(ends, move.stream, move.watched, partial(self._enqueue, move))
 
@@ -134,6 +146,7 @@ class Context(Accelerator):
         return super().copy(move, source, gcd(*(end.owner.alignment for end in ends)))
 
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
+        check_readable(move)
         ends = [move.user, move.packed, *filter(None, [flag])]
         return self._ordered(ends, move.stream, move.watched, partial(self._run, job, move, flag))
 
@@ -150,25 +163,25 @@ class Context(Accelerator):
         return completion
 
     def _enqueue(self, move: Move, commands: Commands) -> None:
-        for part in _each_part(move):
-            if part.program.contiguous:
-                _copy(commands, part.user + part.start, part.packed, part.nbytes, part.packing)
-            elif part.packed.device:
+        for part in move.split():
+            if part.program.contiguous and allows_copy(part):
+                add_copy(commands, part.user + part.start, part.packed, part.nbytes, part.packing)
+            elif part.user.device and part.packed.device:
                 self._run(self._job(part), part, None, commands)
-            else:  # a kernel cannot reach host memory
-                bounce, stages = self.bounced(part)
+            else:  # a kernel cannot reach host memory, nor the host such a buffer
+                bounce, stages = self.bounced(part if part.user.device else from_device(part))
                 commands.memory.append(bounce)
                 for stage in stages:
                     self._enqueue(stage, commands)
 
     def _job(self, move: Move) -> Job:
-        jobs, user, packed = move.layout.compiled(Jobs, self), move.user, move.packed
+        jobs, user, packed = self.compiled(move.layout, Jobs), move.user, move.packed
         word = jobs.word(user.address, packed.address, move.start)
         word = gcd(word, user.owner.alignment, packed.owner.alignment)
         return jobs.job(move.start, move.nbytes, word)
 
     def _run(self, job: Job, move: Move, flag: Pointer | None, commands: Commands) -> None:
-        ends = _offset(move.user) + job.user, _offset(move.packed) + job.packed
+        ends = offset_of(move.user) + job.user, offset_of(move.packed) + job.packed
         chosen = [each.pointer for each in job.chains[0].indices]  # type: ignore[attr-defined]
         tables = [chain.tables for chain in job.chains]
         # As MOVE in dialect.h lists them.
@@ -196,11 +209,15 @@ class Context(Accelerator):
         return array, array.ctypes.data
 
 
-_contexts: dict[Any, Context] = {}
+_contexts: WeakValueDictionary[int, Context] = WeakValueDictionary()  # by their handles
 
 
-def device_of(context: Any) -> Context:
-    return _contexts.get(context) or _contexts.setdefault(context, Context(context))
+def device_of(holder: Any, context: Any) -> Context:
+    """That of a user's queue or buffer. Its kernels and pools last as long as any such holder."""
+    device = _contexts.get(context.int_ptr)
+    device = device or _contexts.setdefault(context.int_ptr, Context(context))
+    holder._convertor_device = device  # pyopencl's objects take no weak references
+    return device
 
 
 def viewed(source: Any, name: str) -> Array:
@@ -216,38 +233,17 @@ def viewed(source: Any, name: str) -> Array:
     if not isinstance(given, cl.MemoryObjectHolder) or given.type != cl.mem_object_type.BUFFER:
         raise BufferError(f"{name} must be in an OpenCL buffer, got a {type(given).__name__}")
 
-    shape, strides = tuple(map(int, shape)), tuple(map(int, strides))
+    offset, shape, strides = int(offset), tuple(map(int, shape)), tuple(map(int, strides))
     low, high, _, _ = strided_bytes(shape, strides, dtype.itemsize).reach
     if high > low and not 0 <= offset + low < offset + high <= given.size:
         raise IndexError(
             f"{name} reaches from byte {offset + low} to {offset + high}, outside its buffer of "
             f"{given.size} bytes"
         )
-    pointer = device_of(context).pointer(BufferHandle(given, queue, events))
-    return Array(pointer + int(offset), shape, strides, dtype)
+    pointer = device_of(queue or given, context).pointer(BufferHandle(given, queue, events))
+    return Array(pointer + offset, shape, strides, dtype)
 
 
 def _handles(ends: Sequence[Pointer]) -> list[BufferHandle]:
     pointers = [[piece._first for piece in parts_of(end)] or [end] for end in ends if end.device]
     return [pointer.owner for each in pointers for pointer in each]
-
-
-def _each_part(move: Move) -> list[Move]:
-    """The move of each buffer that the fragment touches. A kernel reaches only one."""
-    return (move.replace(program=move.user.owner) if parts_of(move.user) else move).split()
-
-
-def _offset(pointer: Pointer) -> int:
-    return int(pointer.owner.offset(pointer.address))
-
-
-def _copy(commands: Commands, user: Pointer, packed: Pointer, nbytes: int, packing: bool) -> None:
-    ends, options = [], dict[str, Any]()
-    for pointer, offset in zip(
-        (packed, user) if packing else (user, packed), ("dst_offset", "src_offset"), strict=True
-    ):
-        ends.append(pointer.owner.buffer if pointer.device else host_bytes(pointer, nbytes))
-        options |= {offset: _offset(pointer)} if pointer.device else {"is_blocking": False}
-    if user.device and packed.device:
-        options["byte_count"] = nbytes
-    commands.add(cl.enqueue_copy, *ends, **options)

@@ -7,6 +7,7 @@ alignment and overlap then work as in any other memory.
 import threading
 from collections import deque
 from itertools import count
+from math import gcd
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -38,6 +39,7 @@ class BufferHandle:
     """The owner of a pointer into a buffer, with what orders the work on it."""
 
     def __init__(self, given: Any, queue: Any = None, events: list[Any] | None = None) -> None:
+        self.lease: object = None  # if it is a block of one of our pools
         self.given, self.queue, self.events = given, queue, [] if events is None else events
         # A handle of our own stays valid if the producer releases theirs. It is the whole buffer's,
         # since OpenCL does not promise that a sub-buffer and its parent can be used together.
@@ -51,11 +53,11 @@ class BufferHandle:
         )  # of what is given
 
         # OpenCL keeps a buffer for queued work, but not a pool's block or the host's memory.
-        on_host = bool(self.buffer.flags & cl.mem_flags.USE_HOST_PTR)
+        self.flags: int = self.buffer.flags
+        on_host = bool(self.flags & cl.mem_flags.USE_HOST_PTR)
         self.recycled = on_host or not isinstance(given, cl.Buffer)
-        self.alignment = WIDEST_WORD
-        if on_host:
-            self.alignment |= self.buffer.get_host_array((1,), "u1").ctypes.data
+        first = self.buffer.get_host_array((1,), "u1").ctypes.data if on_host else 0
+        self.alignment = gcd(WIDEST_WORD, first)
 
     def offset(self, address: int) -> int:
         """Within `buffer`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -38,6 +39,8 @@ class OpenclStream(Stream):
         """`beside` is the user's queue."""
         self._context, self._theirs = context, beside
         self.handle = cl.CommandQueue(beside.context, beside.device)
+        self._mapping: Any = None
+        self._readers, self._mapping_lock = 0, threading.Lock()
 
     def own(self, pointer: Pointer) -> Pointer:
         handle: BufferHandle = pointer.owner
@@ -58,6 +61,11 @@ class OpenclStream(Stream):
         queue = self._theirs if stream is None else self._context.stream(stream)
         is_elsewhere = getattr(array, "queue", queue) != queue
         yield array.with_queue(queue) if is_elsewhere else array, queue
+
+    def indexed(self, array: Any, where: tuple[Any, ...], stream: Any) -> Any:
+        if isinstance(array, cl.MemoryObjectHolder):
+            array = cl.array.Array(stream, array.size, np.uint8, data=array)
+        return array[where]
 
     def pinned(self, nbytes: int) -> Pointer:
         return Pointer(*self._context.mapped(max(nbytes, 1)), producer="mapped")
@@ -81,10 +89,21 @@ class OpenclStream(Stream):
 
     @contextmanager
     def on_host(self, array: Any, writing: bool) -> Iterator[None]:
-        """A driver may keep a copy on the device, but it maps such a buffer where it lies."""
+        """A driver may keep a copy on the device, but it maps such a buffer where it lies.
+
+        Readers share one mapping, since PoCL cannot map and unmap a buffer from several threads.
+        """
         buffer, access = array.base_data, cl.map_flags.READ | writing * cl.map_flags.WRITE
-        mapping, _ = cl.enqueue_map_buffer(self.handle, buffer, access, 0, (buffer.size,), np.uint8)
+        with self._mapping_lock:
+            if not self._readers:
+                self._mapping, _ = cl.enqueue_map_buffer(
+                    self.handle, buffer, access, 0, (buffer.size,), np.uint8
+                )
+            self._readers += 1
         try:
             yield
         finally:
-            mapping.base.release(self.handle).wait()
+            with self._mapping_lock:
+                self._readers -= 1
+                if not self._readers:
+                    self._mapping.base.release(self.handle).wait()

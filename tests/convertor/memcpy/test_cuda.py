@@ -147,7 +147,7 @@ def test_a_pack_is_one_node_of_a_graph(cupy, streams, datatype, node):
 
     original = noise(3 * 10**5, "u4")
     array, out = cupy.zeros(3 * 10**5, "u4"), cupy.zeros(datatype.size, "u1")
-    region, stream = convertor.Region(array, datatype), streams[0]
+    region, stream = convertor.Region(array, datatype, 1), streams[0]
     stream.begin_capture()
     convertor.pack(region, out, stream=stream)
     graph = stream.end_capture()

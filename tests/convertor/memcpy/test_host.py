@@ -81,7 +81,7 @@ import os, signal, threading, numpy, convertor, datatypes as dt
 view = numpy.arange(2.0**20)[::2]
 
 def work():
-    region = convertor.Region(view.base, dt.indexed([1, 2], [5, 0], "f8"))
+    region = convertor.Region(view.base, dt.indexed([1, 2], [5, 0], "f8"), 1)
     convertor.Convertor(region, representation="external32").unpack(b"abc")
     return convertor.pack(view[9:]).tobytes() == view[9:].tobytes()
 
@@ -109,3 +109,48 @@ def test_a_bad_thread_count_moves_nothing(monkeypatch, text):
     with pytest.raises(ValueError, match=f"CONVERTOR_THREADS.*{text}"):
         convertor.pack(np.ones(2**22)[::2], out)
     assert not out.any()
+
+
+REPEATS = {
+    "random": lambda: np.random.default_rng(0).integers(0, 5000, 5000),
+    "one": lambda: np.full(300, 7),
+    "regular": lambda: np.array([0, 2, 2, 4]),
+    "sorted": lambda: np.arange(3000) // 3,
+    "none": lambda: np.random.default_rng(0).permutation(5000),
+}
+
+
+@on_every_path
+@pytest.mark.parametrize("repeats", REPEATS)
+def test_the_last_value_for_an_index_wins(route, repeats, monkeypatch):
+    monkeypatch.setenv("CONVERTOR_THREADS", "4")
+    indices, got, wanted = REPEATS[repeats](), np.zeros((5000, 3), "u8"), np.zeros((5000, 3), "u8")
+    region, half = convertor.take(got, indices), len(indices) // 2
+    halves = convertor.concat(*(convertor.take(got, each) for each in np.split(indices, [half])))
+    external = convertor.Convertor(region, representation="external32")
+    for seed, write in enumerate(
+        3 * [lambda values: convertor.unpack(values, region)]
+        + [
+            lambda values: convertor.unpack(values, halves),
+            lambda values: convertor.copy(region, values[::-1].copy()[::-1]),
+            lambda values: convertor.copy(halves, values),
+            lambda values: external.unpack(values.astype(">u8")),
+        ]
+    ):
+        wanted[indices] = values = noise((len(indices), 3), "u8", seed)
+        write(values)
+        assert np.array_equal(got, wanted)
+
+
+def test_threads_unpack_only_where_no_place_has_two_values():
+    program = """
+import os, numpy, convertor
+array, before = numpy.zeros((40000, 16)), len(os.listdir("/proc/self/task"))
+order = numpy.random.default_rng(0).permutation(40000)
+for indices in order // 2, order:
+    region = convertor.take(array, indices)
+    for _ in range(2):
+        convertor.unpack(numpy.ones(array.size), region)
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+    assert python(program, CONVERTOR_THREADS="2").split() == ["0", "1"]

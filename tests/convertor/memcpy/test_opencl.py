@@ -1,6 +1,8 @@
 """What is OpenCL's own: buffers, queues and events. The matrix has the layouts."""
 
 import gc
+import threading
+import weakref
 from contextlib import contextmanager
 
 import numpy as np
@@ -200,3 +202,87 @@ def test_explain():
     array = put(np.zeros((4, 4)), "opencl")
     assert "opencl\ncopies   one kernel launch, in words of 8" in convertor.explain(array[:, 0])
     assert "each of 2 parts" in convertor.explain(convertor.concat(array[0], array[2:, 1]))
+
+
+def fetched(message):
+    return convertor.pack(message, bytearray(convertor.concat(message).size)).view(float)
+
+
+def test_a_copy_within_host_memory_at_any_alignment(cl):
+    pool = np.arange(8192.0)
+    skip = next(i for i in range(64) if (pool[i:].ctypes.data | 16) % 48 == 0)
+    buffer = cl.Buffer(QUEUE.context, cl.mem_flags.USE_HOST_PTR, hostbuf=pool[skip:])
+    for at in 0, 8, 16:  # with one of them, all addresses and strides are multiples of 24
+        source = cl.array.Array(QUEUE, (20, 3), float, strides=(48, 8), data=buffer, offset=at)
+        target = cl.array.Array(
+            QUEUE, (20, 3), float, strides=(72, 8), data=buffer, offset=at + 2400
+        )
+        convertor.copy(target, source)
+        assert np.array_equal(fetched(target), fetched(source))
+
+
+def test_a_failed_move_fails_no_other(cl):
+    queue = cl.CommandQueue(cl.Context([QUEUE.device]))
+    pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+    u = cl.array.to_device(queue, np.arange(64.0), allocator=pool)
+    u.add_event(producer := cl.UserEvent(queue.context))
+    started = convertor.Convertor(u[::2]).ipack(cl.array.empty(queue, 32, float))
+    producer.set_status(-1)
+    assert fetched(put(np.arange(4.0), "opencl")[::2]).tolist() == [0, 2]
+    with pytest.raises(cl.Error):
+        started.wait()
+
+
+@pytest.mark.parametrize("flag", ["HOST_NO_ACCESS", "HOST_READ_ONLY", "HOST_WRITE_ONLY"])
+def test_a_buffer_that_the_host_may_not_touch(cl, flag):
+    buffer = cl.Buffer(QUEUE.context, getattr(cl.mem_flags, flag), 64)
+    u, got = cl.array.Array(QUEUE, 8, float, data=buffer), np.zeros(8)
+    for view in u[::2], u:
+        convertor.unpack(values := np.arange(1.0, 1 + view.size), view)
+        assert np.array_equal(fetched(view), values)
+    convertor.pack(np.arange(8.0)[::-1], u)
+    convertor.unpack(u, got[::-1])
+    assert got.tolist() == list(range(8))
+
+
+def test_no_kernel_reads_a_write_only_buffer(cl):
+    u = cl.array.Array(QUEUE, 8, float, data=raw(cl, np.zeros(8), cl.mem_flags.WRITE_ONLY))
+    target = put(np.ones(16), "opencl")
+    convertor.unpack(np.ones(4), u[::2])
+    assert fetched(u).tolist() == [1, 0] * 4
+    for call in (
+        lambda: convertor.pack(u[::2]),
+        lambda: convertor.copy(target[:8:2], u[::2]),
+        lambda: convertor.unpack(u, convertor.concat(target[:4], target[8::2])),
+    ):
+        with pytest.raises(BufferError, match="WRITE_ONLY"):
+            call()
+    assert get(target).all()
+
+
+def test_a_copy_in_stages_reads_a_raw_buffer_after_the_work_on_its_targets_queue(cl):
+    buffer, u = raw(cl, np.zeros(8)), put(np.zeros(16), "opencl")
+    source = convertor.concat([buffer, (4, 4), float], [buffer, 4, float])
+    convertor.copy(u[::2], source)
+    gate = cl.UserEvent(QUEUE.context)
+    cl.enqueue_fill_buffer(QUEUE, buffer, np.float64(7), 0, 64, wait_for=[gate])
+    threading.Timer(0.1, gate.set_status, [0]).start()
+    convertor.copy(u[::2], source)
+    assert get(u).tolist() == [7, 0] * 8
+
+
+def test_a_context_lasts_as_long_as_its_queue_and_no_longer(cl):
+    queue = cl.CommandQueue(cl.Context([QUEUE.device]))
+    u = cl.array.to_device(queue, np.arange(64.0))
+    device = weakref.ref(convertor.Region(u)._first.device)
+    convertor.copy(u[2::2], u[:-2:2])
+    convertor.copy(u[1::2], u[::2])
+    assert fetched(convertor.take(u, [9, 2, 4])).tolist() == [6, 0, 2]
+    del u
+    gc.collect()
+    assert device() is not None
+    queue.finish()
+    del queue
+    fetched(put(np.ones(4), "opencl"))  # a later move lets go of the finished ones
+    gc.collect()
+    assert device() is None

@@ -53,3 +53,8 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"mpi4py", "cupy", "cuda", "pyopencl"} & set(loaded)
+
+
+def test_a_module_may_be_named_in_any_case(monkeypatch):
+    monkeypatch.setenv("CONVERTOR_MEMCPY", "NumPy")
+    assert "module   numpy" in convertor.explain(b"abc")

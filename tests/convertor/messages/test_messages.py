@@ -263,3 +263,55 @@ TEN, HUGE = np.zeros(10, "i4"), np.broadcast_to(np.uint8(1), (2, 2**61))
 def test_bad_messages(message, error, text):
     with pytest.raises(error, match=text):
         convertor.pack(message())
+
+
+def test_a_region_needs_a_count_in_an_array_of_its_items():
+    record = dt.from_numpy("i4,f8")
+    for buffer, datatype in (np.zeros(5), dt.DOUBLE), (bytes(20), "f8"), (bytes(24), record):
+        with pytest.raises(ValueError, match="needs a count"):
+            convertor.Region(buffer, datatype)
+        assert convertor.Region(buffer, datatype, 1).size == dt.contiguous(1, datatype).size
+    assert convertor.Region(np.zeros(1), dt.DOUBLE).size == 8
+    assert convertor.Region(np.zeros(10), dt.vector(2, 1, 2, dt.DOUBLE)).size == 16
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        np.dtype("i4,f8", align=True),
+        {"names": ["a", "b"], "formats": ["i4", "i4"], "offsets": [4, 0]},
+    ],
+    ids=["padded", "reordered"],
+)
+def test_records_as_bytes_are_whole_whether_or_not_they_are_contiguous(dtype):
+    records = noise(8, dtype)
+    whole = records.view(f"V{records.itemsize}")
+    for message, wanted in (
+        (records[::2], whole[::2]),
+        (convertor.take(records, [5, 0, 2]), whole[[5, 0, 2]]),
+        (convertor.take(records, range(1, 8, 3)), whole[1::3]),
+        (convertor.take(records.reshape(2, 4), [3, 0, 1], 1), whole[[3, 0, 1, 7, 4, 5]]),
+        (convertor.concat(records[6:], records[1:2]), whole[[6, 7, 1]]),
+    ):
+        assert convertor.pack([message, dt.BYTE]).tobytes() == wanted.tobytes()
+    convertor.unpack(whole[:4].tobytes(), [(got := np.zeros(8, dtype))[::2], dt.BYTE])
+    assert got.view(whole.dtype)[::2].tobytes() == whole[:4].tobytes()
+
+
+def test_a_type_for_the_fields_of_padded_records_is_ambiguous():
+    with pytest.raises(TypeError, match="or its padding too"):
+        convertor.pack([np.zeros(4, "f8,f8,f8")[["f0", "f2"]][::2], dt.DOUBLE])
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_producer_that_can_only_copy_is_refused(obeys):
+    def export(max_version, copy=None):
+        if obeys and copy is False:
+            raise BufferError("there is only a copy")
+        return np.zeros(4).__dlpack__(max_version=max_version, copy=True)
+
+    producer = DLPack(np.zeros(4))
+    producer.__dlpack__ = export
+    with pytest.raises(BufferError, match="a copy"):
+        convertor.Region(producer)

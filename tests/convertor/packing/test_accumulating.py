@@ -7,7 +7,7 @@ import pytest
 import convertor
 import datatypes as dt
 from convertor.memcpy.operations import OPERATIONS
-from tests.support.places import HOST_AND_DEVICE, get, put
+from tests.support.places import HOST_AND_DEVICE, get, put, reinterpreted
 
 pytestmark = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
@@ -113,3 +113,14 @@ def test_mpi_operations_and_bad_ones(place):
     with pytest.raises(TypeError, match="BYTE"):
         convertor.unpack(np.ones(3), [array, dt.BYTE], "sum")
     assert (get(array).tolist(), get(counts).tolist()) == ([1, 7, 5], [1, 1])
+
+
+@pytest.mark.parametrize("dtype", ["S2", "U2", "M8[s]", "m8[s]", "f8,m8[s]"])
+def test_strings_and_times_are_not_taken_for_integers(place, dtype):
+    memory, packed = put(np.zeros(32, "u1"), place), np.ones(32, "u1")
+    array = reinterpreted(memory, 32 // np.dtype(dtype).itemsize, np.dtype(dtype))
+    for message in array, convertor.concat(array[1:], array[:1]):
+        for op in "max", "sum":
+            with pytest.raises(TypeError, match="strings or times"):
+                convertor.unpack(packed, message, op)
+    assert not get(memory).any()

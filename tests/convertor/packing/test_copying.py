@@ -41,7 +41,8 @@ def check(places, originals, into, out_of):
 @settings(max_examples=25)
 @given(views(SHAPE, LENGTHS), views(SHAPE, LENGTHS))
 def test_views(places, into, out_of):
-    check(places, [noise(SHAPE, "f4", seed) for seed in (1, 2)], into, out_of)
+    arrays = [noise(SHAPE, "f4", seed) for seed in (1, 2)]
+    check(places, arrays, into, lambda array: convertor.Region(out_of(array)))
 
 
 @between
@@ -66,12 +67,13 @@ def test_selections_and_records(places):
         np.random.default_rng(0).permutation(40)[:20],
         [noise((40, 6), "u4", s) for s in (1, 2)],
     )
-    record = dt.resized(0, 24, dt.struct([1, 1], [0, 12], [dt.DOUBLE, dt.INT]))
+    record = dt.resized(0, 24, dt.struct([1, 1], [0, 12], [dt.contiguous(2, "u4"), "u4"]))
     messages = [
         lambda a: convertor.take(a, rows),
         lambda a: convertor.concat(a[:10], a[20:, 3:]),
         lambda a: [a, 40, record],
         lambda a: a[20:],
+        lambda a: convertor.concat(a[:5], a[5:20]),  # which is one run
     ]
     for into, out_of in itertools.product(messages, repeat=2):
         check(places, arrays, into, out_of)
@@ -101,7 +103,7 @@ def test_many_fragments(places):
 def test_within_one_array_the_result_is_numpys(place, into, out_of):
     wanted = noise(SHAPE, "u2")
     array = put(wanted, place)
-    convertor.copy(into(array), out_of(array))
+    convertor.copy(into(array), convertor.Region(out_of(array)))
     into(wanted)[...] = out_of(wanted).copy().reshape(into(wanted).shape)
     assert np.array_equal(get(array), wanted)
 
@@ -164,9 +166,9 @@ def test_a_ctypes_array_of_numpys():
     assert target.tolist() == [0, 2, 4]
 
 
-def test_a_source_may_be_broadcast_and_of_another_dtype():
+def test_a_source_may_be_broadcast_and_bytes():
     target = np.zeros((3, 4), "u4")
-    convertor.copy(target[:, ::2], np.broadcast_to(np.array([1, 0, 2, 0], "<u2"), (3, 4)))
+    convertor.copy(target[:, ::2], np.broadcast_to(np.array([1, 2], "u4").view("u1"), (3, 8)))
     assert target.tolist() == [[1, 0, 2, 0]] * 3
     convertor.copy(target[:0], b"")
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import convertor
+from tests.support.processes import python
 
 
 @pytest.fixture
@@ -38,3 +39,22 @@ def test_a_refused_fragment_leaves_the_position(cursor):
     with pytest.raises(BufferError, match="read-only"):
         cursor.iunpack(b"abc")
     assert cursor.position == 0
+
+
+def test_threads_that_share_a_position_are_refused():
+    program = """
+import concurrent.futures, ctypes, convertor
+
+class Slow(convertor.memcpy.Copier):
+    name, priority = "slow", 99
+
+    def copy(self, target, source, nbytes):
+        with concurrent.futures.ThreadPoolExecutor() as other:
+            print(other.submit(cursor.pack, bytearray(2)).exception())
+        ctypes.memmove(target, source, nbytes)
+
+convertor.memcpy.register(Slow)
+cursor = convertor.Convertor(b"abcd")
+print(cursor.pack(out := bytearray(2)), cursor.position, out.decode())
+"""
+    assert python(program).endswith("give each thread a clone()\n2 2 ab\n")

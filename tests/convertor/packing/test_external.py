@@ -323,3 +323,28 @@ def test_edges_and_mistakes():
         external(np.zeros(1), "cuda").pack(out)
     with pytest.raises(ValueError, match="not external32"):
         external(out).segments()
+
+
+@everywhere
+@pytest.mark.parametrize("fragment", [1000, 3])
+def test_byte_order_in_memory_changes_nothing(place, fragment):
+    native = np.zeros(3, [("text", "U3"), ("x", "g"), ("z", "G"), ("n", "i4"), ("more", "U1")])
+    native[:] = "abé", 1.5, 2 - 3j, 7, "z"
+    mixed = [("text", ">U3"), ("x", ">g"), ("z", ">G"), ("n", ">i4"), ("more", "U1")]
+    for values, dtype in (
+        (native, mixed),
+        (native["text"].copy(), ">U3"),
+        (native["x"].copy(), ">g"),
+    ):
+        wanted = np.zeros(external(values).size, "u1")
+        external(values).pack(wanted)
+        fragments = [
+            (at, min(at + fragment, len(wanted))) for at in range(0, len(wanted), fragment)
+        ]
+        memory = put(values.astype(dtype).view("u1"), place)
+        cursor, got = external(reinterpreted(memory, 3, np.dtype(dtype))), np.zeros_like(wanted)
+        move_all(cursor, cursor.pack, got, fragments)
+        assert np.array_equal(got, wanted)
+        memory.fill(0)
+        move_all(cursor, cursor.unpack, wanted, fragments)
+        assert np.array_equal(get(memory).view(dtype), values)

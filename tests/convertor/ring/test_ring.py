@@ -331,3 +331,9 @@ extern "C" void start(const Ring* ring, cudaStream_t stream, u64* outcome) {
         addresses = ring.handle.ctypes.data, ring.stream.ptr, outcome.data.ptr
         ctypes.CDLL(str(tmp_path / "k.so")).start(*map(ctypes.c_void_p, addresses))
         assert np.array_equal(np.sort(numbers(ring)), np.arange(5000))
+
+
+def test_a_ring_refuses_blocking_launches_at_once(monkeypatch):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    with pytest.raises(RuntimeError, match="CUDA_LAUNCH_BLOCKING"):
+        Ring("i8")

@@ -4,7 +4,7 @@ import pytest
 from mpi4py import MPI
 
 import transports
-from convertor.awareness import is_cuda_aware
+from convertor.awareness import is_gpu_aware
 
 # Each way to make the communicator.
 WAYS = {
@@ -24,7 +24,7 @@ def plain():
 @pytest.fixture(params=WAYS)
 def make(request):
     """`wrap` or `connect`."""
-    if request.param == "wrap-staged" and not is_cuda_aware():
+    if request.param == "wrap-staged" and not is_gpu_aware("cuda"):
         pytest.skip("this MPI is not CUDA-aware, so messages are staged anyway")
     return WAYS[request.param]
 

@@ -104,3 +104,13 @@ def test_sums_of_half_floats_are_right_or_refused(wrapped, lay, dtype):
     for named in MPI.SHORT, MPI.BYTE, MPI.FLOAT:
         with pytest.raises(TypeError, match="cannot compute"):
             wrapped.Allreduce(MPI.IN_PLACE, [lay(values[RANK]), named])
+
+
+@every_layout
+@pytest.mark.parametrize("dtype", ["S2", "U2", "m8[s]"])
+def test_strings_and_times_are_not_reduced_as_integers(comm, lay, dtype):
+    for reduce in forms(comm, "Allreduce"):
+        with pytest.raises(TypeError, match="strings or times"):
+            reduce(lay(np.ones(2, dtype)), lay(np.zeros(2, dtype)), MPI.MAX)
+    comm.Allreduce(MPI.IN_PLACE, [times := lay(np.ones(2, "m8[s]")), MPI.INT64_T])
+    assert (times == SIZE).all()
