@@ -9,7 +9,7 @@ import pytest
 
 import convertor
 import datatypes as dt
-from convertor.memcpy.kernels import jobs
+from convertor.memcpy import cuda
 from tests.support.checks import cuts
 from tests.support.gpu import stall
 from tests.support.places import get, needs_gpu, noise, put
@@ -286,12 +286,12 @@ def test_gigabytes(cupy, shape, dtype, view):
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_a_thousand_views_share_ten_kernels(cupy, dtype):
 
-    jobs._function.cache_clear()
+    cuda.current()._kernels.clear()
     rng, array = np.random.default_rng(0), cupy.zeros((80, 80, 80), dtype)
     for _ in range(1000):
         box = tuple(slice(rng.integers(9), rng.integers(9, 81)) for _ in range(3))
         convertor.pack(array[box].transpose(rng.permutation(3)))
-    assert 1 <= jobs._function.cache_info().currsize <= 10
+    assert 1 <= len(cuda.current()._kernels) <= 10
 
 
 def test_a_prepared_move_allocates_nothing(cupy):
@@ -398,7 +398,7 @@ def test_running_out_of_memory_without_cupys_pool(cupy):
 def test_a_kernel_that_fails_to_compile(cupy, monkeypatch):
     from convertor.memcpy.cuda.gpu import Gpu
 
-    jobs._function.cache_clear()
+    cuda.current()._kernels.clear()
     view = cupy.arange(77 * 5, dtype="u2").reshape(77, 5)[:, 3]
     with monkeypatch.context() as patch, pytest.raises(cupy.cuda.compiler.CompileException):
         patch.setattr(Gpu, "dialect", "#error broken\n")
