@@ -109,7 +109,8 @@ def sole(elements: frozenset[str]) -> str | None:
 
 def has_gaps(datatype: Datatype) -> bool:
     """Whether consecutive items are anything but one run of bytes."""
-    return datatype._placed != (0, Run(datatype.extent))
+    offset, layout = datatype._placed
+    return not (offset == 0 and type(layout) is Run and layout.size == datatype.extent)
 
 
 def block(datatype: Datatype, count: int) -> Member:

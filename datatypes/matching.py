@@ -37,7 +37,7 @@ def is_bytes(item: Item) -> bool:
 def are_alike(first: Item, second: Item) -> bool:
     """`elements_match`, with no exception for bytes."""
     dtypes = [each for each in (first, second) if isinstance(each, np.dtype)]
-    if len({_untyped(each) for each in dtypes}) > 1:
+    if len({untyped(each) for each in dtypes}) > 1:
         return False
     one, other = as_datatype(first), as_datatype(second)
     kinds = [{_numbers(name)[0] for name in census(each)} for each in (one, other)]
@@ -71,9 +71,16 @@ def _as_one(contents: Contents) -> Datatype:
     return struct(counts, [0] * len(types), types)
 
 
+@lru_cache(maxsize=256, typed=True)
+def misreads(datatype: Datatype, dtype: np.dtype[Any]) -> bool:
+    """Whether arithmetic in a type is wrong for an array. Native integers may hold anything."""
+    are_floats = dtype.kind in "fc" or dtype.name == "bfloat16"
+    return not dtype.isnative or (are_floats and not are_alike(dtype, datatype))
+
+
 def is_text_or_time(dtype: np.dtype[Any]) -> bool:
     """Whether it has strings or times. Their datatypes are integers, but they compute otherwise."""
-    return any(each.kind in "SUMm" for each in _untyped(dtype))
+    return any(each.kind in "SUMm" for each in untyped(dtype))
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -98,8 +105,8 @@ def _numbers(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=256, typed=True)
-def _untyped(dtype: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
+def untyped(dtype: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
     """The elements that a datatype says too little of: strings, times and byte-swapped ones."""
     if dtype.base.names is not None:
-        return frozenset().union(*[_untyped(dtype.base[name]) for name in dtype.base.names])
+        return frozenset().union(*[untyped(dtype.base[name]) for name in dtype.base.names])
     return frozenset([] if dtype.base.isnative and dtype.base.kind in "biufc" else [dtype.base])

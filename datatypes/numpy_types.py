@@ -61,6 +61,8 @@ def from_numpy(dtype: DTypeLike) -> Datatype:
     A record's fields travel in the order of their names, and its padding does not travel.
     Elements that MPI has no type for, byte-swapped ones among them, travel as plain bytes.
     """
+    if found := _known.get(id(dtype)):
+        return found[1]
     if len(_known) > KNOWN_DTYPES:
         _known.clear()
     try:

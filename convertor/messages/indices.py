@@ -9,6 +9,7 @@ import numpy as np
 from datatypes.arguments import integers
 from datatypes.layout import DeviceIndices
 
+from ..memcpy import opencl
 from ..memcpy.selection import move_now
 from ..memory.array import Array
 from ..memory.device import Device, Index
@@ -25,11 +26,28 @@ def read_indices(
     indices: Any, shape: Numbers, strides: Numbers, device: Device | None
 ) -> tuple[int, Chosen]:
     """How many of the first axes they index, and what they choose."""
+    for each in indices if isinstance(indices, tuple) else [indices]:
+        _refuse_comparison(each, shape)
     if isinstance(indices, tuple) and any(map(_is_array, indices)):
         return _on_several_axes(indices, shape, strides, device)
     if getattr(indices, "ndim", 0) > 1 and _read(indices).dtype.kind == "b":
         return _on_several_axes((indices,), shape, strides, device)
     return 1, _on_one_axis(indices, shape[0], strides[0], device)
+
+
+def _refuse_comparison(index: Any, shape: Numbers) -> None:
+    """pyopencl compares to int8, so such an array may be a mask as well as indices."""
+    if getattr(index, "dtype", None) != np.int8 or not (given := opencl.as_array(index, "indices")):
+        return
+    if (
+        given.shape
+        and set(given.shape) <= set(shape)
+        and _fetched(given).view("u1").max(initial=0) < 2
+    ):
+        raise TypeError(
+            "these int8 values could be a mask or indices; pass array.view(bool) for the result of "
+            'a comparison, or array.astype("i4") for indices'
+        )
 
 
 def _is_array(index: Any) -> bool:

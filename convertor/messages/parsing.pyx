@@ -10,6 +10,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 
 from ..memcpy.program cimport Joined, Piece
+from ..memory.pointer cimport lineage
 from .region cimport items_in, with_padding
 
 import sys
@@ -259,6 +260,8 @@ cdef Region renamed(Region region, datatype):
     """
     if type(region._program) is Joined:
         return joined(tuple([renamed(part, datatype) for part in region._parts]))
+    if isinstance(region.item, cnp.dtype) and from_numpy(region.item) is datatype:
+        return region
     if not datatype._derived(_only_names):
         record = as_datatype(region.item)
         same_places = record._placed == datatype._placed or datatype._name in PAIRS
@@ -269,14 +272,12 @@ cdef Region renamed(Region region, datatype):
             "pass the view alone, or the datatype with the whole array"
         )
     if has_records(region) and has_gaps(from_numpy(region.item)) and datatype._name not in PAIRS:
-        if not is_bytes(datatype):
-            raise TypeError(
-                f"{datatype} could mean the fields of {region!r}, or its padding too; leave the "
-                "type out for the fields, or name MPI.BYTE for whole records"
-            )
+        check_whole_records(region, datatype)
         region = with_padding(region, datatype)  # as mpi4py sends a contiguous array of them
     if region._program.size % datatype.size:
         raise BufferError(f"{region!r} is no whole number of {datatype}")
+    if region.item is datatype:
+        return region
     if region._program.size and not elements_match(region.item, datatype):
         raise TypeError(
             f"{datatype} does not match the elements of {region!r}; leave the type out, or "
@@ -286,6 +287,19 @@ cdef Region renamed(Region region, datatype):
     other._recipe, other.item = (named, region._recipe), datatype
     other._element = sole(datatype._elements)
     return other
+
+
+cdef check_whole_records(Region region, datatype):
+    """Refuse a type for records with gaps, unless it plainly stands for them and their padding."""
+    whole = getattr(lineage(region._first.owner)[-1], "dtype", None)
+    if isinstance(whole, cnp.dtype) and whole.itemsize == region.item.itemsize:
+        if len(whole.names or ()) > len(region.item.names):
+            raise TypeError(f"the gaps of {region!r} hold other fields; leave the type out")
+    if not is_bytes(datatype):
+        raise TypeError(
+            f"{datatype} could mean the fields of {region!r}, or its padding too; leave the type "
+            "out for the fields, or name MPI.BYTE for whole records"
+        )
 
 
 cdef shown(Region region):

@@ -11,7 +11,7 @@ cdef class Region:
     cdef readonly object _element
     cdef readonly tuple _recipe
     cdef readonly int64_t _origin
-    cdef object item
+    cdef object item, stored
     cdef object __weakref__
 
     cdef assign(self, Region other)

@@ -15,7 +15,7 @@ from datatypes.datatype import place, sole
 from datatypes.elements import only
 from datatypes.folding import strided_bytes
 from datatypes.layout import run_divisor
-from datatypes.matching import is_text_or_time
+from datatypes.matching import is_text_or_time, misreads, untyped
 from datatypes.primitives import BYTE, PREDEFINED
 from datatypes.signature import native_size
 
@@ -39,7 +39,8 @@ is an array of them. A region keeps its buffer alive.
 """
 
     # `_origin` is the address of its buffer, or of an array's element 0. `_element` is the name of
-    # its one predefined type, or None. A concat has neither a recipe nor an item of its own.
+    # its one predefined type, or None. A concat has neither a recipe nor an item of its own. Where
+    # the item is a datatype that was laid over an array, `stored` is the array's dtype.
 
     def __init__(self, buffer, datatype=None, count=None, offset=0, *, order=None):
         if self._first is not None:
@@ -61,6 +62,7 @@ is an array of them. A region keeps its buffer alive.
     cdef assign(self, Region other):
         self._first, self._program, self._origin = other._first, other._program, other._origin
         self._recipe, self.item, self._element = other._recipe, other.item, other._element
+        self.stored = other.stored
 
     cdef View become(self, source, order, name):
         """Stand for the elements of an array, and return its view."""
@@ -157,7 +159,9 @@ cdef Region items_in(Region memory, View view, datatype, count, offset):
         )
     region._first, region._origin = memory._first.shifted(first - view.offset), memory._origin
     region._recipe, region.item = (items, datatype, count, offset), datatype
-    region._element = sole(datatype._elements)
+    region._element, region.stored = sole(datatype._elements), view.dtype
+    if datatype is view.datatype and untyped(view.dtype):  # the dtype says more
+        region.item = view.dtype
     return region
 
 
@@ -209,16 +213,20 @@ cpdef check_writable(Region region, bint repeats=False):
 
 
 cpdef check_numbers(Region region):
-    """Refuse to compute on strings and times, which would count as plain integers."""
+    """Refuse to compute on elements as if they were of another type."""
     if region.item is None:
         for part in (<Joined>region._program).regions:
             check_numbers(part)
     elif isinstance(region.item, cnp.dtype) and not cnp.PyDataType_ISNUMBER(region.item):
         if is_text_or_time(region.item):
             raise TypeError(
-                f"cannot compute on the strings or times of {region!r}; if no time is NaT, and all "
-                'have one unit, pass array.view("i8")'
+                f"cannot compute on the strings or times of {region!r}. Times of one unit, none of "
+                'which is NaT, can be passed as array.view("i8")'
             )
+    elif region.stored is not None and region._element and misreads(region.item, region.stored):
+        raise TypeError(
+            f"cannot compute on elements of {region.stored} as {region.item}; leave the type out"
+        )
 
 
 def elements_of(Region region, groups, width_of, size=native_size, item=None):

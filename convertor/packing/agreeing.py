@@ -4,8 +4,13 @@ import math
 from functools import lru_cache
 from itertools import accumulate
 from operator import mul
+from typing import Any
 
-from datatypes.matching import Contents, contents_match
+import numpy as np
+
+from datatypes import from_numpy
+from datatypes.datatype import has_gaps
+from datatypes.matching import Contents, contents_match, is_bytes
 
 Shape = tuple[int, ...]
 
@@ -18,6 +23,15 @@ def check_elements(target: Contents, source: Contents, what: str) -> None:
             f"the elements of {what} disagree: {one} and {other}; convert one with astype, or pass "
             'array.view("u1") to move its bytes as they are'
         )
+
+
+def check_packed(message: Contents, dtype: np.dtype[Any], what: str) -> None:
+    """Of a packed buffer, whose bytes are read as they lie."""
+    if has_gaps(from_numpy(dtype)) and not all(is_bytes(item) for item, _ in message):
+        raise ValueError(
+            f"the fields of {what} do not lie in order without gaps: {dtype}; use `copy` for it"
+        )
+    check_elements(message, [(dtype, sum(nbytes for _, nbytes in message))], f"message and {what}")
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from ..messages.parsing cimport as_region
 from ..messages.region cimport Region
 from .packer cimport Packer, may_disagree, new_packer, read_packed
 
-from .agreeing import check_elements, check_shapes
+from .agreeing import check_packed, check_shapes
 
 cnp.import_array()
 
@@ -70,7 +70,7 @@ def unpack(packed, message, op=None, stream=None):
             "slice it, or unpack a part with a Convertor"
         )
     if may_disagree(dtype, region):
-        check_elements(region._contents(), [(dtype, size)], "message and packed")
+        check_packed(region._contents(), dtype, "packed")
     if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
         shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
         check_shapes(shape, theirs, size, "message and packed")

@@ -14,7 +14,7 @@ from itertools import accumulate
 
 from datatypes.arguments import choice, integer, positive
 
-from .agreeing import check_elements
+from .agreeing import check_packed
 from .external import External
 from .segments import Segments
 
@@ -140,7 +140,7 @@ them, separated by commas. The `representation` is "native" or "external32".
             check_writable(region)
             # A message of several types may come in a fragment of each.
             if type(self.packer) is Packer and region._element and may_disagree(dtype, region):
-                check_elements([(region._item, room)], [(dtype, room)], "message and fragment")
+                check_packed([(region._item, room)], dtype, "fragment")
         cdef int64_t nbytes = min(room, self.packer.nbytes - self.at)
         return self.packer.move(packed, self.at, nbytes, packing, stream)
 

@@ -79,4 +79,6 @@ cdef bint may_disagree(dtype, Region region) except -1:
     """Whether packed elements are neither bytes nor plainly those of the message."""
     if (<cnp.dtype>dtype).type_num == cnp.NPY_UINT8:
         return False
-    return region._program.size > 0 and dtype is not dtype_of(region)
+    return region._program.size > 0 and (
+        cnp.PyDataType_HASFIELDS(dtype) or dtype is not dtype_of(region)
+    )

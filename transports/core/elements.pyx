@@ -7,7 +7,7 @@ from convertor.messages.region cimport Region
 
 from mpi4py import MPI
 
-from datatypes.matching import elements_match, is_bytes
+from datatypes.matching import elements_match, is_bytes, misreads
 
 cnp.import_array()
 
@@ -29,15 +29,14 @@ cdef check_match(first, second, what):
 
 
 cdef check_computable(message, op):
-    """Refuse to compute on floats under another type, which mpi4py allows in contiguous memory."""
+    """Refuse to compute on elements under another type, which mpi4py allows in contiguous memory."""
     named, dtype = named_type(message), own_dtype(message)
     if named is None or dtype is None or computable.get(dtype) is named:
         return
     if not isinstance(op, MPI.Op) or not op.is_predefined or op in NO_ARITHMETIC:
         return
     item, datatype = as_region(message[0])._item, type_of(named)
-    are_floats = getattr(item, "kind", None) in ("f", "c") or str(item) == "bfloat16"
-    if are_floats and (is_bytes(datatype) or not elements_match(item, datatype)):
+    if isinstance(item, cnp.dtype) and misreads(datatype, item):
         raise TypeError(f"cannot compute on elements of {item} as {datatype}; leave the type out")
     computable[dtype] = named
 

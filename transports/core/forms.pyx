@@ -35,6 +35,7 @@ cdef enum:
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
 cdef tuple BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
+cdef tuple DATATYPES = (MPI.Datatype, Datatype)
 LOCATING = MPI.MINLOC, MPI.MAXLOC
 cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR, MPI.LXOR, *BITWISE)
 
@@ -119,7 +120,7 @@ cdef Argument to_reduce(message, Options options, bint direct, int use, stream, 
     cdef Unit unit = unit_of(region._element)
     cdef bint is_usual = is_among(op, OPERATIONS)
     cdef bint is_users = not (is_usual or is_predefined(op))
-    if not (is_users or is_among(op, BITWISE)) and named_type(message) is None:
+    if not (is_users or is_among(op, BITWISE) or isinstance(named_type(message), DATATYPES)):
         check_numbers(region)
     if is_users:  # such an operation expects host memory
         named = named_type(message)

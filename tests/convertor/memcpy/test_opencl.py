@@ -286,3 +286,11 @@ def test_a_context_lasts_as_long_as_its_queue_and_no_longer(cl):
     fetched(put(np.ones(4), "opencl"))  # a later move lets go of the finished ones
     gc.collect()
     assert device() is None
+
+
+def test_a_comparison_is_not_taken_for_indices():
+    u = put(np.arange(6.0), "opencl")
+    with pytest.raises(TypeError, match="a mask or indices"):
+        convertor.take(u, u > 2)
+    assert fetched(convertor.take(u, (u > 2).view(bool))).tolist() == [3, 4, 5]
+    assert fetched(convertor.take(u, (u > 2).astype("i4"))).tolist() == [0, 0, 0, 1, 1, 1]

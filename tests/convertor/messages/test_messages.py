@@ -298,9 +298,11 @@ def test_records_as_bytes_are_whole_whether_or_not_they_are_contiguous(dtype):
     assert got.view(whole.dtype)[::2].tobytes() == whole[:4].tobytes()
 
 
-def test_a_type_for_the_fields_of_padded_records_is_ambiguous():
+def test_a_type_for_records_with_gaps_may_be_ambiguous():
     with pytest.raises(TypeError, match="or its padding too"):
-        convertor.pack([np.zeros(4, "f8,f8,f8")[["f0", "f2"]][::2], dt.DOUBLE])
+        convertor.pack([np.zeros(4, {"names": ["x"], "formats": ["f8"], "itemsize": 16})[::2], "d"])
+    with pytest.raises(TypeError, match="hold other fields"):
+        convertor.unpack(bytes(48), [np.ones(4, "f8,f8,f8")[["f0", "f2"]][::2], dt.BYTE])
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")

@@ -98,3 +98,29 @@ def test_flat_arrays_and_axes_of_one_are_accepted(move, alike):
     move(alike(again := np.zeros((3, 4, 2))), target)
     move(numbers := np.zeros((3, 4), complex), again)
     assert numbers.tobytes() == values(24).tobytes()
+
+
+def test_packed_records_must_lie_as_they_are_packed():
+    source = values(2, "f8,f8")[["f1", "f0"]]
+    target = np.zeros(2, source.dtype)
+    for call in lambda: unpack(source, target), lambda: convertor.Convertor(target).unpack(source):
+        with pytest.raises(ValueError, match="do not lie in order"):
+            call()
+
+
+@pytest.mark.parametrize(("dtype", "named"), [("f8", dt.FLOAT), ("f4", dt.INT), (">i4", dt.INT)])
+def test_no_op_computes_in_a_type_that_contradicts_the_array(dtype, named):
+    array = np.ones(2, dtype)
+    for message in [array, named], Region(array, named, array.nbytes // 4):
+        with pytest.raises(TypeError, match="cannot compute"):
+            unpack(array.tobytes(), message, "sum")
+    assert array.tolist() == [1, 1]
+
+
+def test_an_array_keeps_its_dtype_under_a_count():
+    times, text = np.ones(3, "m8[s]"), np.array(["1", "2"], ">U1")
+    for message in [times, 2], Region(times, times.dtype, 2):
+        with pytest.raises(TypeError, match="strings or times"):
+            unpack(bytes(16), message, "sum")
+    convertor.Convertor([text, 1], representation="external32").pack(out := bytearray(2))
+    assert out.hex() == "0031"

@@ -112,5 +112,9 @@ def test_strings_and_times_are_not_reduced_as_integers(comm, lay, dtype):
     for reduce in forms(comm, "Allreduce"):
         with pytest.raises(TypeError, match="strings or times"):
             reduce(lay(np.ones(2, dtype)), lay(np.zeros(2, dtype)), MPI.MAX)
+        with pytest.raises(TypeError, match="strings or times"):
+            reduce(MPI.IN_PLACE, [lay(np.zeros(2, dtype)), np.dtype(dtype)], MPI.MAX)
+    with pytest.raises(TypeError, match="cannot compute"):
+        comm.Allreduce(MPI.IN_PLACE, [lay(np.ones(2, ">i4")), MPI.INT])
     comm.Allreduce(MPI.IN_PLACE, [times := lay(np.ones(2, "m8[s]")), MPI.INT64_T])
     assert (times == SIZE).all()
