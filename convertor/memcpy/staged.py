@@ -28,9 +28,10 @@ class Staged(Module):
         """Returns when the move is complete, since the host takes part in every step."""
         # OpenCL copies to and from any host memory, but CUDA's kernels need their own.
         device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
-        length = min(move.nbytes, _fragment_length(move.nbytes))
-        slots = [device.pinned(length) for _ in range(min(SLOTS, -(-move.nbytes // length)))]
-        pipeline(move, source, slots, length, None)
+        # Always of one size, which malloc returns to the system and a warm pool never lacks.
+        ring = device.pinned(SLOTS * SLOT_BYTES)
+        slots = [ring + slot * SLOT_BYTES for slot in range(SLOTS)]
+        pipeline(move, source, slots, _fragment_length(move.nbytes), None)
         return DONE
 
     def describe(self, move: Move) -> str:
