@@ -120,10 +120,11 @@ cdef Argument to_reduce(message, Options options, bint direct, int use, stream, 
     cdef Unit unit = unit_of(region._element)
     cdef bint is_usual = is_among(op, OPERATIONS)
     cdef bint is_users = not (is_usual or is_predefined(op))
-    if not (is_users or is_among(op, BITWISE) or isinstance(named_type(message), DATATYPES)):
+    named = named_type(message)
+    cdef bint is_typed = named is not None and isinstance(named, DATATYPES)
+    if not (is_users or is_typed or is_among(op, BITWISE)):
         check_numbers(region)
     if is_users:  # such an operation expects host memory
-        named = named_type(message)
         named = named if isinstance(named, MPI.Datatype) else None
         argument = in_items(argument, region._item if named is None else named, named)
     elif unit.gaps or (not is_usual and op in LOCATING and (pair := pair_for(region._item))):
