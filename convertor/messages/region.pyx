@@ -130,6 +130,12 @@ is an array of them. A region keeps its buffer alive.
         """Its items, each with the packed bytes that it makes up."""
         return [(part._item, part.size) for part in self._parts or [self]]
 
+    def _stored(self):
+        """The dtypes of the arrays that it lies in. None stands for any that is not known."""
+        if self.item is None:
+            return set().union(*[part._stored() for part in self._parts])
+        return {self.item if isinstance(self.item, cnp.dtype) else self.stored}
+
     def _described(self):
         content = f"{len(self._parts)} messages" if self._parts else self._item
         return f"{self.size} bytes of {content} in {self._first.place}"

@@ -12,26 +12,40 @@ from datatypes import from_numpy
 from datatypes.datatype import has_gaps
 from datatypes.matching import Contents, contents_match, is_bytes
 
+from ..messages.region import Region
+
 Shape = tuple[int, ...]
 
 
-def check_elements(target: Contents, source: Contents, what: str) -> None:
-    """Of two messages of one size, which errors call `what`."""
-    if not contents_match(target, source):
-        one, other = (", ".join({str(item): 0 for item, _ in side}) for side in (target, source))
+def check_elements(target: Region, source: Region) -> None:
+    """Of the two sides of a copy."""
+    if not contents_match(target._contents(), source._contents()):
+        _refuse_unless_stored_alike(target, source._contents(), source._stored(), "dst and src")
+
+
+def check_as_packed(message: Region, dtype: np.dtype[Any], name: str) -> None:
+    """Of a packed buffer, whose bytes are read as they lie."""
+    ours, theirs = message._contents(), Contents([(dtype, message.size)])
+    if has_gaps(from_numpy(dtype)) and not all(is_bytes(item) for item, _ in ours):
+        raise ValueError(
+            f"the fields of {name} do not lie in order without gaps: {dtype}; use `copy` for it"
+        )
+    if not contents_match(ours, theirs):
+        _refuse_unless_stored_alike(message, theirs, {dtype}, f"message and {name}")
+
+
+def _refuse_unless_stored_alike(
+    target: Region, source: Contents, stored: set[np.dtype[Any] | None], what: str
+) -> None:
+    """Between arrays of one kind of number, a datatype that lies over them changes nothing."""
+    dtype, *others = target._stored() | stored
+    if others or dtype is None or is_bytes(dtype) or dtype.names:
+        sides = target._contents(), source
+        one, other = (", ".join({str(item): 0 for item, _ in side}) for side in sides)
         raise ValueError(
             f"the elements of {what} disagree: {one} and {other}; convert one with astype, or pass "
             'array.view("u1") to move its bytes as they are'
         )
-
-
-def check_packed(message: Contents, dtype: np.dtype[Any], what: str) -> None:
-    """Of a packed buffer, whose bytes are read as they lie."""
-    if has_gaps(from_numpy(dtype)) and not all(is_bytes(item) for item, _ in message):
-        raise ValueError(
-            f"the fields of {what} do not lie in order without gaps: {dtype}; use `copy` for it"
-        )
-    check_elements(message, [(dtype, sum(nbytes for _, nbytes in message))], f"message and {what}")
 
 
 @lru_cache(maxsize=256)

@@ -7,9 +7,9 @@ from ..memory.pointer cimport Pointer, lent_bytes
 from ..messages.arrays cimport Axes, as_tuple
 from ..messages.parsing cimport as_region
 from ..messages.region cimport Region
-from .packer cimport Packer, may_disagree, new_packer, read_packed
+from .packer cimport Packer, check_packed, new_packer, read_packed
 
-from .agreeing import check_packed, check_shapes
+from .agreeing import check_shapes
 
 cnp.import_array()
 
@@ -69,8 +69,7 @@ def unpack(packed, message, op=None, stream=None):
             f"packed has {size} bytes but the message has {packer.nbytes}; "
             "slice it, or unpack a part with a Convertor"
         )
-    if may_disagree(dtype, region):
-        check_packed(region._contents(), dtype, "packed")
+    check_packed(dtype, size, region, "packed")
     if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
         shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
         check_shapes(shape, theirs, size, "message and packed")

@@ -43,7 +43,7 @@ def copy(dst: Any, src: Any, stream: Any = None) -> None:
         return
     if isinstance(target, Region) and isinstance(source, Region):
         if target._item is not source._item or target._parts:
-            check_elements(target._contents(), source._contents(), "dst and src")
+            check_elements(target, source)
         if not (isinstance(dst, NO_ARRAYS) or isinstance(src, NO_ARRAYS)):
             check_shapes(target._recipe[1], source._recipe[1], target.size, "dst and src")
     _copy(target, source, stream)

@@ -7,14 +7,13 @@ from ..memory.pointer cimport Pointer
 from ..messages.arrays cimport Axes
 from ..messages.parsing cimport as_region
 from ..messages.region cimport Region, check_writable
-from .packer cimport Packer, may_disagree, read_packed
+from .packer cimport Packer, check_packed, read_packed
 
 from bisect import bisect_right
 from itertools import accumulate
 
 from datatypes.arguments import choice, integer, positive
 
-from .agreeing import check_packed
 from .external import External
 from .segments import Segments
 
@@ -139,8 +138,8 @@ them, separated by commas. The `representation` is "native" or "external32".
         if not packing:
             check_writable(region)
             # A message of several types may come in a fragment of each.
-            if type(self.packer) is Packer and region._element and may_disagree(dtype, region):
-                check_packed([(region._item, room)], dtype, "fragment")
+            if type(self.packer) is Packer and region._element:
+                check_packed(dtype, room, region, "fragment")
         cdef int64_t nbytes = min(room, self.packer.nbytes - self.at)
         return self.packer.move(packed, self.at, nbytes, packing, stream)
 

@@ -20,4 +20,4 @@ cdef class Packer:
 
 cdef Packer new_packer(Region region, bint writable, op)
 cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t *nbytes)
-cdef bint may_disagree(dtype, Region region) except -1
+cdef check_packed(dtype, int64_t nbytes, Region region, name)

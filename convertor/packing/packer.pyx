@@ -6,12 +6,13 @@ cimport numpy as cnp
 from ..memcpy cimport selection
 from ..memcpy.module cimport new_move
 from ..messages.arrays cimport as_tuple, block_size, read_array
-from ..messages.parsing cimport dtype_of
+from ..messages.parsing cimport dtype_of, identity
 from ..messages.region cimport check_writable
 
 from ..memcpy.operations import as_operation
 from ..memory import in_flight
 from .accumulating import Accumulator
+from .agreeing import check_as_packed
 
 cnp.import_array()
 
@@ -75,10 +76,20 @@ cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t
     return dtype
 
 
-cdef bint may_disagree(dtype, Region region) except -1:
-    """Whether packed elements are neither bytes nor plainly those of the message."""
-    if (<cnp.dtype>dtype).type_num == cnp.NPY_UINT8:
-        return False
-    return region._program.size > 0 and (
-        cnp.PyDataType_HASFIELDS(dtype) or dtype is not dtype_of(region)
-    )
+cdef dict agreeing = {}  # what has passed the full check, by identity
+
+
+cdef check_packed(dtype, int64_t nbytes, Region region, name):
+    """Refuse a packed buffer that holds neither bytes nor the message's elements."""
+    if (<cnp.dtype>dtype).type_num == cnp.NPY_UINT8 or not nbytes:
+        return
+    item = region.item if region.item is not None else dtype_of(region)
+    if (dtype is item or dtype is region.stored) and not cnp.PyDataType_HASFIELDS(dtype):
+        return
+    key = identity(dtype), identity(item), identity(region.stored)
+    if key not in agreeing:
+        check_as_packed(region, dtype, name)
+        if len(agreeing) > 256:
+            agreeing.clear()
+        if item is not None:
+            agreeing[key] = dtype, item, region.stored

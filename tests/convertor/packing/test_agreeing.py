@@ -124,3 +124,13 @@ def test_an_array_keeps_its_dtype_under_a_count():
             unpack(bytes(16), message, "sum")
     convertor.Convertor([text, 1], representation="external32").pack(out := bytearray(2))
     assert out.hex() == "0031"
+
+
+@both_calls
+def test_a_datatype_over_words_takes_the_same_words(move):
+    record = dt.struct([1, 1], [0, 12], [dt.DOUBLE, dt.INT])
+    move([words := np.zeros(4, "i4"), 1, record], values(3, "i4"))
+    assert words.tolist() == [1, 2, 0, 3]
+    for memory in np.zeros(2), bytearray(16):
+        with pytest.raises(ValueError, match="disagree"):
+            move([memory, 1, record], values(3, "i4"))

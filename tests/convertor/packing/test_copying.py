@@ -67,7 +67,7 @@ def test_selections_and_records(places):
         np.random.default_rng(0).permutation(40)[:20],
         [noise((40, 6), "u4", s) for s in (1, 2)],
     )
-    record = dt.resized(0, 24, dt.struct([1, 1], [0, 12], [dt.contiguous(2, "u4"), "u4"]))
+    record = dt.resized(0, 24, dt.struct([1, 1], [0, 12], [dt.DOUBLE, dt.INT]))
     messages = [
         lambda a: convertor.take(a, rows),
         lambda a: convertor.concat(a[:10], a[20:, 3:]),
