@@ -6,9 +6,7 @@ from mpi4py import MPI
 
 import transports
 from tests.transports.ranks.on_blocks import forms
-from tests.transports.ranks.on_messages import RANK, SIZE
-
-LEFT, RIGHT = (RANK - 1) % SIZE, (RANK + 1) % SIZE
+from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 
 
 def numbered(rank, *shape):
@@ -16,9 +14,9 @@ def numbered(rank, *shape):
 
 
 def swaps(comm):
-    yield lambda send, receive: comm.Sendrecv(send, RIGHT, 0, receive, LEFT)
+    yield lambda send, receive: comm.Sendrecv(send, NEXT, 0, receive, PREVIOUS)
     if MPI.Get_version() >= (4, 0):
-        yield lambda send, receive: comm.Isendrecv(send, RIGHT, 0, receive, LEFT, 0).Wait()
+        yield lambda send, receive: comm.Isendrecv(send, NEXT, 0, receive, PREVIOUS, 0).Wait()
 
 
 @pytest.mark.parametrize(
@@ -37,7 +35,7 @@ def test_a_swap_within_one_array(comm, shape, message):
     for swap in swaps(comm):
         u = numbered(RANK, *shape)
         swap(message(u[:-shift]), message(u[shift:]))
-        assert np.array_equal(u[shift:, 1:], numbered(LEFT, *shape)[:-shift, 1:])
+        assert np.array_equal(u[shift:, 1:], numbered(PREVIOUS, *shape)[:-shift, 1:])
 
 
 def test_collectives_within_one_array(comm):
