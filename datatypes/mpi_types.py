@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 PARTS = {"C_FLOAT_COMPLEX": "FLOAT", "C_DOUBLE_COMPLEX": "DOUBLE"}
-MOST_BLOCKS = 2**24  # which take Open MPI about a gigabyte
+MOST_BLOCKS = 2**24  # Open MPI 5.0 takes about 128 bytes for each
 
 
 def from_mpi(mpi_type: MPI.Datatype) -> Datatype:

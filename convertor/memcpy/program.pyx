@@ -63,7 +63,6 @@ cdef class Joined(Program):
             if program.size > INT64_MAX - self.size:
                 fitting("the size", <object>self.size + <object>program.size)
             self.size += program.size
-            self.indexed |= program.indexed
             distinct += 0 if program.indexed else program.size
             self.low, self.high = min(self.low, at + program.low), max(self.high, at + program.high)
             self.doubles_up |= program.doubles_up or (

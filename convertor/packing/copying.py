@@ -81,12 +81,14 @@ def _copy(target: Region | Box, source: Region | Box, stream: Any) -> None:
         _copy(bounce, source, stream)
         return _copy(target, bounce, stream)
 
-    (here, layout), (there, their_layout) = plan
-    ours, other = Program(layout), Program(their_layout)
     if _moves_in_order(target) or _moves_in_order(source):
-        here, ours, there, other = 0, target._program, 0, source._program
+        ours, other = target._program, source._program
+    else:
+        (here, layout), (there, their_layout) = plan
+        first, theirs = first + here, theirs + there
+        ours, other = Program(layout), Program(their_layout)
     watched = first.device is None or theirs.device is None
-    move = Move(ours, first + here, theirs + there, 0, size, False, stream, watched)
+    move = Move(ours, first, theirs, 0, size, False, stream, watched)
     completion = start(move, other, allowed_modules(None))
     if watched:
         completion.wait()

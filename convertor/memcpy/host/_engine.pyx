@@ -96,14 +96,12 @@ cdef class Host(Module):
 
     cpdef start(self, Move move):
         cdef Part part
-        cdef Fragment fragment
         part.nbytes = 0
         while move.advance(&part):
-            fragment = Fragment(
-                &tree_of(<Program>part.program).node, <char *>(<Pointer>part.user).address,
-                <char *>part.packed, part.start, part.start + part.nbytes, move.packing,
+            run(
+                <Program>part.program, <char *>(<Pointer>part.user).address, <char *>part.packed,
+                part.start, part.start + part.nbytes, move.packing,
             )
-            run(&fragment, <Program>part.program)
         return DONE
 
     def describe(self, move):
@@ -214,13 +212,14 @@ cdef const int64_t *entries(cnp.ndarray table) except NULL:
     return <const int64_t *>cnp.PyArray_DATA(table)
 
 
-cdef run(const Fragment *fragment, Program program):
-    cdef int threads = threads_for(fragment, program)
-    if fragment.stop - fragment.start < RELEASE_GIL_BYTES:
-        move_fragment(fragment, threads)
+cdef run(Program program, char *user, char *packed, int64_t start, int64_t stop, bint packing):
+    cdef Fragment fragment = Fragment(&tree_of(program).node, user, packed, start, stop, packing)
+    cdef int threads = threads_for(&fragment, program)
+    if stop - start < RELEASE_GIL_BYTES:
+        move_fragment(&fragment, threads)
     else:
         with nogil:
-            move_fragment(fragment, threads)
+            move_fragment(&fragment, threads)
 
 
 cdef int threads_for(const Fragment *fragment, Program program) except 0:

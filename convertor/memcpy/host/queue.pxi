@@ -112,11 +112,7 @@ cdef class Queue:
 
     cdef move(self, char *records, int64_t count, bint taking):
         cdef int64_t start = self.position % self.capacity * self.record_bytes
-        cdef Fragment fragment = Fragment(
-            &tree_of(self.program).node, self.slots, records, start,
-            start + count * self.record_bytes, taking,
-        )
-        run(&fragment, self.program)
+        run(self.program, self.slots, records, start, start + count * self.record_bytes, taking)
 
 
 cdef double clock() noexcept nogil:

@@ -24,9 +24,7 @@ class Commands:
         for other in self._theirs:
             self._after.append(cl.enqueue_marker(other))
             other.flush()
-        self.memory: list[object] = [
-            handle for handle in handles if handle.recycled or handle.lease
-        ]
+        self.memory: list[object] = [handle for handle in handles if handle.recycled]
 
     def add(self, enqueue: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         try:

@@ -77,9 +77,7 @@ class Context(Accelerator):
     def scratch(self, nbytes: int) -> Pointer:
         InFlight.release_finished()
         lease = self._scratch.lease(nbytes).owner
-        handle = BufferHandle(lease.owner)
-        handle.lease = lease
-        return self.pointer(handle)
+        return self.pointer(BufferHandle(lease.owner, lease=lease))
 
     def _block(self, nbytes: int) -> tuple[object, int]:
         with running_out(nbytes):
@@ -130,11 +128,11 @@ class Context(Accelerator):
         return user.device is packed.device or packed.producer in PAGE_LOCKED
 
     def start(self, move: Move) -> Completion:
-        for part in move.split():
+        ends, parts = (move.user, move.packed), move.split()
+        for part in parts:
             if not part.program.contiguous:
                 check_readable(part)
-        ends = move.user, move.packed
-        return self._ordered(ends, move.stream, move.watched, partial(self._enqueue, move))
+        return self._ordered(ends, move.stream, move.watched, partial(self._enqueue, parts))
 
     def copy(self, move: Move, source: Program, widest: int = WIDEST_WORD) -> Completion | None:
         """A kernel has one buffer for each side, and one for the target's indices."""
@@ -162,8 +160,9 @@ class Context(Accelerator):
             completion.wait()
         return completion
 
-    def _enqueue(self, move: Move, commands: Commands) -> None:
-        for part in move.split():
+    def _enqueue(self, parts: list[Move], commands: Commands) -> None:
+        """Each lies in one buffer, since a kernel reaches only one."""
+        for part in parts:
             if part.program.contiguous and allows_copy(part):
                 add_copy(commands, part.user + part.start, part.packed, part.nbytes, part.packing)
             elif part.user.device and part.packed.device:
@@ -171,8 +170,7 @@ class Context(Accelerator):
             else:  # a kernel cannot reach host memory, nor the host such a buffer
                 bounce, stages = self.bounced(part if part.user.device else from_device(part))
                 commands.memory.append(bounce)
-                for stage in stages:
-                    self._enqueue(stage, commands)
+                self._enqueue(stages, commands)
 
     def _job(self, move: Move) -> Job:
         jobs, user, packed = self.compiled(move.layout, Jobs), move.user, move.packed

@@ -38,8 +38,10 @@ _lock = threading.RLock()  # a finaliser may call back in
 class BufferHandle:
     """The owner of a pointer into a buffer, with what orders the work on it."""
 
-    def __init__(self, given: Any, queue: Any = None, events: list[Any] | None = None) -> None:
-        self.lease: object = None  # if it is a block of one of our pools
+    def __init__(
+        self, given: Any, queue: Any = None, events: list[Any] | None = None, lease: object = None
+    ) -> None:
+        self._lease = lease  # which keeps a block of one of our pools
         self.given, self.queue, self.events = given, queue, [] if events is None else events
         # A handle of our own stays valid if the producer releases theirs. It is the whole buffer's,
         # since OpenCL does not promise that a sub-buffer and its parent can be used together.
@@ -52,10 +54,10 @@ class BufferHandle:
             cl.mem_info.OFFSET
         )  # of what is given
 
-        # OpenCL keeps a buffer for queued work, but not a pool's block or the host's memory.
         self.flags: int = self.buffer.flags
+        # OpenCL keeps a buffer for queued work, but not a pool's block or the host's memory.
         on_host = bool(self.flags & cl.mem_flags.USE_HOST_PTR)
-        self.recycled = on_host or not isinstance(given, cl.Buffer)
+        self.recycled = on_host or lease is not None or not isinstance(given, cl.Buffer)
         first = self.buffer.get_host_array((1,), "u1").ctypes.data if on_host else 0
         self.alignment = gcd(WIDEST_WORD, first)
 
