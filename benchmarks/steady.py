@@ -66,11 +66,7 @@ def _counters(xp: Any, stack: ExitStack) -> dict[str, mock.Mock]:
 
     counters = {"host blocks": counted(PAGEABLE, "allocate")}
     if xp is not np:
-        pinned = counters["pinned blocks"] = mock.Mock(wraps=xp.cuda.PinnedMemoryPool().malloc)
-        xp.cuda.set_pinned_memory_allocator(xp.cuda.PinnedMemoryPool(pinned).malloc)
-        stack.callback(
-            xp.cuda.set_pinned_memory_allocator, xp.get_default_pinned_memory_pool().malloc
-        )
+        counters["pinned blocks"] = counted(xp.cuda.pinned_memory, "PinnedMemory")
         hook = type("Hook", (xp.cuda.MemoryHook,), {"alloc_preprocess": mock.Mock()})()
         counters["device blocks"] = stack.enter_context(hook).alloc_preprocess
         counters["kernels"] = counted(xp, "RawKernel")

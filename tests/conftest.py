@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+import convertor
 import tests.support.places  # noqa: F401 (it takes the GPU before any test module starts MPI)
+from tests.support.gpu import stall
 
 settings.register_profile(
     "seeded",
@@ -20,3 +22,21 @@ def pytest_addoption(parser):
         metavar="MODULE",
         help="run test_matrix.py on an outside memcpy module: its name, or package.module:Class",
     )
+
+
+@pytest.fixture
+def cupy():
+    import cupy
+
+    yield cupy
+    cupy.cuda.Device().synchronize()
+
+
+@pytest.fixture
+def streams(cupy):
+    """Two streams that nothing else orders. Kernels are loaded first, since that synchronises."""
+    warm = cupy.zeros((1000, 2))
+    convertor.unpack(convertor.pack(warm[:, 0]), warm[:, 1])
+    warm.fill(1), warm.copy(), stall()
+    cupy.cuda.Device().synchronize()
+    return cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)

@@ -61,6 +61,10 @@ class Device(ABC):
         TypeError if it is no stream.
         """
 
+    def kept_stream(self, given: Any, pointer: Pointer) -> Any:
+        """`stream`, for a move that starts later, on any thread, but is ordered as one is now."""
+        return self.stream(given, pointer)
+
     @abstractmethod
     def new_stream(self, beside: Any) -> Stream:
         """A stream of the library's own, on the device of the stream `beside`."""

@@ -5,15 +5,17 @@ from .pointer cimport Pointer
 
 cdef class Pool:
     cdef public object allocate
-    cdef object device, producer
+    cdef object device, producer, release
     cdef list shelves
     cdef int largest
     cdef public int64_t idle_seconds
     cdef int64_t trimmed
+    cdef int64_t recent, peak  # the largest new block since the last trim, and the last release
     cdef object __weakref__
 
     cpdef Pointer lease(self, int64_t nbytes)
     cdef new_block(self, int64_t nbytes)
+    cdef inline bint is_due(self) noexcept
     cdef trim(self)
 
 

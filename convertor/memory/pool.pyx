@@ -26,10 +26,12 @@ cdef class Pool:
 
     `allocate(nbytes)` makes a block: an owner and its address. The `device` and the `producer`
     are those of the pointers that it leases. Every `idle_seconds`, a lease drops the blocks that
-    have not been needed since the last time.
+    have not been needed since the last time, in all pools. Where dropped blocks stay in a cache
+    behind `allocate`, `release()` empties that, and says whether it could.
     """
 
-    def __init__(self, allocate, device=None, producer=None, int largest=LARGEST):
+    def __init__(self, allocate, device=None, producer=None, int largest=LARGEST, release=None):
+        self.release = release
         self.allocate, self.device, self.producer = allocate, device, producer
         self.shelves, self.largest = [Shelf() for _ in range(largest + 1)], largest
         self.idle_seconds, self.trimmed = IDLE_SECONDS, time(NULL)
@@ -40,8 +42,8 @@ cdef class Pool:
 
     cpdef Pointer lease(self, int64_t nbytes):
         """A buffer that comes back to the pool when its last pointer is dropped."""
-        if not 0 <= time(NULL) - self.trimmed < self.idle_seconds:
-            self.trim()
+        if self.is_due():
+            trim_all()
         cdef int power = SMALLEST
         while power <= self.largest and nbytes > <int64_t>1 << power:
             power += 1
@@ -58,12 +60,16 @@ cdef class Pool:
         return new_pointer(lease, block.address, self.device, False, self.producer)
 
     cdef new_block(self, int64_t nbytes):
+        self.recent = max(self.recent, nbytes)
         try:
             return self.allocate(nbytes)
         except MemoryError:
             for pool in list(pools):
                 pool.clear()
         return self.allocate(nbytes)
+
+    cdef inline bint is_due(self) noexcept:
+        return not 0 <= time(NULL) - self.trimmed < self.idle_seconds
 
     cdef trim(self):
         cdef Shelf shelf
@@ -72,12 +78,25 @@ cdef class Pool:
             for _ in range(shelf.fewest):
                 shelf.pop()
             shelf.fewest = shelf.count
+        # The cache is in use for as long as blocks of about its largest size keep coming from it.
+        recent, self.peak, self.recent = self.recent, max(self.peak, self.recent), 0
+        if self.release is not None and 2 * recent <= self.peak and self.release():
+            self.peak = recent
 
     def clear(self):
         """Drop the idle blocks."""
         cdef Shelf shelf
         for shelf in self.shelves:
             shelf.top, shelf.count, shelf.fewest = None, 0, 0
+        if self.release is not None:
+            self.release()
+
+
+cdef trim_all():
+    cdef Pool pool
+    for pool in list(pools):
+        if pool.is_due():
+            pool.trim()
 
 
 @cython.final

@@ -9,7 +9,7 @@ from datatypes.numpy_types import bfloat16
 
 HOST_DEVICES = {1, 3, 11}  # the CPU, and memory that CUDA or ROCm has pinned
 DEVICE_APIS = {2: "cuda", 13: "cuda", 10: "rocm"}  # 13 is managed memory
-NO_ORDER = -1  # as a stream
+NO_ORDER, DEFAULT_STREAM = -1, 1
 READ_ONLY, COPIED = 1, 2
 BFLOAT16 = 4, 16, 1  # its code, bits and lanes
 KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -48,6 +48,7 @@ class Export(NamedTuple):
     capsule: object
     address: int
     api: str | None  # of its device
+    device: int
     readonly: bool
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes, or None for C order
@@ -64,18 +65,17 @@ _pointer = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPoin
 
 def api_of(source: Any) -> str | None:
     """That of the device that an array is on, or None for the host."""
-    device_type = int(source.__dlpack_device__()[0])
-    if device_type not in HOST_DEVICES and device_type not in DEVICE_APIS:
-        raise BufferError(f"DLPack device type {device_type} is not host, CUDA or ROCm memory")
-    return DEVICE_APIS.get(device_type)
+    return _api(int(source.__dlpack_device__()[0]))
 
 
-def export(source: Any, stream: int) -> Export:
-    """CUDA's `stream` then waits for the producer's work."""
+def export(source: Any) -> Export:
+    """CUDA's default stream then waits for the producer's work. Each move orders its own."""
     api = api_of(source)
-    options = {"stream": stream if api == "cuda" else NO_ORDER} if api else {}
-    capsule = _capsule(source, **options)
+    options = {"stream": DEFAULT_STREAM if api == "cuda" else NO_ORDER} if api else {}
+    return read(source, _capsule(source, **options))
 
+
+def read(source: Any, capsule: object) -> Export:
     name = _name(capsule)
     if name == b"dltensor_versioned":
         versioned = Versioned.from_address(_pointer(capsule, name))
@@ -96,12 +96,19 @@ def export(source: Any, stream: int) -> Export:
         source,
         capsule,
         address=(tensor.data or 0) + tensor.byte_offset,
-        api=api,
+        api=_api(tensor.device_type),
+        device=tensor.device_id,
         readonly=bool(flags & READ_ONLY),
         shape=tuple(tensor.shape[: tensor.ndim]),
         strides=None if strides is None else tuple(step * dtype.itemsize for step in strides),
         dtype=dtype,
     )
+
+
+def _api(device_type: int) -> str | None:
+    if device_type not in HOST_DEVICES and device_type not in DEVICE_APIS:
+        raise BufferError(f"DLPack device type {device_type} is not host, CUDA or ROCm memory")
+    return DEVICE_APIS.get(device_type)
 
 
 def _capsule(source: Any, **options: int) -> object:

@@ -20,12 +20,10 @@ def from_protocol(source: Any, name: str) -> Array:
     library = str(type(source).__module__).partition(".")[0]
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.Tensor):
-        if source.is_neg():  # PyTorch exports such a view with the sign lost
-            raise BufferError(f"{name} is a lazily negated tensor; call resolve_neg() first")
-        return _from_torch(source)
+        return _from_torch(source, name)
     refuse_tracer(source, name)
     if library in ("jax", "jaxlib") and hasattr(source, "__dlpack__"):
-        return _from_dlpack(source, "dlpack", readonly=True)  # its capsules do not say so
+        return _from_export(dlpack.export(source), "dlpack", readonly=True)  # unlike its capsules
 
     if array := opencl.as_array(source, name):
         return array
@@ -46,7 +44,7 @@ def from_protocol(source: Any, name: str) -> Array:
     interface = getattr(source, "__cuda_array_interface__", None)
     names_stream = interface and interface.get("version", 0) >= 3
     if hasattr(source, "__dlpack__") and (not names_stream or dlpack.api_of(source) == "rocm"):
-        return _from_dlpack(source, "dlpack")
+        return _from_export(dlpack.export(source), "dlpack")
     if interface:
         return _from_cuda_interface(source, interface)
     if hasattr(source, "__array_interface__"):
@@ -77,21 +75,30 @@ def _from_numpy(array: np.ndarray[Any, Any]) -> Array:
     return Array(pointer_to(array), array.shape, array.strides, array.dtype)
 
 
-def _from_torch(tensor: Any) -> Array:
-    array = _from_dlpack(tensor, "torch")
+def _from_torch(tensor: Any, name: str) -> Array:
+    """Not by `__dlpack__`, which refuses a tensor on any device but the current one."""
+    torch = sys.modules["torch"]
+    if tensor.is_neg() or tensor.is_conj():
+        raise BufferError(
+            f"{name} is a lazily negated or conjugated tensor; call resolve_neg() or "
+            "resolve_conj() first"
+        )
+    if tensor.requires_grad:
+        raise BufferError(f"{name} requires a gradient, which would be lost; pass tensor.detach()")
+    if tensor.layout is not torch.strided or tensor.is_meta:
+        raise BufferError(f"{name} must be a dense tensor in memory")
+    array = _from_export(dlpack.read(tensor, torch.utils.dlpack.to_dlpack(tensor)), "torch")
     array.pointer.resizable = [TensorStorage(tensor.untyped_storage())]
     return array
 
 
-def _from_dlpack(source: Any, producer: str, readonly: bool = False) -> Array:
-    # Each move orders its own stream. Only PyTorch is known to honour -1, which asks for no order.
-    export = dlpack.export(source, stream=dlpack.NO_ORDER if producer == "torch" else 1)
+def _from_export(export: dlpack.Export, producer: str, readonly: bool = False) -> Array:
     pointer = Pointer(export, export.address, None, readonly or export.readonly)
     if export.api:
         device = cuda.device if export.api == "cuda" else rocm_device
-        pointer.device, pointer.producer = device(source.__dlpack_device__()[1]), producer
+        pointer.device, pointer.producer = device(export.device), producer
     else:
-        pointer.hold(source)
+        pointer.hold(export.source)
     return _with_strides(pointer, export.shape, export.strides, export.dtype)
 
 

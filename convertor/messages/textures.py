@@ -7,14 +7,20 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from datatypes.arguments import integer
 from datatypes.layout import Run
 
 from ..memcpy import cuda
 from ..memcpy.module import Move
+from ..memory.array import contiguous
 from ..memory.pointer import Pointer
 from .arrays import as_array
+from .recipes import strided
 from .region import Region
+
+KINDS = dict(enumerate("iuf"))  # by cudaChannelFormatKind
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +29,12 @@ class Box:
 
     _array: Any
     _ranges: tuple[range, ...]  # for those of depth, height and width that it has
-    _itemsize: int  # of all the channels of an element
+    _channels: int
+    _dtype: np.dtype[Any]  # of one channel
+
+    @property
+    def _itemsize(self) -> int:
+        return self._channels * self._dtype.itemsize
 
     @property
     def size(self) -> int:
@@ -34,6 +45,11 @@ class Box:
         shape = tuple(map(len, self._ranges))
         return f"<a CUDA array's box of shape {shape}, with {self._itemsize} bytes to an element>"
 
+    def _as_region(self) -> Region:
+        """An array of its shape and elements, with no memory, for another to be checked against."""
+        like = contiguous(Pointer(None, 0), (*map(len, self._ranges), self._channels), self._dtype)
+        return Region._of(like.pointer, (strided, *like[1:]), self._dtype)
+
     def _reaches(self, other: Region) -> bool:
         first, gpu = other._first, cuda.current()
         if not isinstance(other._layout, Run) or first.device:
@@ -43,7 +59,9 @@ class Box:
     def _bounce_buffer(self) -> Region:
         """From CuPy's pool, which gives the next copy the same block while this one is queued."""
         memory = cuda.current().empty(self.size, Pointer(None, 0), None)
-        return Region._contiguous(as_array(memory, "a buffer").pointer, self.size)
+        pointer = as_array(memory, "a buffer").pointer
+        pointer.producer = "temporary"
+        return Region._contiguous(pointer, self.size)
 
     def _move(self, packed: Pointer, packing: bool, stream: Any) -> None:
         gpu = cuda.current()
@@ -82,7 +100,11 @@ def as_box(source: Any) -> Box | None:
         )
     bits = array.desc.get_channel_format()
     extents = filter(None, (array.depth, array.height, array.width))
-    return Box(array, tuple(map(range, extents)), sum(bits[channel] for channel in "xyzw") // 8)
+    channels, width = sum(bits[channel] > 0 for channel in "xyzw"), bits["x"] // 8
+    if bits["f"] not in KINDS:  # only its bytes are known
+        channels, width = channels * width, 1
+    dtype = np.dtype(f"{KINDS.get(bits['f'], 'u')}{width}")
+    return Box(array, tuple(map(range, extents)), channels, dtype)
 
 
 def _chosen(axis: range, index: Any) -> range:

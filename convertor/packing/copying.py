@@ -41,11 +41,12 @@ def copy(dst: Any, src: Any, stream: Any = None) -> None:
         )
     if not target.size:
         return
-    if isinstance(target, Region) and isinstance(source, Region):
-        if target._item is not source._item or target._parts:
-            check_elements(target, source)
-        if not (isinstance(dst, NO_ARRAYS) or isinstance(src, NO_ARRAYS)):
-            check_shapes(target._recipe[1], source._recipe[1], target.size, "dst and src")
+    one = target._as_region() if isinstance(target, Box) else target
+    other = source._as_region() if isinstance(source, Box) else source
+    if one._item is not other._item or one._parts:
+        check_elements(one, other)
+    if not (isinstance(dst, NO_ARRAYS) or isinstance(src, NO_ARRAYS)):
+        check_shapes(one._recipe[1], other._recipe[1], one.size, "dst and src")
     _copy(target, source, stream)
 
 

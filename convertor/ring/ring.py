@@ -20,12 +20,12 @@ from ..memcpy import cuda
 from ..memcpy.host import engine
 from ..memory.in_flight import InFlight
 from ..memory.pointer import host_bytes
+from ..memory.stream import Stream
 from ..messages.parsing import as_region
 from .queues import NAP_SECONDS, PATIENCE_SECONDS, SPIN_SECONDS, new_queue
+from .records import Batch, as_records, record_type
 from .requests import REQUEST, Copies
 from .server import Server
-
-Batch = np.ndarray[Any, Any]
 
 DEFAULT_BYTES, DEFAULT_RECORDS = 32 << 20, (4, 1 << 16)  # each way, and the least and most of them
 REQUESTS = 1024
@@ -48,8 +48,10 @@ class Ring:
         timeout: float = 10.0,
         send_dtype: Any = None,
     ) -> None:
-        out = _record("dtype", dtype)
-        self._send_dtype = back = out if send_dtype is None else _record("send_dtype", send_dtype)
+        out = record_type("dtype", dtype)
+        self._send_dtype = back = (
+            out if send_dtype is None else record_type("send_dtype", send_dtype)
+        )
         if capacity is None:
             fitting = DEFAULT_BYTES // max(out.itemsize, back.itemsize)
             capacity = min(max(fitting, DEFAULT_RECORDS[0]), DEFAULT_RECORDS[1])
@@ -80,9 +82,11 @@ class Ring:
         self._handle.flags.writeable = False
         self._batch = max(1, capacity // 4)  # so that the kernel fills slots while these are read
         self._receiving, self._sending = threading.Lock(), threading.Lock()
-        self._server: Server | None = None
+        self._servers: list[Server] = []  # one, once a region is registered
         self._held: list[object] = []  # what the running kernels were launched with
-        self._shut = weakref.finalize(self, _shut, ends, self._stream, [self._held, flag])
+        held = [self._held, flag]
+        self._shut = weakref.finalize(self, _shut, ends, self._stream, self._servers, held)
+        gpu.blocks.spinners.add(self)
 
     @classmethod
     def header(cls) -> str:
@@ -111,7 +115,8 @@ class Ring:
             InFlight.release_all_finished()
         self._stream.follow(self.stream, self._stream.record(None))
         self._held.append((kernel, tuple(args)))
-        self._gpu.as_current(self._start, kernel, grid, block, (self._handle, *args), options)
+        with self._stream.using(None, self.stream):
+            kernel(grid, block, (self._handle, *args), **options)
 
     def register(self, message: Any) -> int:
         """Let kernels copy to and from a message, by the number that is returned."""
@@ -120,10 +125,10 @@ class Ring:
         if self._is_running():
             raise RuntimeError("register regions before the launch, since that loads kernels")
         self._raise_failure()
-        if self._server is None:
+        if not self._servers:
             ends = self._out, self._in, self._requests
-            self._server = Server(Copies(self._gpu, self._copy_stream), ends, self._shut)
-        return self._server.copies.register(region)
+            self._servers.append(Server(Copies(self._gpu, self._copy_stream), ends))
+        return self._servers[0].copies.register(region)
 
     def receive(self, timeout: float | None = None) -> Batch | None:
         """A new array of the next records, or None if the kernel has ended and left none."""
@@ -142,7 +147,7 @@ class Ring:
         if not (
             type(records) is np.ndarray and records.dtype is dtype and records.flags.c_contiguous
         ):
-            records = _records(records, dtype)
+            records = as_records(records, dtype)
         sent, count = 0, records.nbytes // dtype.itemsize
         with self._sending:
             try:
@@ -171,8 +176,7 @@ class Ring:
                 self._raise_failure()
             finally:
                 self._shut()
-                if self._server:
-                    self._server.join()
+                self._gpu.blocks.spinners.discard(self)
 
     def __iter__(self) -> Iterator[Batch]:
         return self
@@ -191,10 +195,6 @@ class Ring:
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("a Ring holds addresses, so it cannot be pickled or copied")
 
-    def _start(self, kernel: Any, grid: Any, block: Any, args: Any, options: Any) -> None:
-        with self.stream:
-            kernel(grid, block, args, **options)
-
     def _wait(self, queue: engine.Queue, timeout: float | None) -> bool:
         """Until it has a slot for the host. False if it has none and the kernel has ended."""
         if timeout is None and queue.spin(SPIN_SECONDS):  # all that a round trip has time for
@@ -211,8 +211,8 @@ class Ring:
 
     def _raise_failure(self) -> None:
         """Once the kernel has ended, wait for its last copies, and raise what went wrong."""
-        if self._server:
-            self._server.finish()
+        if self._servers:
+            self._servers[0].finish()
         elif self._requests.take(REQUESTS) is not None:
             raise IndexError("a kernel asked for a copy, but no region is registered")
         if self._gave_up[0]:
@@ -223,34 +223,23 @@ class Ring:
             )
 
     def _is_running(self) -> bool:
-        return not self.stream.done
+        return not self._gpu.as_current(lambda: self.stream.done)
 
     def _check_open(self) -> None:
         if self._out.closed:
             raise ValueError("the ring is closed")
 
 
-def _shut(queues: Sequence[engine.Queue], stream: Any, held: list[object]) -> None:
-    """For a ring that is dropped, or left open at exit: its memory outlasts its kernel."""
+def _shut(
+    queues: Sequence[engine.Queue], stream: Stream, servers: list[Server], held: list[object]
+) -> None:
+    """Also if a ring is dropped, or left open at exit, its copies are made and its memory lasts."""
     for queue in queues:
         queue.close()
-    InFlight(stream.record(stream.handle), [*queues, *held])
-
-
-def _record(name: str, given: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(given)
-    if dtype.hasobject or not dtype.itemsize:
-        raise TypeError(f"{name} must have bytes and no Python objects, got {dtype}")
-    return dtype
-
-
-def _records(given: Any, dtype: np.dtype[Any]) -> Batch:
-    if isinstance(given, np.ndarray | np.generic):
-        given = given.astype(dtype.base, casting="same_kind", copy=False)
-    records = np.asarray(given, dtype.base, order="C")
-    if records.size and records.shape[records.ndim - dtype.ndim :] != dtype.shape:
-        raise ValueError(f"records must end in the shape {dtype.shape}, got {records.shape}")
-    return records
+    end = stream.record(stream.handle)
+    InFlight(end, [*queues, *held])
+    for server in servers:
+        server.stop(end)
 
 
 def _seconds(timeout: float | None) -> float:

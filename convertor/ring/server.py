@@ -5,18 +5,19 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from ..memcpy.host import engine
+from ..memory.in_flight import Event
 from .queues import NAP_SECONDS, PATIENCE_SECONDS
 from .requests import Copies
 
 
 class Server:
-    def __init__(self, copies: Copies, queues: Sequence[engine.Queue], shut: Any) -> None:
-        """The last queue has the requests. The ring's finaliser, `shut`, ends the thread."""
-        self.copies, self._queues, self._requests, self._shut = copies, queues, queues[-1], shut
+    def __init__(self, copies: Copies, queues: Sequence[engine.Queue]) -> None:
+        """The last queue has the requests."""
+        self.copies, self._queues, self._requests = copies, queues, queues[-1]
         self._error: Exception | None = None
+        self._end: Event | None = None
         self._thread = threading.Thread(target=self._serve, name="convertor.Ring", daemon=True)
         self._thread.start()
 
@@ -28,16 +29,22 @@ class Server:
         if error:
             raise error
 
-    def join(self) -> None:
-        """Once the ring is shut. The thread must not free the regions under a later kernel."""
-        self._thread.join()
+    def stop(self, end: Event) -> None:
+        """Serve all that a kernel asks for up to an event. The thread then has let go of all."""
+        self._end = end
+        if threading.current_thread() is not self._thread:  # where garbage is collected too
+            self._thread.join()
+            self.finish()
 
     def _serve(self) -> None:
         patience = 0.0
         try:
-            while self._shut.alive:
+            while True:
+                has_ended = self._end is not None and self._end.done
                 self._requests.spin(patience)
                 if (batch := self._requests.take(1, keep=True)) is None:
+                    if has_ended:
+                        return
                     patience = 0
                     time.sleep(NAP_SECONDS)
                 else:

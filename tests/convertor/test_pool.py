@@ -43,3 +43,23 @@ def test_all_pools_give_back_their_idle_blocks_when_an_allocation_fails():
     assert memory.sizes() == [512, 4096, 8192]
     with pytest.raises(MemoryError):
         first.lease(512)
+
+
+def test_a_pool_in_use_trims_the_others():
+    memory = Memory()
+    busy, forgotten = Pool(Memory().allocate), Pool(memory.allocate)
+    forgotten.lease(512)
+    busy.idle_seconds = forgotten.idle_seconds = 0
+    busy.lease(512), busy.lease(512)
+    assert not memory.sizes()
+
+
+def test_the_cache_behind_a_pool_is_released_once_its_largest_blocks_are_out_of_use():
+    released = []
+    pool = Pool(Memory().allocate, largest=10, release=lambda: not released.append(None))
+    pool.lease(1 << 20)
+    pool.idle_seconds, counts = 0, []
+    for size in 1 << 20, 1 << 12, 1 << 12, 1 << 12, 1 << 12:
+        pool.lease(size)
+        counts.append(len(released))
+    assert counts == [0, 0, 1, 1, 1]

@@ -1,6 +1,8 @@
-"""Work that keeps a GPU busy."""
+"""Work that keeps a GPU busy, other libraries' arrays on their own streams, and CUDA arrays."""
 
 import functools
+
+import numpy as np
 
 
 @functools.cache
@@ -18,3 +20,36 @@ def spin_kernel():
 def stall():
     """Keep CuPy's current stream busy for long enough that anything not ordered overtakes it."""
     spin_kernel()((1,), (1,), ())
+
+
+class Interface:
+    def __init__(self, array, stream):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream.ptr}
+
+
+class DLPack:
+    def __init__(self, array, stream):
+        self.array, self.stream, self.__dlpack_device__ = array, stream, array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        with self.stream:
+            return self.array.__dlpack__(**options)
+
+
+def cuda_array(shape, dtype, channels=1):
+    from cupy.cuda import runtime, texture
+
+    bits = [8 * np.dtype(dtype).itemsize * (channel < channels) for channel in range(4)]
+    kind = (
+        runtime.cudaChannelFormatKindFloat
+        if dtype == "f4"
+        else runtime.cudaChannelFormatKindUnsigned
+    )
+    return texture.CUDAarray(texture.ChannelFormatDescriptor(*bits, kind), *shape[::-1])
+
+
+def contents(array, like):
+    values = np.empty_like(like).reshape(*like.shape[:-2], -1)
+    array.copy_to(values)
+    return values.reshape(like.shape)

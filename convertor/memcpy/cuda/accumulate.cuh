@@ -1,4 +1,5 @@
-// Combines an element with one in memory, atomically, since an index may repeat. It is given:
+// Combines an element with one in memory, atomically, since an index may repeat. The scope is
+// the system's, since another GPU may have attached the memory. It is given:
 //
 //   COMBINE           the operation, as one of the functions below
 //   ELEMENT           the element, as one of the types below
@@ -73,8 +74,25 @@ template <typename T> INLINE T op_bor(T a, T b) { return a | b; }
 template <typename T> INLINE T op_bxor(T a, T b) { return a ^ b; }
 
 #if NATIVE_SUM
-INLINE void accumulate(Word* cell, Word value) { atomicAdd((ELEMENT*)cell, *(ELEMENT*)&value); }
+INLINE void accumulate(Word* cell, Word value)
+{
+    atomicAdd_system((ELEMENT*)cell, *(ELEMENT*)&value);
+}
 #else
+template <typename T> INLINE T swap_if(T* cell, T expected, T value)
+{
+    return atomicCAS_system(cell, expected, value);
+}
+
+#if WORD_BYTES <= 2
+INLINE unsigned short swap_if(unsigned short* cell, unsigned short expected, unsigned short value)
+{
+    asm volatile("atom.sys.cas.b16 %0, [%1], %2, %0;"
+                 : "+h"(value) : "l"(cell), "h"(expected) : "memory");
+    return value;
+}
+#endif
+
 INLINE Word combined(Word old, Word value)
 {
     typedef Computed<ELEMENT>::Type Number;
@@ -94,12 +112,13 @@ INLINE void accumulate(Word* cell, Word value)
         unsigned short* both = (unsigned short*)(cell - shift / 8);
         const unsigned short other = *(volatile unsigned short*)both & 0xff00 >> shift;
         const unsigned short before = other | expected << shift;
-        const unsigned short found = atomicCAS(both, before, other | combined(expected, value) << shift);
+        const unsigned short after = other | combined(expected, value) << shift;
+        const unsigned short found = swap_if(both, before, after);
         seen = found >> shift;
         if (found != before && seen == expected)
             expected = ~seen;  // only the neighbour has changed: go round again
 #else
-        seen = atomicCAS(cell, expected, combined(expected, value));
+        seen = swap_if(cell, expected, combined(expected, value));
 #endif
     } while (seen != expected);
 }

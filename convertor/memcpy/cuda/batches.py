@@ -16,5 +16,5 @@ def batch_source(dialect: str, shape: Shape, word: int, room: int) -> str:
 def batch_kernel(shape: Shape, word: int, room: int, device: Target) -> tuple[Any, int, int]:
     """The function, the threads of a block, and the words that a block moves."""
     kernel = PAIRED[word]
-    function = device.compile(batch_source(device.dialect, shape, word, room))
+    function = device.kernel(batch_source, shape, word, room)
     return function, kernel.threads, kernel.threads * kernel.words

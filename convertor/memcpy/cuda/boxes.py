@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import cupy
 from cuda.bindings import driver
+
+from .errors import checked
 
 
 def enqueue(
@@ -32,6 +33,4 @@ def enqueue(
     for prefix, fields in zip(("src", "dst") if packing else ("dst", "src"), sides, strict=True):
         for name, value in fields.items():
             setattr(copy, prefix + name, value)
-    (error,) = driver.cuMemcpy3DAsync(copy, driver.CUstream(stream))
-    if error:
-        raise cupy.cuda.driver.CUDADriverError(int(error))
+    checked(*driver.cuMemcpy3DAsync(copy, driver.CUstream(stream)))

@@ -1,22 +1,21 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from math import gcd
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
+from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from datatypes.layout import EMPTY, DeviceIndices
 from datatypes.value import cached
 
 from ...memory.array import Array
-from ...memory.device import Allocation, Index, out_of_memory
+from ...memory.device import Allocation, Index
 from ...memory.in_flight import Completion
 from ...memory.pointer import Pointer
-from ...memory.pool import Pool
 from ...memory.stream import Stream
 from ..accelerator import Accelerator
 from ..kernels import paired
@@ -27,14 +26,17 @@ from ..operations import Elements
 from ..program import parts_of
 from . import boxes, commands, indices, ipc, ordering, pages
 from .accumulate import ELEMENTS, combined
-from .errors import running_out
+from .blocks import Blocks
+from .errors import checked, running_out
 from .launcher import Launcher
 from .stream import CudaStream
 
-Result = TypeVar("Result")
-
 BYTE = np.dtype(np.uint8)
-LARGEST_LEASE = 24  # as a power of two. Larger blocks are not rounded up, since memory is scarce.
+MAJOR_VERSION = int(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+WHERE = [
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+    driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+]
 
 
 class Gpu(Launcher, Accelerator):
@@ -44,21 +46,16 @@ class Gpu(Launcher, Accelerator):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         self._loaded: list[Any] = []  # kernels, which stay so for jobs and captured graphs
-        # CuPy's own pool hands out memory that queued kernels still use. Ours gets a block back
-        # only when its last move is complete, so MPI or another stream may write to it at once.
-        self._pool = cupy.cuda.MemoryPool()
-        with cupy.cuda.Device(index):
-            self._uploads = cupy.cuda.Stream(non_blocking=True)
-        self._scratch = Pool(self._device_block, self, "scratch", LARGEST_LEASE)
-        self._pinned = Pool(self._pinned_block, None, "pinned", LARGEST_LEASE)
-        self.takes_large_parameters = int(cupy.cuda.Device(index).compute_capability) >= 70
+        self.blocks = Blocks(self)
+        self._scratch, self._pinned = self.blocks.scratch, self.blocks.pinned
+        self.takes_large_parameters = runtime.deviceGetAttribute(MAJOR_VERSION, index) >= 7
 
     def __str__(self) -> str:
         return f"cuda:{self.index}"
 
     def empty(self, nbytes: int, beside: Pointer, stream: Any) -> Any:
-        with cupy.cuda.Device(self.index), running_out(nbytes, self):
-            return cupy.ndarray(nbytes, np.uint8)
+        with running_out(nbytes, self):
+            return self.as_current(cupy.ndarray, nbytes, BYTE)
 
     def bytes(self, pointer: Pointer, nbytes: int) -> Any:
         if type(pointer.owner) is cupy.ndarray and pointer.owner.data.ptr == pointer.address:
@@ -76,26 +73,6 @@ class Gpu(Launcher, Accelerator):
             data = cupy.cuda.MemoryPointer(memory, -low)
         return cupy.ndarray(view.shape, view.dtype, data, view.strides)
 
-    def _device_block(self, nbytes: int) -> tuple[object, int]:
-        memory = self.as_current(self._malloc, nbytes)
-        return memory, memory.ptr
-
-    def _malloc(self, nbytes: int) -> Any:
-        with self._uploads:  # the pool has a free list per stream
-            with suppress(MemoryError):
-                return self._pool.malloc(nbytes)
-            self._scratch.clear()
-            cupy.get_default_memory_pool().free_all_blocks()  # which may be what holds the rest
-            try:
-                return self._pool.malloc(nbytes)
-            except MemoryError as error:
-                raise out_of_memory(nbytes, str(self)) from error
-
-    def _pinned_block(self, nbytes: int) -> tuple[object, int]:
-        with running_out(nbytes, "pinned"):
-            memory = self.as_current(cupy.cuda.alloc_pinned_memory, nbytes)
-        return memory, memory.ptr
-
     def compile(self, source: str) -> Any:
         # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
         try:
@@ -110,12 +87,14 @@ class Gpu(Launcher, Accelerator):
 
     def upload(self, data: bytearray) -> Pointer:
         tables, source = self.scratch(len(data)), np.frombuffer(data, np.uint8).ctypes.data
-        with cupy.cuda.Device(self.index):
-            runtime.memcpyAsync(
-                tables.address, source, len(data), runtime.memcpyHostToDevice, self._uploads.ptr
-            )
-            self._uploads.synchronize()
+        stream, kind = self._uploads.ptr, runtime.memcpyHostToDevice
+        self.as_current(runtime.memcpyAsync, tables.address, source, len(data), kind, stream)
+        self.as_current(runtime.streamSynchronize, stream)
         return tables
+
+    @cached
+    def _uploads(self) -> Any:
+        return self.new_stream(None).handle
 
     def synchronize(self, pointer: Pointer, stream: Any) -> None:
         def wait(handle: int) -> list[object]:
@@ -131,7 +110,7 @@ class Gpu(Launcher, Accelerator):
         return self.as_current(ipc.allocation_at, address)
 
     def attach(self, allocation: Allocation) -> Pointer | None:
-        mapping = self.as_current(ipc.Mapping.of, allocation)
+        mapping = self.as_current(ipc.Mapping.of, allocation, self)
         if mapping is None:
             return None
         # As a CuPy array, it is ordered against the kernels that a user runs on it.
@@ -219,15 +198,6 @@ class Gpu(Launcher, Accelerator):
         self._on_stream([values.pointer], None, lambda _: [], blocking=False)
         return self.array(values)
 
-    def as_current(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        previous = runtime.getDevice()
-        runtime.setDevice(self.index)  # which also gives a new thread its context
-        try:
-            return call(*arguments)
-        finally:
-            if previous != self.index:
-                runtime.setDevice(previous)
-
     def _on_stream(
         self, ends: list[Pointer], stream: Any, work: Callable[[int], list[Any]], *, blocking: bool
     ) -> None:
@@ -249,10 +219,14 @@ def index_at(address: int) -> int:
     """The device that holds `address`. An empty array has address 0, and belongs to any."""
     if address == 0:
         return int(runtime.getDevice())
-    attributes = runtime.pointerGetAttributes(address)
-    if attributes.type == runtime.memoryTypeUnregistered:
-        raise BufferError(f"the device array's address {address:#x} is unknown to CUDA")
-    return int(attributes.device)
+    runtime.getDeviceCount()  # which initialises the driver, and makes no context
+    kind, index = checked(*driver.cuPointerGetAttributes(len(WHERE), WHERE, address))[0]
+    if int(kind):
+        return int(index)
+    # Kernels reach any host memory on Grace-Hopper, and with Linux's heterogeneous memory.
+    if runtime.deviceGetAttribute(runtime.cudaDevAttrPageableMemoryAccess, index_at(0)):
+        return index_at(0)
+    raise BufferError(f"the device array's address {address:#x} is unknown to CUDA")
 
 
 def described() -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import cycle
-from typing import ClassVar
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import cupy
@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from ...memory.device import Allocation
-from . import ordering
+from .events import Event
 
 BUFFER_ID = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
 SHAREABLE = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
@@ -65,23 +65,22 @@ class Mapping:
 
     _open: ClassVar[WeakValueDictionary[tuple[bytes, int], Mapping]] = WeakValueDictionary()
 
-    def __init__(self, handle: bytes) -> None:
-        self.address, self._device = 0, cupy.cuda.Device()
+    def __init__(self, handle: bytes, gpu: Any) -> None:
+        self.address, self._gpu = 0, gpu
         self.address = runtime.ipcOpenMemHandle(handle)
 
     def __del__(self) -> None:
         with suppress(Exception):  # at exit, CUDA may have gone first
             if self.address:
-                with self._device:
-                    runtime.deviceSynchronize()  # CUDA does not promise that closing waits
-                    runtime.ipcCloseMemHandle(self.address)
+                self._gpu.as_current(runtime.deviceSynchronize)  # closing need not wait
+                self._gpu.as_current(runtime.ipcCloseMemHandle, self.address)
 
     @classmethod
-    def of(cls, allocation: Allocation) -> Mapping | None:
-        """None if this device cannot reach it."""
-        key = allocation.handle, runtime.getDevice()
+    def of(cls, allocation: Allocation, gpu: Any) -> Mapping | None:
+        """None if `gpu`, which is current, cannot reach it."""
+        key = allocation.handle, gpu.index
         with suppress(runtime.CUDARuntimeError):
-            return cls._open.get(key) or cls._open.setdefault(key, cls(allocation.handle))
+            return cls._open.get(key) or cls._open.setdefault(key, cls(allocation.handle, gpu))
         return None
 
 
@@ -101,7 +100,7 @@ class Marks:
 
     def record(self, stream: int) -> bytes:
         handle = next(self._turns)
-        self._stream.wait_event(ordering.record(stream))
+        self._stream.wait_event(Event(stream))
         runtime.eventRecord(_events[handle], self._stream.ptr)
         return handle
 

@@ -7,13 +7,15 @@ from ...memory.pointer cimport Pointer
 from ...memory.pool cimport Pool
 from ..module cimport Move
 from .commands cimport enqueue, enqueue_copies
-from .ordering cimport finish, follow, handle, is_capturing
+from .ordering cimport finish, follow, handle, is_capturing, keep, producers_of
 
-from cupy.cuda import get_current_stream, runtime
+from cuda.bindings.driver import cuCtxSynchronize, cuDevicePrimaryCtxRetain
+from cupy.cuda import driver, get_current_stream, runtime
 
 from ...memory.in_flight import InFlight
+from .errors import checked
 
-cdef object getDevice = runtime.getDevice, setDevice = runtime.setDevice, in_flight = InFlight._all
+cdef object current_context = driver.ctxGetCurrent, in_flight = InFlight._all
 
 cdef enum:
     # A small pack to the host takes a kernel 12 us and a copy engine 21. But where ranks share a
@@ -22,10 +24,16 @@ cdef enum:
     COPIES = 256
 
 
+cdef struct Caller:  # its context, and whether that is another one on the same device
+    uintptr_t context
+    bint foreign
+
+
 cdef class Launcher:
     """The part of a `Gpu` that every move goes through."""
 
     cdef readonly object index
+    cdef uintptr_t context  # the primary one, once it has been needed
     cdef public Pool _scratch, _pinned
     cdef int late  # how many awaited kernels in a row have been
     cdef public int copies  # how many more awaited packs are offered to a copy engine
@@ -38,6 +46,37 @@ cdef class Launcher:
             return get_current_stream(self.index)
         handle(given, self.index)
         return given
+
+    def kept_stream(self, given, Pointer pointer not None):
+        return keep(given, pointer, self.index)
+
+    cpdef Caller enter(self) except *:
+        """Make the device current, until `leave`.
+
+        This goes by contexts. To set the device back would make a context there, or replace one.
+        """
+        cdef Caller caller = Caller(current_context(), False)
+        if not self.context:
+            self.context = int(checked(*cuDevicePrimaryCtxRetain(self.index))[0])
+        if caller.context != self.context:
+            if runtime.getDevice() == self.index:
+                caller.foreign = caller.context != 0
+                caller.context = caller.context or self.context  # as CUDA gives it to a new thread
+            if caller.foreign:  # no stream of ours is ordered against its work
+                checked(*cuCtxSynchronize())
+            driver.ctxSetCurrent(self.context)
+        return caller
+
+    cpdef leave(self, Caller caller):
+        if caller.context != self.context:
+            driver.ctxSetCurrent(caller.context)
+
+    def as_current(self, call, *arguments):
+        cdef Caller caller = self.enter()
+        try:
+            return call(*arguments)
+        finally:
+            self.leave(caller)
 
     def scratch(self, int64_t nbytes):
         return lease(self._scratch, nbytes)
@@ -64,15 +103,13 @@ cdef class Launcher:
         The work is a list of moves; or a function that takes the stream's handle, and returns the
         memory that its commands need.
         """
-        previous = getDevice()
-        setDevice(self.index)  # which also gives a new thread its context
+        cdef Caller caller = self.enter()
         try:
-            return self.in_order(pointers, like, work)
+            return self.in_order(pointers, like, work, caller.foreign)
         finally:
-            if previous != self.index:
-                setDevice(previous)
+            self.leave(caller)
 
-    cdef in_order(self, list pointers, Move like, work):
+    cdef in_order(self, list pointers, Move like, work, bint foreign):
         cdef uintptr_t current = handle(None, self.index)
         cdef uintptr_t stream = current if like.stream is None else handle(like.stream, self.index)
         cdef bint blocking = like.blocking
@@ -82,14 +119,21 @@ cdef class Launcher:
             if pointer.device is not None and pointer.device is not self:
                 pointer.device.synchronize(pointer, None)  # the host orders another device's work
                 blocking = True
-            elif pointer.producer in ("scratch", "pinned") and is_capturing(stream):
-                raise BufferError(  # the graph would outlive it
-                    "a graph cannot capture a move that needs a temporary, as overlaps and sends do"
-                )
             else:
                 ours.append(pointer)
 
-        producers = follow(ours, stream, current, self.index)
+        cdef set producers = None
+        if foreign:  # any stream may be of either context, so the host orders both
+            runtime.deviceSynchronize()
+            stream, blocking = 0, True
+        elif producers := producers_of(ours, like.stream, stream, current, self.index):
+            stream = follow(producers, stream)
+        for pointer in ours:
+            if pointer.producer in ("scratch", "pinned") and is_capturing(stream):
+                raise BufferError(  # the host takes part in most of these, which no replay repeats
+                    "a graph cannot capture a move that needs a temporary, as overlaps and sends do"
+                )
+
         cdef double began = 0
         if type(work) is not list:
             memory += work(stream)

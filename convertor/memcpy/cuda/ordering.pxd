@@ -1,8 +1,12 @@
 from libc.stdint cimport uintptr_t
 
+from ...memory.pointer cimport Pointer
+
 
 cpdef uintptr_t handle(stream, device) except? 2
-cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device)
+cdef keep(given, Pointer pointer, device)
+cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current, device)
+cdef uintptr_t follow(set producers, uintptr_t stream) except? 2
 cdef finish(
     list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
 )

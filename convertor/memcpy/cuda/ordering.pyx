@@ -1,19 +1,24 @@
 """Orders a move against the streams of its memory's producers: `follow`, enqueue, `finish`."""
 
-from ...memory.pointer cimport Pointer
 from ..program cimport parts_of
 
 import sys
+from threading import get_ident
+from typing import NamedTuple
 
-from cupy.cuda import Event, get_current_stream, runtime
+from cuda.bindings import driver
+from cupy.cuda import get_current_stream, runtime
 
 from ...memory import in_flight
 from ...memory.in_flight import InFlight
+from .errors import checked
+from .events import Event
 
 cdef object DONE = in_flight.DONE
 
 cdef enum:
     LEGACY = 1  # the default stream's handle where 0 is forbidden
+    PER_THREAD = 2
 
 
 cpdef uintptr_t handle(stream, device) except? 2:
@@ -29,17 +34,54 @@ cpdef uintptr_t handle(stream, device) except? 2:
     return 0 if number == LEGACY else number
 
 
-cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device):
-    """Make `stream` wait for the producers' work. Return their other streams, or None.
+class Kept(NamedTuple):
+    """A stream for a move that starts later, and what the move would be ordered against now."""
+
+    handle: int
+    producers: frozenset
+    thread: int  # whose default stream is among them, or 0
+    owners: tuple  # of the handles
+
+    def __cuda_stream__(self):
+        return 0, self.handle
+
+
+cdef object last_kept = None
+
+
+cdef keep(given, Pointer pointer, device):
+    """See `Device.kept_stream`."""
+    global last_kept
+    current = get_current_stream(device)
+    stream = current if given is None else given
+    cdef uintptr_t number = handle(stream, device)
+    cdef set producers = producers_of([pointer], None, number, current.ptr, device)
+    if producers is None and number != PER_THREAD:
+        return stream
+    others = frozenset(producers or ())
+    thread = get_ident() if number == PER_THREAD or PER_THREAD in others else 0
+    kept = Kept(number, others, thread, (stream, current))
+    if kept != last_kept:  # moves share a launch if they have the same object for a stream
+        last_kept = kept
+    return last_kept
+
+
+cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current, device):
+    """The producers' streams besides `stream`, or None. A DLPack producer orders that at once.
 
     `current` is CuPy's stream. The parts of a concat with several producers join `pointers`.
     """
     cdef set theirs = None
     cdef uintptr_t other
     cdef Pointer pointer
+    if type(given) is Kept:
+        theirs = set(given.producers)
+        if given.thread and given.thread != get_ident():
+            theirs.add(0)  # the legacy stream, which is ordered against every thread's default one
+        theirs.discard(stream)
     for pointer in pointers:
         other = stream
-        if pointer.producer == "cupy":
+        if pointer.producer in ("cupy", "temporary"):
             other = current
         elif pointer.producer == "several":
             pointers += [part._first for part in parts_of(pointer)]
@@ -53,13 +95,21 @@ cdef set follow(list pointers, uintptr_t stream, uintptr_t current, device):
         if other != stream:
             theirs = theirs or set()
             theirs.add(other)
-    # A captured move runs when its graph is launched, and whoever launches it orders it.
-    if theirs is None or is_capturing(stream):
-        return None
-    for other in theirs:
-        event = record(other)
-        runtime.streamWaitEvent(stream, event.ptr)
     return theirs
+
+
+cdef uintptr_t follow(set producers, uintptr_t stream) except? 2:
+    """The stream for the work: one that is being captured, or else `stream`, after the producers.
+
+    A captured move runs when its graph is launched, and whoever launches it orders it.
+    """
+    for each in stream, *producers:
+        if is_capturing(each):
+            return each
+    for each in producers:
+        event = Event(each)
+        runtime.streamWaitEvent(stream, event.ptr)
+    return stream
 
 
 cdef finish(
@@ -72,16 +122,24 @@ cdef finish(
     cdef Pointer pointer
     for pointer in pointers:
         # CuPy and PyTorch reuse freed memory in stream order, so theirs need not be kept alive.
-        if pointer.producer not in ("cupy", "torch", "several"):
+        if pointer.producer == "temporary":
+            if is_capturing(stream):
+                memory.append(pointer)
+        elif pointer.producer not in ("cupy", "torch", "several"):
             memory.append(pointer)
-        # DLPack does not name the producer's stream, so only the host can hold it back.
-        blocking |= pointer.producer == "dlpack" and not pointer.readonly
-    if not (watched or blocking or producers or memory) or is_capturing(stream):
+        # DLPack does not name the producer's stream, so only the host can hold it back. Nor can JAX
+        # donate an array for as long as a move keeps its export.
+        blocking |= pointer.producer == "dlpack"
+    if not (watched or blocking or producers or memory):
+        return DONE
+    if is_capturing(stream):
+        if memory:
+            graph_of(stream).memory.extend(memory)
         return DONE
     if blocking:
         runtime.streamSynchronize(stream)
         return DONE
-    event = record(stream)
+    event = Event(stream)
     for producer in producers or ():
         runtime.streamWaitEvent(producer, event.ptr)
     return InFlight(event, memory)
@@ -91,8 +149,38 @@ cpdef bint is_capturing(uintptr_t stream) except -1:
     return stream != 0 and runtime.streamIsCapturing(stream)  # the default stream never is
 
 
-def record(stream):
-    """A new event after the work on a stream."""
-    event = Event(disable_timing=True)
-    runtime.eventRecord(event.ptr, stream)
-    return event
+cdef class Graph:
+    """The memory that a captured graph needs, until CUDA has `destroyed` it and all its copies."""
+
+    cdef list memory
+    cdef int destroyed
+
+
+cdef dict graphs = {}  # by the number of their capture
+
+
+cdef void on_destruction(void *flag) noexcept nogil:
+    """CUDA calls this on a thread of its own, which must not wait for the GIL or free memory."""
+    (<int *>flag)[0] = 1
+
+
+cdef Graph graph_of(uintptr_t stream):
+    _, number, captured, *_ = checked(*driver.cuStreamGetCaptureInfo(stream))
+    cdef Graph graph = graphs.get(int(number))
+    if graph is None:
+        release_graphs()
+        graph = graphs[int(number)] = Graph()
+        graph.memory = []
+        flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
+        flag, call = <uintptr_t>&graph.destroyed, <uintptr_t>on_destruction
+        (token,) = checked(*driver.cuUserObjectCreate(flag, call, 1, flags))
+        flags = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+        checked(*driver.cuGraphRetainUserObject(captured, token, 1, flags))
+    return graph
+
+
+def release_graphs():
+    """Drop the memory of the graphs that are gone."""
+    for number, graph in list(graphs.items()):
+        if (<Graph>graph).destroyed:
+            graphs.pop(number, None)

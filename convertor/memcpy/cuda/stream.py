@@ -13,11 +13,11 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from ...memory.in_flight import Event
 from ...memory.pointer import Pointer
 from ...memory.stream import Stream
 from . import ordering
 from .errors import running_out
+from .events import Event
 
 
 class CudaStream(Stream):
@@ -32,9 +32,7 @@ class CudaStream(Stream):
         return ours
 
     def record(self, stream: Any) -> Event:
-        event: Event = self._gpu.as_current(
-            ordering.record, ordering.handle(stream, self._gpu.index)
-        )
+        event: Event = self._gpu.as_current(Event, ordering.handle(stream, self._gpu.index))
         return event
 
     def follow(self, stream: Any, event: Any) -> None:
@@ -58,7 +56,7 @@ class CudaStream(Stream):
             yield array, self._gpu.stream(None)
         else:
             is_cupys = isinstance(stream, cupy.cuda.Stream)
-            with cupy.cuda.Device(index), stream if is_cupys else _as_cupys(stream, index):
+            with made_current(self._gpu, stream if is_cupys else _as_cupys(stream, index)):
                 yield array, stream
 
     def pinned(self, nbytes: int) -> Pointer:
@@ -75,6 +73,18 @@ class CudaStream(Stream):
         nbytes = math.prod(shape) * dtype.itemsize
         host = self.pinned(nbytes)
         return cupy.ndarray(shape, dtype, self._gpu.bytes(host, nbytes).data), host
+
+
+@contextmanager
+def made_current(gpu: Any, stream: Any) -> Iterator[None]:
+    """A device and a CuPy stream. The end of `with stream` alone forgets an earlier `use()`."""
+    caller, previous = gpu.enter(), cupy.cuda.get_current_stream()
+    try:
+        with stream:
+            yield
+    finally:
+        previous.use()
+        gpu.leave(caller)
 
 
 def _as_cupys(stream: Any, index: int) -> Any:

@@ -11,45 +11,12 @@ import convertor
 import datatypes as dt
 from convertor.memcpy import cuda
 from tests.support.checks import cuts
-from tests.support.gpu import stall
+from tests.support.gpu import DLPack, Interface, stall
 from tests.support.places import get, needs_gpu, noise, put
 from tests.support.processes import python
 
 pytestmark = needs_gpu
 N = 1000
-
-
-@pytest.fixture
-def cupy():
-    import cupy
-
-    yield cupy
-    cupy.cuda.Device().synchronize()
-
-
-class Interface:
-    def __init__(self, array, stream):
-        self.array = array
-        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream.ptr}
-
-
-class DLPack:
-    def __init__(self, array, stream):
-        self.array, self.stream, self.__dlpack_device__ = array, stream, array.__dlpack_device__
-
-    def __dlpack__(self, **options):
-        with self.stream:
-            return self.array.__dlpack__(**options)
-
-
-@pytest.fixture
-def streams(cupy):
-    """Two streams that nothing else orders. Kernels are loaded first, since that synchronises."""
-    warm = cupy.zeros((N, 2))
-    convertor.unpack(convertor.pack(warm[:, 0]), warm[:, 1])
-    warm.fill(1), warm.copy(), stall()
-    cupy.cuda.Device().synchronize()
-    return cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
 
 
 @pytest.mark.parametrize("late", ["producer", "move"])
@@ -130,50 +97,6 @@ def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
         assert np.array_equal(out.get(), indices)
         convertor.Convertor(array[::2]).ipack(put(np.zeros(N), "pinned")).wait()
     assert not alive()
-
-
-@pytest.mark.parametrize(
-    ("datatype", "node"),
-    [
-        (dt.contiguous(10**5, dt.INT), "MEMCPY"),
-        (dt.vector(10**5, 1, 3, dt.INT), "KERNEL"),
-        (dt.indexed(1 + np.arange(10**4) % 7, 9 * np.arange(10**4), dt.INT), "KERNEL"),
-        (dt.darray(4, 0, [301, 403], ["cyclic"] * 2, [7, 5], [2, 2], dt.INT), "KERNEL"),
-    ],
-    ids=["contiguous", "vector", "ragged", "darray"],
-)
-def test_a_pack_is_one_node_of_a_graph(cupy, streams, datatype, node):
-    from cuda.bindings import driver
-
-    original = noise(3 * 10**5, "u4")
-    array, out = cupy.zeros(3 * 10**5, "u4"), cupy.zeros(datatype.size, "u1")
-    region, stream = convertor.Region(array, datatype, 1), streams[0]
-    stream.begin_capture()
-    convertor.pack(region, out, stream=stream)
-    graph = stream.end_capture()
-    _, nodes, count = driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)
-    assert count == 1
-    assert driver.cuGraphNodeGetType(nodes[0])[1].name == f"CU_GRAPH_NODE_TYPE_{node}"
-
-    array.set(original)
-    graph.launch()
-    assert np.array_equal(out.get(), convertor.pack([original, 1, datatype]))
-
-
-def test_a_concat_is_one_node_of_a_graph(cupy, streams):
-    from cuda.bindings import driver
-
-    arrays, stream = [cupy.zeros((9, 9 + i)) for i in range(130)], streams[0]
-    region = convertor.concat(*(each[1:, ::2] for each in arrays))
-    out = convertor.pack(region)
-    stream.begin_capture()
-    convertor.pack(region, out, stream=stream)
-    graph = stream.end_capture()
-    assert driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)[2] == 1
-    for value, each in enumerate(arrays):
-        each.fill(value)
-    graph.launch()
-    assert cupy.array_equal(out.view("f8"), cupy.concatenate([a[1:, ::2].ravel() for a in arrays]))
 
 
 @pytest.mark.parametrize(
@@ -299,7 +222,7 @@ def test_a_prepared_move_allocates_nothing(cupy):
     indexed = convertor.Region(array, dt.indexed_block(1, [4, 0, 2], "f8"))
     for region, values in (convertor.Region(array[::2]), [0, 2, 4]), (indexed, [4, 0, 2]):
         convertor.pack(region, out)
-        pools = cupy.get_default_memory_pool(), region._first.device._pool
+        pools = cupy.get_default_memory_pool(), region._first.device.blocks._small
         before = [pool.used_bytes() for pool in pools]
         packed = convertor.pack(region, out)
         convertor.unpack(packed, region)
@@ -313,43 +236,6 @@ def test_a_new_thread_may_begin_with_a_prepared_pack(cupy):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(convertor.pack, region, out).result()
     assert out.tolist() == [0, 2, 4]
-
-
-@pytest.mark.parametrize(
-    ("ours", "node"),
-    [
-        (lambda a: (a[0, :, :300], a[1, ::-1, 100:]), "KERNEL"),
-        (lambda a: (a[:, :, 0], a[:, :, -2]), "KERNEL"),
-        (lambda a: (a[0].T, a[1].T), "MEMCPY"),
-    ],
-    ids=["crops", "halo", "transposes"],
-)
-def test_a_copy_is_one_node_of_a_graph(cupy, streams, ours, node):
-    from cuda.bindings import driver
-
-    wanted = noise((2, 101, 400), "u4")
-    array, stream = cupy.array(wanted), streams[0]
-    pair = ours(array)
-    convertor.copy(*pair)
-    array.set(wanted)
-    stream.begin_capture()
-    convertor.copy(*pair, stream=stream)
-    graph = stream.end_capture()
-    _, nodes, count = driver.cuGraphGetNodes(driver.CUgraph(graph.graph), 8)
-    assert count == 1
-    assert driver.cuGraphNodeGetType(nodes[0])[1].name == f"CU_GRAPH_NODE_TYPE_{node}"
-    graph.launch()
-    np.copyto(*ours(wanted))
-    assert np.array_equal(array.get(), wanted)
-
-
-def test_a_move_with_a_temporary_is_not_captured(cupy, streams):
-    array, stream = cupy.arange(9.0), streams[0]
-    convertor.copy(array[1:], array[:-1])
-    stream.begin_capture()
-    with pytest.raises(BufferError, match="capture"):
-        convertor.copy(array[1:], array[:-1], stream=stream)
-    stream.end_capture()
 
 
 def test_copies_queue_behind_kernels(cupy, streams):

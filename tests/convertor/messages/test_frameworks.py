@@ -42,7 +42,8 @@ def test_bfloat16_keeps_its_type_through_dlpack(device):
 def test_torch_tensors_whose_memory_is_not_their_value():
     torch = pytest.importorskip("torch")
     conjugate = torch.ones(3, dtype=torch.complex64).conj()
-    for tensor in conjugate, conjugate.imag, torch.ones(3, requires_grad=True):
+    others = torch.ones(3, requires_grad=True), torch.eye(3).to_sparse()
+    for tensor in conjugate, conjugate.imag, *others, torch.ones(3, device="meta"):
         with pytest.raises(BufferError):
             convertor.pack(tensor)
 
@@ -61,3 +62,14 @@ def test_jax_is_read_only(device, dtype):
         convertor.unpack(np.zeros_like(values), array)
     with pytest.raises(BufferError, match="read-only"):
         convertor.pack(values, out=array)
+
+
+@needs_gpu
+def test_a_jax_array_can_be_donated_after_a_move():
+    jax = pytest.importorskip("jax")
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    array = step(jax.numpy.ones(1 << 20))
+    address = array.unsafe_buffer_pointer()
+    packed = convertor.pack(array)
+    assert step(array).unsafe_buffer_pointer() == address
+    assert (packed.view("f4") == 2).all()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import convertor
-from tests.support.gpu import stall
+from tests.support.gpu import contents, cuda_array, stall
 from tests.support.places import get, needs_gpu, noise, put
 
 BOXES = [
@@ -18,28 +18,10 @@ BOXES = [
 ]
 
 
-def cuda_array(shape, dtype, channels=1):
-    from cupy.cuda import runtime, texture
-
-    bits = [8 * np.dtype(dtype).itemsize * (channel < channels) for channel in range(4)]
-    kind = (
-        runtime.cudaChannelFormatKindFloat
-        if dtype == "f4"
-        else runtime.cudaChannelFormatKindUnsigned
-    )
-    return texture.CUDAarray(texture.ChannelFormatDescriptor(*bits, kind), *shape[::-1])
-
-
 def filled(values):
     array = cuda_array(values.shape[:-1], values.dtype, values.shape[-1])
     array.copy_from(values.reshape(*values.shape[:-2], -1))
     return array
-
-
-def contents(array, like):
-    values = np.empty_like(like).reshape(*like.shape[:-2], -1)
-    array.copy_to(values)
-    return values.reshape(like.shape)
 
 
 @needs_gpu
@@ -112,6 +94,24 @@ def test_mistakes():
     with pytest.raises(BufferError, match="read-only"):
         convertor.copy(bytes(24), array)
     convertor.copy(convertor.box(array, np.s_[2:2]), b"")
+
+
+@needs_gpu
+def test_elements_and_shapes_must_agree():
+    array = cuda_array((4, 6), "f4", 2)
+    for other in noise((4, 6, 2), "f4"), noise((4, 6), "c8"), noise(48, "f4"), noise(192):
+        convertor.copy(array, other)
+        assert contents(array, np.empty((4, 6, 2), "f4")).tobytes() == other.tobytes()
+    for other, what in (
+        (np.zeros((4, 6, 2), "i4"), "elements"),
+        (np.zeros((4, 6), "f8"), "elements"),
+        (cuda_array((4, 6), "u4", 2), "elements"),
+        (np.zeros((6, 4, 2), "f4"), "shapes"),
+        (cuda_array((6, 4), "f4", 2), "shapes"),
+    ):
+        for pair in (array, other), (other, array):
+            with pytest.raises(ValueError, match=what):
+                convertor.copy(*pair)
 
 
 def test_only_a_cuda_array_has_boxes():

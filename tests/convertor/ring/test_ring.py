@@ -23,6 +23,7 @@ from convertor.memory.pointer import Pointer
 from convertor.ring.queues import new_queue
 from tests.convertor.memcpy.test_cuda_source import compiles, nvrtc  # noqa: F401
 from tests.support.places import get, needs_gpu, noise, put
+from tests.support.processes import python
 
 SOURCE = Path(__file__).with_name("ring_kernels.cu").read_text()
 RECORD = np.dtype([("number", "u8"), ("square", "u8"), ("inverse", "u8")])
@@ -189,6 +190,22 @@ def test_a_dropped_ring_is_closed(name):
     gc.collect()
     stream.synchronize()
     assert outcome[CLOSED] == 64
+
+
+@needs_gpu
+@pytest.mark.parametrize("end", ["del ring", "pass"], ids=["dropped", "at exit"])
+def test_a_ring_that_is_not_closed_still_makes_its_copies(tmp_path, end):
+    program = f"""
+from tests.convertor.ring.test_ring import *
+target = np.memmap({str(tmp_path / "target")!r}, "u1", "w+", shape=1000 << 12)
+ring = Ring("u1")
+ring.register(target), ring.register(put(np.ones(2 * target.size, "u1"), "device")[::2])
+launch(ring, "ask", 10, 100, i32(0), u64(0), i32(1), u64(0), u64(1 << 12), i32(0))
+ring.stream.synchronize()
+{end}
+"""
+    python(program)
+    assert np.fromfile(tmp_path / "target", "u1").all()
 
 
 @needs_gpu

@@ -117,4 +117,4 @@ def test_strings_and_times_are_not_reduced_as_integers(comm, lay, dtype):
     with pytest.raises(TypeError, match="cannot compute"):
         comm.Allreduce(MPI.IN_PLACE, [lay(np.ones(2, ">i4")), MPI.INT])
     comm.Allreduce(MPI.IN_PLACE, [times := lay(np.ones(2, "m8[s]")), MPI.INT64_T])
-    assert (times == SIZE).all()
+    assert (times.view("i8") == SIZE).all()

@@ -1,0 +1,76 @@
+"""The device and pinned memory behind a GPU's pools."""
+
+import gc
+import os
+from typing import Any
+from weakref import WeakSet
+
+import cupy
+
+from ...memory.device import out_of_memory
+from ...memory.in_flight import InFlight
+from ...memory.pool import Pool
+from .errors import running_out
+from .ordering import release_graphs
+from .stream import made_current
+
+LARGEST_LEASE = 24  # as a power of two. Larger blocks are not rounded up, since memory is scarce.
+
+
+class Blocks:
+    """The `scratch` and `pinned` pools of a `Gpu`, over CuPy pools of their own.
+
+    CuPy's default pool hands out memory that queued kernels still use. These get a block back only
+    when its last move is complete, so MPI or another stream may write to it at once.
+
+    Freeing waits for the whole device. So none is given back while there are `spinners`, whose
+    kernels may be waiting for the host.
+    """
+
+    def __init__(self, gpu: Any) -> None:
+        self._gpu, self._process, self.spinners = gpu, os.getpid(), WeakSet[object]()
+        # A small block that was cut from a large one would keep all of that.
+        self._small, self._large = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
+        self._host = cupy.cuda.PinnedMemoryPool()
+        self.scratch = Pool(self._on_device, gpu, "scratch", LARGEST_LEASE, self._release_device)
+        self.pinned = Pool(self._on_host, None, "pinned", LARGEST_LEASE, self._release_host)
+        gc.callbacks.append(self._collecting)
+
+    def _on_device(self, nbytes: int) -> tuple[object, int]:
+        pool = self._large if nbytes > 1 << LARGEST_LEASE else self._small
+        with made_current(self._gpu, cupy.cuda.Stream.null):  # a pool has a free list per stream
+            try:
+                memory = pool.malloc(nbytes)  # on failure, it collects garbage and tries again
+            except MemoryError as error:
+                cupy.get_default_memory_pool().free_all_blocks()  # for our pool's second attempt
+                raise out_of_memory(nbytes, str(self._gpu)) from error
+        return memory, memory.ptr
+
+    def _on_host(self, nbytes: int) -> tuple[object, int]:
+        with running_out(nbytes, "pinned"):
+            memory = self._gpu.as_current(self._host.malloc, nbytes)
+        return memory, memory.ptr
+
+    def _release_device(self) -> bool:
+        return self._release(self._small, self._large)
+
+    def _release_host(self) -> bool:
+        return self._release(self._host)
+
+    def _release(self, *pools: Any) -> bool:
+        if self.spinners or os.getpid() != self._process:  # a forked child has no use of CUDA
+            return False
+        InFlight.release_all_finished()
+        release_graphs()
+        for pool in pools:
+            if pool.n_free_blocks():
+                self._gpu.as_current(pool.free_all_blocks)
+        return True
+
+    def _collecting(self, phase: str, info: dict[str, int]) -> None:
+        """CuPy calls `gc.collect` when an allocation fails, which is all that we learn of it."""
+        if phase == "start" and info["generation"] == 2:
+            # Python's own collections may interrupt anything, and are no reason to wait.
+            is_automatic = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
+            if not is_automatic and self._release():
+                self.scratch.clear()
