@@ -6,10 +6,13 @@ import io
 import pickle
 from typing import Any, NamedTuple
 
+from .memcpy.cuda import current as current_gpu
 from .memory.device import Allocation, Device
 from .memory.pointer import Pointer
 from .messages.region import Region
 from .messages.selections import concat
+
+__all__ = ["Shared", "current_gpu", "mapped", "share"]
 
 
 class Shared(NamedTuple):

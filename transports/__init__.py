@@ -7,7 +7,8 @@ _load_mpi()  # first, for its message if there is no MPI
 from .communicator import Communicator, wrap
 from .connected import connect
 from .core.request import Prequest, Request
+from .exchange.planning import Plan
 from .file import File
 from .window import Window
 
-__all__ = ["Communicator", "File", "Prequest", "Request", "Window", "connect", "wrap"]
+__all__ = ["Communicator", "File", "Plan", "Prequest", "Request", "Window", "connect", "wrap"]

@@ -7,9 +7,10 @@ from mpi4py import MPI
 
 from . import signatures as _ours
 from .core.request import Prequest, Request
+from .exchange.planning import Plan
 from .signatures import Communicator, File, Window
 
-__all__ = ["Communicator", "File", "Prequest", "Request", "Window", "connect", "wrap"]
+__all__ = ["Communicator", "File", "Plan", "Prequest", "Request", "Window", "connect", "wrap"]
 
 class _Options(TypedDict, total=False):
     gpu_aware: bool | None

@@ -16,6 +16,7 @@ from . import point_to_point as p2p
 from .core import collective
 from .core.collective import Completes
 from .core.transfer import progressing
+from .exchange.planning import Exchange_init
 from .file import File
 from .methods import COLLECTIVES, SENDS, Method, described, rows_of
 from .window import Window
@@ -46,7 +47,7 @@ SENDING = {
 class Communicator(Wrapped):
     """The type of every wrapped communicator, which is also an instance of the class it wraps."""
 
-    Mprobe, Improbe = p2p.Mprobe, p2p.Improbe
+    Mprobe, Improbe, Exchange_init = p2p.Mprobe, p2p.Improbe, Exchange_init
 
     @staticmethod
     def _method(row: Method, theirs: Callable[..., Any], names: list[str]) -> Any:

@@ -11,6 +11,7 @@ from datatypes.coercion import DatatypeLike
 
 from .core.argument import Options
 from .core.request import Prequest, Request
+from .exchange.planning import Exchange_init as _Exchange_init
 
 _R = TypeVar("_R", covariant=True)
 _Explain = TypeVar("_Explain", covariant=True)
@@ -113,6 +114,7 @@ class Message(MPI.Message):
     def Irecv(self, buf: Any, *, op: Any = None, stream: Any = None) -> _Started: ...
 
 class Communicator(MPI.Comm):
+    Exchange_init = _Exchange_init
     _options: ClassVar[Options]
     Send: _Send[None]
     Isend: _Send[MPI.Request]

@@ -1,6 +1,7 @@
 """A device that runs the generated kernels: all that differs between device APIs."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from math import gcd
 from typing import Any
 
@@ -36,10 +37,10 @@ class Accelerator(Device, Target):
     def start_all(self, moves: list[Move]) -> list[Completion]:
         return [self.start(move) for move in moves]
 
-    def combine(
+    def combining(
         self, elements: Elements, packed: Pointer, operation: str, stream: Any
-    ) -> Completion | None:
-        """Start to accumulate into the elements, or return None to leave that to the host."""
+    ) -> Callable[[], Completion] | None:
+        """A call that starts to accumulate into the elements, or None to leave that to the host."""
         return None
 
     def bounced(self, move: Move) -> tuple[Pointer, list[Move]]:

@@ -9,6 +9,7 @@ from datatypes.layout import DeviceIndices
 from .array import Array
 from .pointer import Pointer
 from .stream import Stream
+from .timeline import Timeline
 
 
 class Allocation(NamedTuple):
@@ -75,6 +76,10 @@ class Device(ABC):
 
         None leaves them to the host, which also names an index that is out of range.
         """
+
+    def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Timeline | None:
+        """For repeated work on `stream`, or the current one. None if each move orders itself."""
+        return None
 
     def export(self, address: int) -> Allocation | None:
         """The allocation at an address, if it can be shared."""

@@ -20,8 +20,8 @@ cdef class Pointer:
 
     The `producer` says whose memory it is, which decides how a move is ordered against their work:
     "cupy", "torch", "cuda_array_interface", "dlpack" or "opencl"; "several" for a concat of those;
-    "temporary" for our own from CuPy's pool; or one of our pools: "scratch" on a device, "pinned"
-    by CUDA, or "mapped" by OpenCL.
+    "temporary" for our own from CuPy's pool; "lasting" for what a `Timeline` orders and keeps; or one
+    of our pools: "scratch" on a device, "pinned" by CUDA, or "mapped" by OpenCL.
     """
 
     def __init__(self, owner, int64_t address, device=None, bint readonly=False, producer=None):

@@ -19,6 +19,9 @@ class Resizable(ABC):
     def _place(self) -> tuple[int, int]:
         """Its address and size."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resizable) and other._was == self._was
+
     def check(self) -> None:
         if self._place() != self._was:
             raise BufferError(

@@ -2,15 +2,17 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..memcpy import combining
 from ..memcpy.module import Module, Move
-from ..memcpy.operations import BITS, Elements, Operation, dtype_for
+from ..memcpy.operations import BITS, Elements, Operation, as_operation, dtype_for
 from ..memcpy.selection import aliased, bounced, select
 from ..memory.in_flight import DONE, Completion
-from ..messages.region import Region, check_numbers, elements_of
+from ..memory.pointer import Pointer
+from ..messages.region import Region, check_numbers, check_writable, elements_of
 
 
 class Accumulator:
@@ -31,6 +33,11 @@ class Accumulator:
             return DONE if move.blocking else completion  # the host's bytes have been read
         return self._combine(move)
 
+    def calls(self, packed: Pointer, stream: Any) -> Iterator[combining.Call]:
+        """See `combining.calls`. `packed` has all the bytes, where a device can reach them."""
+        for whole in self._by_type:
+            yield from combining.calls(whole, packed, self._operation, stream)
+
     def _combine(self, move: Move) -> Completion:
         completion = DONE
         for whole in self._by_type:
@@ -38,6 +45,16 @@ class Accumulator:
                 part = whole._replace(number=number)
                 completion = combining.start(part, move.packed, self._operation, move.stream)
         return completion
+
+
+def checked_operation(op: Any, target: Region | None = None) -> Operation | None:
+    """`as_operation`. It also raises all that an unpack into `target` with it would."""
+    operation = as_operation(op)
+    if target is not None:
+        check_writable(target, operation is not None)
+        if operation:
+            Accumulator(target, operation)
+    return operation
 
 
 def _by_type(region: Region, operation: Operation, position: int) -> Iterator[Elements]:

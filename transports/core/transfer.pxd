@@ -18,8 +18,11 @@ cdef class Transfer:
     cdef object status, error
     cdef object __weakref__
 
-    cdef bint is_complete(self) except -1
-    cdef bint poll(self) except -1
+    cdef Transfer heir(self)
+    cdef bint delivers(self) noexcept
+    cdef start(self)
+    cdef bint is_complete(self, bint waits) except -1
+    cdef bint poll(self, bint waits) except -1
     cdef arrive(self)
     cdef end(self)
     cdef bint complete(self, status, bint wait, bint keep) except -1

@@ -69,16 +69,27 @@ cdef class Transfer:
 
     def Free(self):
         """Let it complete unwatched, during later calls."""
-        cdef Transfer heir
         if self.state == INACTIVE:
             self._mpi.free()
         else:
-            heir = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
-            heir.state, heir.status, heir.cancelled = self.state, self.status, self.cancelled
-            heir.persistent, heir.error = self.persistent, self.error
-            abandon(heir)
+            abandon(self.heir())
         self._mpi, self.persistent = NO_REQUEST, False
         self.end()
+
+    cdef Transfer heir(self):
+        """Another that goes on in its place."""
+        cdef Transfer heir = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
+        heir.state, heir.status, heir.cancelled = self.state, self.status, self.cancelled
+        heir.persistent, heir.error = self.persistent, self.error
+        return heir
+
+    cdef bint delivers(self) noexcept:
+        """Whether its bytes are in place only once it has been completed."""
+        return self.recv is not None and self.recv.staged
+
+    cdef start(self):
+        """Start a persistent one that is more than one request of MPI's."""
+        raise NotImplementedError
 
     @property
     def _is_active(self):
@@ -109,8 +120,8 @@ cdef class Transfer:
                 argument.move(start, start + size, False)
                 argument.blocks[number] = start, start
 
-    cdef bint is_complete(self) except -1:
-        """Whether MPI has done its part, or has failed."""
+    cdef bint is_complete(self, bint waits) except -1:
+        """Whether MPI has done its part, or has failed. A caller that `waits` will ask until so."""
         if self.state == ACTIVE and self.error is None:
             try:
                 if not test(self._mpi, self.status):
@@ -122,9 +133,9 @@ cdef class Transfer:
                 self.arrive()
         return True
 
-    cdef bint poll(self) except -1:
+    cdef bint poll(self, bint waits) except -1:
         """`is_complete`, but a failure is raised, and ends it with nothing unpacked."""
-        if not self.is_complete():
+        if not self.is_complete(waits):
             return False
         if self.error is not None:
             error = self.error
@@ -147,7 +158,7 @@ cdef class Transfer:
 
     cdef bint complete(self, status, bint wait, bint keep) except -1:
         cdef int64_t spins = 0
-        while not self.poll():
+        while not self.poll(wait):
             if not wait:
                 return False
             pause(&spins)
@@ -179,7 +190,7 @@ def start_all(requests):
     """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
     cdef Transfer transfer
     len(requests)  # which refuses an iterator, as mpi4py does
-    cdef list theirs = [], ours = [], arguments = []
+    cdef list theirs = [], ours = [], arguments = [], plans = []
     for request in requests:
         if not isinstance(request, Transfer):
             theirs.append(request)
@@ -188,6 +199,9 @@ def start_all(requests):
         # MPI may be reading the packed bytes, which a second start would overwrite.
         if transfer.state != INACTIVE or not transfer.persistent:
             raise MPI.Exception(MPI.ERR_REQUEST)
+        if transfer._mpi is NO_REQUEST:
+            plans.append(transfer)
+            continue
         theirs.append(transfer._mpi)
         ours.append(transfer)
         if transfer.recv is not None:
@@ -201,6 +215,8 @@ def start_all(requests):
     start_theirs(theirs)
     for transfer in ours:
         transfer.state = ACTIVE
+    for transfer in plans:
+        transfer.start()
 
 
 cdef clear_failed(request):
@@ -304,7 +320,7 @@ def count_abandoned():
 
 cdef abandon(Transfer transfer):
     global abandoned
-    (receives if transfer.recv is not None and transfer.recv.staged else sends).append(transfer)
+    (receives if transfer.delivers() else sends).append(transfer)
     abandoned += 1
 
 
@@ -328,7 +344,7 @@ cdef sweep(transfers, bint thorough):
     for _ in range(len(transfers)):
         transfer = transfers[0]
         try:
-            if not transfer.poll():
+            if not transfer.poll(False):
                 transfers.rotate(-1)
                 if thorough:
                     continue

@@ -71,7 +71,7 @@ cdef bint are_complete(list requests, statuses, bint objects) except -1:
     They cannot just be asked: after a `Get_status`, MPICH 5.0 forgets a persistent one's status.
     """
     for request in requests:
-        if isinstance(request, Transfer) and not (<Transfer>request).is_complete():
+        if isinstance(request, Transfer) and not (<Transfer>request).is_complete(False):
             return False
     cdef list theirs = [NO_REQUEST if isinstance(each, Transfer) else each for each in requests]
     if statuses is None and not objects:
@@ -147,7 +147,7 @@ cdef list wait_all(list requests, list done, statuses, bint objects):
 cdef await_ours(Transfer transfer):
     """Its status, or None if it is inactive."""
     cdef int64_t spins = 0
-    while not transfer.is_complete():
+    while not transfer.is_complete(True):
         pause(&spins)
     if transfer.error is not None:
         raise transfer.error  # which it keeps until the caller has been told
@@ -249,13 +249,14 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
     cdef list theirs = given[:]
     cdef Py_ssize_t i
     cdef Transfer transfer
+    cdef bint is_running = False
     for i in range(len(given)):
         if len(done) == most:
             return True
         if isinstance(given[i], Transfer):
             transfer = <Transfer>given[i]
-            if transfer.error is not None:
-                transfer.poll()
+            if transfer.error is not None or not transfer._mpi:  # as a plan has none
+                is_running |= not transfer.poll(False)
             theirs[i] = transfer._mpi if transfer.state == ACTIVE else NO_REQUEST
             if transfer.state == ARRIVED:
                 done.append((begin + i, transfer, transfer.status, None))
@@ -276,7 +277,7 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
                         (<Transfer>request).end()
             raise
         if index == UNDEFINED:
-            return not decided
+            return is_running or not decided
         request, theirs[index] = given[index], NO_REQUEST
         if isinstance(request, Transfer):
             (<Transfer>request).status = status

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import cupy
 
 from ...memory.device import out_of_memory
-from ...memory.in_flight import InFlight
+from ...memory.in_flight import InFlight, watch
 from ...memory.pool import Pool
 from .errors import running_out
 from .ordering import release_graphs
@@ -24,7 +24,7 @@ class Blocks:
     when its last move is complete, so MPI or another stream may write to it at once.
 
     Freeing waits for the whole device. So none is given back while there are `spinners`, whose
-    kernels may be waiting for the host.
+    kernels may be waiting for the host, or while a stream waits for another process.
     """
 
     def __init__(self, gpu: Any) -> None:
@@ -58,7 +58,7 @@ class Blocks:
         return self._release(self._host)
 
     def _release(self, *pools: Any) -> bool:
-        if self.spinners or os.getpid() != self._process:  # a forked child has no use of CUDA
+        if os.getpid() != self._process or self.spinners or watch(tidy=True):  # a child has no CUDA
             return False
         InFlight.release_all_finished()
         release_graphs()

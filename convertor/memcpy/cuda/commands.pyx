@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from ...memory.pointer cimport Pointer
@@ -185,13 +186,39 @@ cdef job_of(Code code, int64_t start, int64_t nbytes, int64_t word):
     return code.job
 
 
-cpdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):
+cdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):
     """Launch a job's kernel on the memory at two addresses."""
     function, blocks, slabs, threads, parameter, user_offset, packed_offset, _ = <tuple>job
     cdef int64_t[3] ends = [user + <int64_t>user_offset, packed + <int64_t>packed_offset, packing]
     cdef void *parameters[2]
     parameters[0], parameters[1] = ends, <char *><bytes>parameter
     launch_kernel(function, blocks, slabs, 1, threads, 1, 1, 0, stream, <uintptr_t>parameters, 0)
+
+
+@cython.final
+cdef class Launch:
+    """A call that launches a job on the memory of a move. After an exception, it only finishes."""
+
+    cdef object gpu, job
+    cdef Move move
+    cdef list pointers
+    cdef bint launched
+
+    def __init__(self, gpu, job, Move move, list others):
+        self.gpu, self.job, self.move = gpu, job, move
+        self.pointers = [move.user, move.packed, *others]
+
+    def __call__(self):
+        completion = self.gpu.ordered(self.pointers, self.move, self.enqueue)
+        self.launched = False
+        return completion
+
+    def enqueue(self, uintptr_t stream):
+        if not self.launched:
+            user, packed = self.move.user.address, self.move.packed.address
+            launch(self.job, user, packed, self.move.packing, stream)
+            self.launched = True
+        return [each for chain in self.job.chains for each in chain.memory]
 
 
 @cython.final

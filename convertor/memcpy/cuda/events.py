@@ -6,6 +6,7 @@ from collections.abc import Callable
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
+from ...memory.in_flight import watch, watchers
 from .errors import checked
 
 NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
@@ -29,8 +30,17 @@ class Event:
         return error != NOT_READY and not checked(error)
 
     def synchronize(self) -> None:
+        while watchers and not self.done:
+            watch()
         checked(*driver.cuEventSynchronize(self.ptr))
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.ptr and not is_finalizing():
             driver.cuEventDestroy(self.ptr)
+
+
+def synchronize(stream: int) -> None:
+    """Wait for a stream of the current context. In a capture this fails."""
+    while watchers and runtime.streamQuery(stream):
+        watch()
+    runtime.streamSynchronize(stream)

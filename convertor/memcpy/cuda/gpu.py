@@ -1,6 +1,7 @@
 """One CUDA device: its memory, and the moves that it carries out."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from math import gcd
 from typing import Any
 
@@ -24,12 +25,13 @@ from ..kernels.source import text
 from ..module import Move
 from ..operations import Elements
 from ..program import parts_of
-from . import boxes, commands, indices, ipc, ordering, pages
+from . import boxes, commands, events, indices, ipc, ordering, pages
 from .accumulate import ELEMENTS, combined
 from .blocks import Blocks
 from .errors import checked, running_out
 from .launcher import Launcher
 from .stream import CudaStream
+from .timeline import Timeline
 
 BYTE = np.dtype(np.uint8)
 MAJOR_VERSION = int(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
@@ -98,13 +100,20 @@ class Gpu(Launcher, Accelerator):
 
     def synchronize(self, pointer: Pointer, stream: Any) -> None:
         def wait(handle: int) -> list[object]:
-            runtime.streamSynchronize(handle)  # which, unlike a move, fails in a capture
+            events.synchronize(handle)  # which, unlike a move, fails in a capture
             return []
 
         self._on_stream([pointer], stream, wait, blocking=True)
 
     def new_stream(self, beside: Any) -> Stream:
         return CudaStream(self)
+
+    def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Any:
+        return Timeline(self, stream, pointers, memory)
+
+    @cached
+    def nccl(self) -> Any:
+        return import_module(".nccl", __package__)
 
     def export(self, address: int) -> Allocation | None:
         return self.as_current(ipc.allocation_at, address)
@@ -143,11 +152,7 @@ class Gpu(Launcher, Accelerator):
         return self.as_current(pages.is_mapped, host.address + low, host.address + high)
 
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
-        def enqueue(stream: int) -> list[object]:
-            commands.launch(job, move.user.address, move.packed.address, move.packing, stream)
-            return [each for chain in job.chains for each in chain.memory]
-
-        return self.ordered([move.user, move.packed, *filter(None, [flag])], move, enqueue)
+        return commands.Launch(self, job, move, [flag] if flag else [])()
 
     def move_box(
         self,
@@ -167,9 +172,9 @@ class Gpu(Launcher, Accelerator):
         ends = [Pointer(array, 0, self, producer="cupy"), packed]
         self._on_stream(ends, stream, enqueue, blocking=packed.device is None)
 
-    def combine(
+    def combining(
         self, elements: Elements, packed: Pointer, operation: str, stream: Any
-    ) -> Completion | None:
+    ) -> Callable[[], Completion] | None:
         """No atomic instruction serves long doubles, complex products or unaligned elements."""
         dtype, count, first, layout, (offset, where) = elements
         name, size = dtype.name, dtype.itemsize
@@ -183,9 +188,8 @@ class Gpu(Launcher, Accelerator):
         if any(end % 4 and self.as_current(ipc.room_after, end - 1) < -end % 4 for end in ends):
             return None
         job = paired.job(layout, where, range(count), combined(operation, name, size), self)
-        return self.launch(
-            job, Move(layout, first, packed + offset, 0, count * size, False, stream, False)
-        )
+        move = Move(layout, first, packed + offset, 0, count * size, False, stream, False)
+        return commands.Launch(self, job, move, [])
 
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
         arrays = [(self._ready(values), length, step) for values, length, step in given]

@@ -9,6 +9,7 @@ from ...memory.device import Device
 from ...memory.pointer import host_bytes
 from ..indices import Checked
 from .errors import running_out
+from .events import synchronize
 
 
 def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Checked | None:
@@ -24,7 +25,7 @@ def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Chec
     failed[0] = 0
     for number, (values, (_, length, step)) in enumerate(zip(arrays, given, strict=True)):
         _check(number > 0)(values, length, step, origin, copy.address, flag.address)
-    cupy.cuda.get_current_stream().synchronize()
+    synchronize(cupy.cuda.get_current_stream().ptr)
     return None if failed[0] else copy
 
 

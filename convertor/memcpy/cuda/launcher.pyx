@@ -94,7 +94,12 @@ cdef class Launcher:
 
     def start_all(self, list moves):
         cdef Move move
-        cdef list pointers = [pointer for move in moves for pointer in (move.user, move.packed)]
+        cdef list pointers = []
+        for move in moves:
+            if move.user.producer != "lasting":
+                pointers.append(move.user)
+            if move.packed.producer != "lasting":
+                pointers.append(move.packed)
         return [self.ordered(pointers, moves[0], moves)] * len(moves)
 
     cpdef ordered(self, list pointers, Move like, work):

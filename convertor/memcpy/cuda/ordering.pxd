@@ -3,6 +3,11 @@ from libc.stdint cimport uintptr_t
 from ...memory.pointer cimport Pointer
 
 
+cdef enum:
+    LEGACY = 1  # the default stream's handle where 0 is forbidden
+    PER_THREAD = 2
+
+
 cpdef uintptr_t handle(stream, device) except? 2
 cdef keep(given, Pointer pointer, device)
 cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current, device)

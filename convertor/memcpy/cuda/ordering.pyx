@@ -15,10 +15,7 @@ from .errors import checked
 from .events import Event
 
 cdef object DONE = in_flight.DONE
-
-cdef enum:
-    LEGACY = 1  # the default stream's handle where 0 is forbidden
-    PER_THREAD = 2
+cdef list watchers = in_flight.watchers
 
 
 cpdef uintptr_t handle(stream, device) except? 2:
@@ -125,7 +122,7 @@ cdef finish(
         if pointer.producer == "temporary":
             if is_capturing(stream):
                 memory.append(pointer)
-        elif pointer.producer not in ("cupy", "torch", "several"):
+        elif pointer.producer not in ("cupy", "torch", "several", "lasting"):
             memory.append(pointer)
         # DLPack does not name the producer's stream, so only the host can hold it back. Nor can JAX
         # donate an array for as long as a move keeps its export.
@@ -136,10 +133,13 @@ cdef finish(
         if memory:
             graph_of(stream).memory.extend(memory)
         return DONE
-    if blocking:
+    if blocking and not watchers:
         runtime.streamSynchronize(stream)
         return DONE
     event = Event(stream)
+    if blocking:  # Ctrl-C may end this wait, and the memory must outlast that
+        InFlight(event, memory).wait()
+        return DONE
     for producer in producers or ():
         runtime.streamWaitEvent(producer, event.ptr)
     return InFlight(event, memory)

@@ -322,15 +322,14 @@ def test_a_tensor_that_is_resized_under_its_region(cupy):
 
 @pytest.mark.parametrize(("length", "by_kernel"), [(903, False), (904, True)])
 def test_small_atomics_stay_within_their_allocation(cupy, monkeypatch, length, by_kernel):
-    from convertor.memcpy.cuda.gpu import Gpu
+    from convertor.memcpy.cuda import commands
 
     array, launches = (
         cupy.ndarray(903, "u1", cupy.cuda.MemoryPointer(cupy.cuda.Memory(length), 0)),
         [],
     )
     array.fill(1)
-    monkeypatch.setattr(
-        Gpu, "launch", lambda *a, launch=Gpu.launch: (launches.append(a), launch(*a))[1]
-    )
+    real = commands.launch_kernel
+    monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
     convertor.unpack(array.copy(), array, op="sum")
     assert (array == 2).all() and bool(launches) == by_kernel

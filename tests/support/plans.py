@@ -1,0 +1,38 @@
+"""The routes that a plan's edges can take, and one communicator for all tests of plans."""
+
+import os
+from functools import cache
+
+import pytest
+from mpi4py import MPI
+
+import transports
+from tests.support.places import needs
+
+# NCCL takes two ranks on one card only for two hosts.
+os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
+os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+
+NODES = MPI.COMM_WORLD.allgather(MPI.Get_processor_name())
+on_one_node = pytest.mark.skipif(len(set(NODES)) > 1, reason="the ranks are on several nodes")
+
+
+def routes(*pairs):
+    cases = [pytest.param(*pair, marks=needs(pair[0]), id=f"{pair[0]}-{pair[1]}") for pair in pairs]
+    return pytest.mark.parametrize(("place", "via"), cases)
+
+
+on_streams = routes(("device", None), ("device", "nccl"))
+on_every_route = routes(
+    ("host", None),
+    ("host", "mpi"),
+    ("opencl", None),
+    ("device", None),
+    ("device", "mpi"),
+    ("device", "nccl"),
+)
+
+
+@cache  # since NCCL takes seconds to connect
+def world():
+    return transports.wrap(MPI.COMM_WORLD.Dup(), order="C")

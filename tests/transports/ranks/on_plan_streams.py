@@ -1,0 +1,141 @@
+"""Plans on CUDA memory, whose steps only queue work."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from convertor.memcpy import cuda
+from tests.support.gpu import stall
+from tests.support.places import needs_gpu, put
+from tests.support.plans import on_one_node, on_streams, world
+from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
+from tests.transports.ranks.on_plans import field, has_arrived, ring
+
+pytestmark = [needs_gpu, on_one_node]
+
+
+@on_streams
+@pytest.mark.parametrize("op", [None, "max"])
+def test_steps_are_only_queued(cupy, streams, place, via, op):
+    u = put(field(RANK), place)
+    plan = ring(u, via=via, op=op)
+    assert SIZE == 1 or (via or "ipc") in plan.explain()
+    with streams[0] as stream:
+        for _ in range(2):  # the first round loads the kernels
+            cupy.cuda.Device().synchronize()
+            stall()
+            for _ in range(5):
+                u[:, 1:] += 10**4
+                plan()
+        assert not stream.done
+        assert has_arrived(u, 10**5)
+
+
+@on_streams
+@pytest.mark.parametrize("named", [False, True])
+def test_the_stream_may_change_between_calls(cupy, streams, place, via, named):
+    u = put(field(RANK), place)
+    plan = ring(u, via=via, stream=streams[0] if named else None)
+    for step in range(1, 4):
+        cupy.cuda.Device().synchronize()
+        with streams[step % 2]:
+            stall()
+            u += 1
+            plan.Start()
+        with streams[1 - step % 2]:
+            plan.Wait()
+            assert has_arrived(u, step)
+
+
+@on_streams
+@pytest.mark.parametrize("op", [None, "max"])
+def test_a_graph_replays_steps_among_others(cupy, streams, place, via, op):
+    u, v = put(field(RANK), place), put(field(RANK), place)
+    plan = ring(u, arrays=[u], via=via, op=op)
+
+    def both():
+        for each in u, v:
+            each[:, 1:] += 10**4
+            plan(each)
+
+    cupy.cuda.Device().synchronize()
+    with streams[0] as stream:
+        both()
+        stream.begin_capture()
+        both()
+        graph = stream.end_capture()
+        for turn in range(20):
+            if turn == 5 * RANK:
+                stall()
+            graph.launch() if turn % 4 else both()
+        plan.Free()
+        gc.collect()
+        graph.launch()
+        assert has_arrived(u, 22 * 10**4) and has_arrived(v, 22 * 10**4)
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no edge to another rank")
+def test_a_capture_that_needs_the_host_says_so(cupy, streams):
+    plan = ring(u := put(field(RANK), "device"), via="mpi")
+    with streams[0] as stream:
+        stream.begin_capture()
+        with pytest.raises(BufferError, match=r"cannot capture.*the host takes part.*mpi"):
+            plan.Start()
+        stream.end_capture()
+        plan()
+        assert has_arrived(u)
+
+
+def test_tensors_go_on_pytorchs_stream_and_into_its_graphs(cupy):
+    torch = pytest.importorskip("torch")
+    u = torch.tensor(field(RANK), device="cuda")
+    plan = ring(u)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        u += 1
+        plan()
+        assert has_arrived(u.cpu().numpy(), 1)
+    side.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        u += 1
+        plan()
+    graph.replay(), graph.replay()
+    assert has_arrived(u.cpu().numpy(), 3)
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+@pytest.mark.parametrize("captured", [False, True])
+def test_cancel_releases_a_stream_whose_peer_never_comes(cupy, streams, plain, captured):
+    plan = ring(put(field(RANK), "device"))
+    plan()
+    cupy.cuda.Device().synchronize()
+    if RANK == 0:
+        with streams[0] as stream:
+            if captured:
+                stream.begin_capture()
+            plan(), plan()
+            if captured:
+                (graph := stream.end_capture()).launch(), graph.launch()
+            assert not stream.done
+            plan.Cancel()
+            stream.synchronize()
+    plain.Barrier()
+    if RANK in (0, 1):
+        with pytest.raises(Exception, match="cancelled"):
+            plan()
+
+
+def test_device_memory_stays_flat_over_many_plans(cupy, plain):
+    u, used = cupy.zeros((1 << 16, 3)), []
+    blocks = cuda.current().blocks
+    for _ in range(3):
+        for _ in range(40):
+            world().Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])()
+        for _ in range(2):  # its peers unmap it, and then its owner gives it back
+            cupy.cuda.Device().synchronize()
+            gc.collect()
+            plain.Barrier()
+        used.append(blocks._small.total_bytes())
+    assert np.ptp(used) == 0 and used[0] < 40 * u.nbytes // 4

@@ -1,0 +1,162 @@
+"""Plans on odd numbers of ranks, and when the machine or a peer fails them."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.places import needs_gpu
+from tests.support.processes import launch, mpirun, run_on_two
+from tests.transports.test_under_mpirun import PYTEST
+
+PRELUDE = """
+import gc, os, resource, signal, sys, time, tests.support.places
+from tests.transports.ranks.on_plans import *
+"""
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_random_plans(ranks):
+    tests = ["tests/transports/ranks/on_random_plans.py", "-k", "not opencl"]
+    assert mpirun(ranks, *PYTEST, *tests).count(" passed") == ranks
+
+
+def test_an_edge_that_cannot_be_shared_takes_mpi_on_both_ends():
+    program = """
+from transports.node import segment
+u = field(RANK, (1 << 21, 3))
+ring(u)
+
+def limited(kind, soft):
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (soft, before[1]))
+    return lambda: resource.setrlimit(kind, before)
+
+def no_descriptors():
+    os.close(lowest := os.dup(0))
+    return limited(resource.RLIMIT_NOFILE, lowest)
+
+def little_address_space():  # enough for MPI's buffers, which the pool has, but not for the slots
+    ring(u, comm=transports.wrap(MPI.COMM_SELF)), [scratch(None, 1 << 24) for _ in "io"]
+    size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    return limited(resource.RLIMIT_AS, size + (16 << 20))
+
+def another_container():
+    getpid, os.getpid = os.getpid, os.getppid
+    return lambda: setattr(os, "getpid", getpid)
+
+from convertor.memory.pool import scratch
+for fault, why, edges in (
+    (no_descriptors, "Too many open files", 2),
+    (little_address_space, "Cannot allocate memory", 2),
+    (lambda: limited(resource.RLIMIT_FSIZE, 1 << 20), "File too large", 1),
+    (another_container, "another container", 1),
+):
+    u[:, 0], undo = 0, fault() if RANK else lambda: None
+    plan = ring(u)
+    undo()
+    plan()
+    assert (u[:, 0] == field(PREVIOUS, u.shape)[:, 1]).all()
+    assert plan.explain().count(why) == plan.explain().count("mpi (rank") == edges, plan.explain()
+print("all arrived")
+"""
+    assert run_on_two(PRELUDE + program).count("all arrived") == 2
+
+
+def test_a_killed_rank_leaves_nothing_behind():
+    program = """
+plan = ring(field(RANK))
+plan()
+print("shared" in plan.explain(), flush=True)
+plan() if RANK else os.kill(os.getpid(), signal.SIGKILL)
+"""
+    job = launch(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="60")
+    assert job.returncode not in (0, 124) and "True" in job.stdout
+    assert not list(Path("/dev/shm").glob("*convertor*"))
+
+
+def test_signals_end_a_wait_and_no_sum_is_lost_or_doubled():
+    program = """
+def interrupt(*_):
+    if armed:
+        armed.clear()
+        raise KeyboardInterrupt
+
+armed, caught = [], 0
+signal.signal(signal.SIGALRM, interrupt)
+for via in None, "mpi":
+    ones, sums = np.ones((9, 50)), np.zeros((9, 50))
+    receives = [(row[::-1], PREVIOUS) for row in sums] + [(convertor.take(sums, [3, 3]), PREVIOUS)]
+    sends = [(each, NEXT) for each in (*ones, ones[:2])]
+    plan = world().Exchange_init(sends, receives, op="sum", via=via)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    for step in range(2000):
+        time.sleep(0.05) if RANK and not step else None
+        plan.Start()
+        while True:
+            try:
+                armed.append(True)
+                plan.Wait()
+                armed.clear()
+                break
+            except KeyboardInterrupt:
+                caught += 1
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    assert caught and sums[:, 7].tolist() == [2000] * 3 + [6000] + [2000] * 5
+print("all arrived")
+"""
+    assert run_on_two(PRELUDE + program).count("all arrived") == 2
+
+
+def test_memory_and_descriptors_stay_flat():
+    program = """
+def held():
+    pages = int(open("/proc/self/statm").read().split()[1])
+    segments = open("/proc/self/maps").read().count("memfd")
+    return np.array([pages, len(os.listdir("/proc/self/fd")), segments])
+
+gc.disable()  # a dropped plan must go at once
+u, v = field(RANK), field(RANK)
+for via in None, "mpi":
+    plan = ring(u, arrays=[u], via=via)
+    for work, times in (lambda: plan(v), 100_000), (lambda: ring(u, via=via)(), 1000):
+        for _ in range(300):
+            work()
+        before = held()
+        for _ in range(times):
+            work()
+        assert (held() - before <= [64, 0, 0]).all(), (via, times, before, held())
+MPI.Finalize()
+print("flat")
+"""
+    assert run_on_two(PRELUDE + program).count("flat") == 2
+
+
+@needs_gpu
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_program_ends_though_its_stream_waits_for_a_peer(steps):
+    program = f"""
+plan = ring(put(field(RANK), "device"))
+plan()
+world().Barrier()
+for _ in range(0 if RANK else {steps}):
+    plan()
+world().Barrier()
+print("ending")
+"""
+    assert mpirun(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="40").count("ending") == 2
+
+
+@needs_gpu
+def test_a_rank_that_ends_first_still_sends_what_it_has_queued():
+    program = """
+plan = ring(u := put(field(RANK), "device"))
+plan()
+u[:, 1:] += 1
+time.sleep(RANK)
+for _ in range(3):
+    u[:, 1:] += 1
+    plan()
+if RANK:
+    print("intact", has_arrived(u, 4))
+"""
+    assert "intact True" in mpirun(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="40")

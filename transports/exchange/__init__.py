@@ -1,0 +1,1 @@
+"""Plans: exchanges that are matched, checked and compiled once, and then repeated."""

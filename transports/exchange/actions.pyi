@@ -1,0 +1,80 @@
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+
+from convertor.memory.pointer import Pointer
+from convertor.memory.timeline import Flags, Timeline
+from convertor.messages.region import Region
+
+CLOSED: int
+BROKEN: int
+UNMAPPED: int
+
+class Deserted(MPI.Exception):
+    def __init__(self, text: str) -> None: ...
+
+class Step:
+    raised: int
+    awaited: int
+    @staticmethod
+    def publish(address: int, value: int) -> None: ...
+
+class Action: ...
+
+class Call(Action):
+    def __init__(
+        self, call: Callable[[], Any], timeline: Timeline | None = None, prepares: bool = False
+    ) -> None: ...
+
+class Moving(Action):
+    watched: bool
+
+class Slotted:
+    def __init__(self, buffer: Pointer, offset: int, stride: int) -> None: ...
+
+class Moves(Moving):
+    def __init__(
+        self,
+        parts: list[tuple[Region, Slotted, int, int]],
+        packing: bool,
+        stream: Any,
+        is_timeline: bool,
+        watched: bool,
+    ) -> None: ...
+
+class Combine(Moving):
+    def __init__(
+        self,
+        parts: list[tuple[Region, Slotted]],
+        operation: Any,
+        stream: Any,
+        is_timeline: bool,
+        watched: bool,
+    ) -> None: ...
+
+class Finish(Action):
+    def __init__(self, actions: list[Moving]) -> None: ...
+
+class Raise(Action):
+    def __init__(self, addresses: list[int]) -> None: ...
+
+class Await(Action):
+    def __init__(
+        self, flags: list[tuple[int, int]], progress: Callable[[], object], by_stream: bool
+    ) -> None: ...
+
+class Signal(Action):
+    def __init__(
+        self, timeline: Timeline, now: list[Flags], captured: list[Flags], raises: bool = False
+    ) -> None: ...
+
+class Requests:
+    def __init__(self, requests: list[MPI.Prequest]) -> None: ...
+    def cancel(self) -> None: ...
+
+class Post(Action):
+    def __init__(self, requests: Requests) -> None: ...
+
+class Arrival(Action):
+    def __init__(self, requests: Requests) -> None: ...

@@ -1,0 +1,11 @@
+cdef class Arrays:
+    cdef list arrays, fixed, resizable
+    cdef dict watched, judged
+    cdef set tied
+    cdef bint is_bound
+
+    cdef bind(self, tuple given)
+    cdef unbind(self)
+    cdef check(self)
+    cdef check_apart(self, Py_ssize_t i, Py_ssize_t j)
+    cdef list homes_of(self, region)

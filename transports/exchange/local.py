@@ -1,0 +1,46 @@
+"""The transport from a rank to itself."""
+
+from convertor.memory.pool import scratch
+
+from .edge import Edge, Setting, Transport, staging
+from .overlaps import meet
+from .pieces import Piece
+
+# Smaller pieces gain more from one launch for all, or lose little to a buffer in the cache.
+DIRECT_BYTES = 1 << 20
+
+
+class Local(Transport):
+    name = "local"
+
+    def __init__(self, edges: list[Edge], setting: Setting) -> None:
+        super().__init__(edges, setting)
+        if not edges:
+            return
+        (out, into), devices = edges, edges[0].devices | edges[1].devices
+        if len(devices) > 1:
+            out.buffer = into.buffer = staging(devices, out.nbytes)
+            return
+        out.buffer = into.buffer = scratch(devices.pop(), out.nbytes)
+        if out.device:
+            out.buffer = into.buffer = setting.lasting(out.buffer)
+            out.queued = into.queued = True
+
+
+def take_direct(out: Edge, into: Edge, receives: list[Piece]) -> dict[int, Piece]:
+    """Take from the two edges the pairs that go from layout to layout, with no packed buffer.
+
+    They are returned as the send for each receive's number.
+    """
+    direct = {
+        receive.number: send
+        for send, receive in zip(out.pieces, into.pieces, strict=True)
+        if send.region.size >= DIRECT_BYTES
+        and send.region._first.device is receive.region._first.device
+        and not (send.region._parts or receive.region._parts)
+        and not any(meet(send.region, part) for each in receives for part in each.parts)
+    }
+    sent = {send.number for send in direct.values()}
+    out.pieces = [piece for piece in out.pieces if piece.number not in sent]
+    into.pieces = [piece for piece in into.pieces if piece.number not in direct]
+    return direct

@@ -1,0 +1,60 @@
+"""The transport for all else: a persistent request for each fragment of an edge."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from mpi4py import MPI
+
+from convertor.memory.pointer import Pointer, host_bytes
+from convertor.memory.pool import scratch
+
+from .actions import Action, Arrival, Post, Requests
+from .edge import Edge, Setting, Transport, padded, staging
+
+# A large edge is cut, so that the wire is busy while the rest is packed or unpacked. But
+# libfabric's tcp stalls at 64 messages that have not been received, and MPI 3 counts in 32 bits.
+SMALLEST_FRAGMENT, LARGEST_FRAGMENT, FRAGMENTS = 512 << 10, 1 << 30, 8
+
+
+class Mpi(Transport):
+    name = "mpi"
+
+    def __init__(self, edges: list[Edge], setting: Setting) -> None:
+        super().__init__(edges, setting)
+        comm, self._tags = setting.context.comm, setting.context.tags(FRAGMENTS)
+        with setting.context.together():
+            self._sends = self._by_stage(self.outgoing, comm.Send_init)
+            self._receives = self._by_stage(self.incoming, comm.Recv_init)
+
+    def _by_stage(self, edges: list[Edge], init: Callable[..., MPI.Prequest]) -> list[Requests]:
+        stages = defaultdict(list)
+        for edge in edges:
+            nbytes, edge.buffer = edge.nbytes, self._buffer(edge)
+            share = padded(-(-nbytes // FRAGMENTS), 4096)
+            edge.fragment = min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
+            for stage, start in enumerate(range(0, nbytes, edge.fragment)):
+                fragment = host_bytes(edge.buffer + start, min(edge.fragment, nbytes - start))
+                tag = self._tags[stage % FRAGMENTS]
+                stages[stage].append(init([fragment, MPI.BYTE], edge.peer, tag))
+        return [Requests(each) for each in stages.values()]
+
+    def _buffer(self, edge: Edge) -> Pointer:
+        if not (edge.device and self.setting.options.reads(edge.device)):
+            return staging(edge.devices, edge.nbytes)
+        return self.setting.lasting(scratch(edge.device, edge.nbytes))
+
+    def before(self) -> list[Action]:
+        return [Post(each) for each in self._receives]
+
+    def packed(self, stage: int) -> list[Action]:
+        return [Post(each) for each in self._sends[stage : stage + 1]]
+
+    def arriving(self, stage: int) -> list[Action]:
+        return [Arrival(each) for each in self._receives[stage : stage + 1]]
+
+    def after(self) -> list[Action]:
+        return [Arrival(each) for each in self._sends]
+
+    def cancel(self) -> None:
+        for each in self._receives:
+            each.cancel()

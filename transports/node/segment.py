@@ -1,0 +1,68 @@
+"""Host memory that two processes of a node map."""
+
+from __future__ import annotations
+
+import ctypes as c
+import mmap
+import os
+import secrets
+import sys
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from convertor.memory.pointer import Pointer, host_bytes
+
+# Python's mmap would keep a descriptor open for each segment.
+_libc = c.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = c.c_void_p, c.c_size_t, c.c_int, c.c_int, c.c_int, c.c_long
+_libc.mmap.restype, _libc.munmap.argtypes = c.c_ssize_t, (c.c_void_p, c.c_size_t)
+
+
+class Handle(NamedTuple):
+    """Where another process finds a segment, for as long as its maker keeps it on offer."""
+
+    path: str
+    name: str
+    nbytes: int
+
+
+class Segment:
+    """A mapping of a file that has no name in any folder, so it goes with its last process.
+
+    It counts against no limit of /dev/shm. All failures are an `OSError`.
+    """
+
+    def __init__(self, descriptor: int, nbytes: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        self.address: int = _libc.mmap(None, nbytes, access, mmap.MAP_SHARED, descriptor, 0)
+        if self.address == -1:
+            raise OSError(c.get_errno(), os.strerror(c.get_errno()))
+        self.nbytes = nbytes
+        weakref.finalize(self, _libc.munmap, self.address, nbytes).atexit = False
+
+    def words(self, count: int) -> np.ndarray[tuple[int], np.dtype[np.uint32]]:
+        return np.frombuffer(host_bytes(Pointer(self, self.address), 4 * count), np.uint32)
+
+
+class Offer:
+    """A new `segment` of zeros, whose `handle` is valid for as long as this object lives."""
+
+    def __init__(self, nbytes: int) -> None:
+        if sys.platform != "linux":
+            raise OSError("only Linux has memory files")
+        name = f"convertor-{secrets.token_hex(16)}"
+        descriptor = os.memfd_create(name)
+        weakref.finalize(self, os.close, descriptor)
+        os.posix_fallocate(descriptor, 0, nbytes)  # or a lack of memory would be a later SIGBUS
+        self.segment = Segment(descriptor, nbytes)
+        self.handle = Handle(f"/proc/{os.getpid()}/fd/{descriptor}", name, nbytes)
+
+
+def attach(handle: Handle) -> Segment:
+    # In another container, the same path is a file of some other process, which must not be opened.
+    if os.path.lexists(handle.path) and handle.name in os.readlink(handle.path):
+        with open(handle.path, "r+b", buffering=0) as file:
+            return Segment(file.fileno(), handle.nbytes)
+    raise OSError("it cannot see the peer's process, which may be in another container")
