@@ -29,6 +29,8 @@ from .messages import messages
 from .mirror import mirror
 from .new_shapes import new_shapes
 from .other_mpi import OtherMPI
+from .plan_costs import plan_costs
+from .plans import plans
 from .report import show, summarise
 from .ring import ring
 from .scale import scale
@@ -50,6 +52,8 @@ OTHERS = {
         compiling,
         external,
         halo,
+        plans,
+        plan_costs,
         messages,
         collectives,
         files,

@@ -16,11 +16,8 @@ from mpi4py import MPI
 import transports
 from convertor import concat, take
 
-from .ranks import on_ranks, timed
-from .timing import Call, Row, in_turns
-
-SAMPLE_MICROSECONDS = 8000
-ROUNDS = 15
+from .ranks import on_ranks, steps_in_turns
+from .timing import Call, Row
 
 world = MPI.COMM_WORLD
 peer = (world.rank + 1) % world.size
@@ -57,13 +54,10 @@ def rows(xp: Any) -> Iterator[Row]:
         exchange = make(xp)
         steps = {name: _through(exchange.by_views, comm) for name, comm in comms.items()}
         steps["by hand"] = exchange.by_hand
-        samplers = {}
         for name, step in steps.items():
             if not exchange.is_right(step):
                 raise SystemExit(f"wrong bytes for {case}, {name}")
-            repeats = int(np.clip(SAMPLE_MICROSECONDS / timed(xp, step, 3), 3, 2000))
-            samplers[name] = partial(timed, xp, step, repeats)
-        yield Row(case, f"on {world.size}", exchange.nbytes, in_turns(samplers, ROUNDS))
+        yield Row(case, f"on {world.size}", exchange.nbytes, steps_in_turns(xp, steps))
 
 
 def _through(by_views: Callable[[Any], object], comm: Any) -> Call:

@@ -5,20 +5,35 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .timing import Call, Row
+from .timing import Call, Row, in_turns
+
+SCRIPTS = Path(__file__).parents[1] / "scripts"
+TWO_HOSTS = {
+    "MPIRUN": str(SCRIPTS / "two-hosts"),
+    "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+}
+SAMPLE_MICROSECONDS = 8000
 
 
-def on_ranks(count: int, module: str, xp: Any) -> Iterator[Row]:
+def has_two_hosts() -> bool:
+    command = [TWO_HOSTS["MPIRUN"], "-n", "2", "true"]
+    return not subprocess.run(command, env=os.environ | TWO_HOSTS, timeout=60).returncode
+
+
+def on_ranks(count: int, module: str, xp: Any, variables: Any = ()) -> Iterator[Row]:
     """The rows that the first rank gets from the module's `rows(xp)`."""
-    launcher = Path(__file__).parents[1] / "scripts/mpirun.py"
+    launcher = SCRIPTS / "mpirun.py"
     command = [sys.executable, str(launcher), str(count), "-m", __name__, module, xp.__name__]
     # `os.environ` lacks the variables that our own MPI has set, which would confuse a new job.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ) as job:
+    environment = os.environ | dict(variables)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as job:
         assert job.stdout
         lines = (line.lstrip("\0") for line in job.stdout)  # Open MPI ends a warning with one
         yield from (Row(*json.loads(line)) for line in lines if line.startswith('["'))
@@ -37,6 +52,14 @@ def timed(xp: Any, step: Call, repeats: int) -> float:
     if xp.__name__ == "cupy":
         xp.cuda.get_current_stream().synchronize()
     return 1e6 * MPI.COMM_WORLD.allreduce(time.perf_counter() - start, MPI.MAX) / repeats
+
+
+def steps_in_turns(xp: Any, steps: dict[str, Call], rounds: int = 15) -> dict[str, float]:
+    samplers = {}
+    for name, step in steps.items():
+        repeats = min(max(int(SAMPLE_MICROSECONDS / timed(xp, step, 3)), 3), 2000)
+        samplers[name] = partial(timed, xp, step, repeats)
+    return in_turns(dict(samplers), rounds)
 
 
 def main(module: str, library: str) -> None:

@@ -28,7 +28,7 @@ RESULTS = {
 }
 RECORDED = Path(__file__).with_name("api.txt").read_text().splitlines()
 SPECIAL = "__enter__", "__getitem__", "__iter__", "__len__", "__next__", "__setitem__"
-MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest"}
+MADE_BY_US = {"Datatype", "Completion", "Segments", "Blocks", "Request", "Prequest", "Plan"}
 KINDS = transports.Communicator, transports.File, transports.Window
 
 

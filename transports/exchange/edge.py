@@ -64,9 +64,8 @@ class Edge:
 
 
 def memory_of(pieces: list[Piece]) -> str:
-    device, *others = {piece.region._first.device for piece in pieces if piece.region.size} or {
-        None
-    }
+    devices = {piece.region._first.device for piece in pieces if piece.region.size}
+    device, *others = devices or [None]
     return "more than one" if others else device.api if device else "host"
 
 

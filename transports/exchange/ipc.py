@@ -95,11 +95,8 @@ class Ipc(Transport):
         self._links: dict[Any, list[tuple[DeviceLink, bool]]] = defaultdict(list)
         for edge, use in uses.items():
             assert use.link.slots
-            edge.buffer, edge.stride, edge.queued = (
-                setting.lasting(use.link.slots),
-                _stride(edge),
-                True,
-            )
+            edge.buffer = setting.lasting(use.link.slots)
+            edge.stride, edge.queued = _stride(edge), True
             use.link.has_peer = True
             self._links[edge.device].append((use.link, edge.sending))
 

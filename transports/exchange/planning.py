@@ -31,11 +31,8 @@ from .shared import Shared
 from .watch import tidy
 
 VIA: dict[str, type[Transport]] = {each.name: each for each in (Shared, Ipc, Mpi, Nccl)}
-DEFAULT: list[type[Transport]] = [
-    Shared,
-    Ipc,
-    Mpi,
-]  # an edge takes the first that both ends can open
+# An edge takes the first that both ends can open.
+DEFAULT: list[type[Transport]] = [Shared, Ipc, Mpi]
 
 
 class Origin(NamedTuple):

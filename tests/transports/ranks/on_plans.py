@@ -101,10 +101,8 @@ def test_other_arrays_take_the_places_of_the_first(place, via):
 def test_arrays_that_do_not_fit_leave_the_plan_usable():
     both, still = np.stack([field(RANK), field(RANK)], -1), np.zeros((5, 12))
     u, v = both[..., 0], both[..., 1]
-    sends, receives = (
-        [(u[:, -2], NEXT), (still[0], NEXT)],
-        [(v[:, 0], PREVIOUS), (still[1], PREVIOUS)],
-    )
+    sends = [(u[:, -2], NEXT), (still[0], NEXT)]
+    receives = [(v[:, 0], PREVIOUS), (still[1], PREVIOUS)]
     plan = world().Exchange_init(sends, receives, arrays=[u, v])
     frozen = np.zeros_like(both)[..., 0]
     frozen.flags.writeable = False
@@ -139,10 +137,8 @@ def test_a_transpose_in_place(place, via, width):
     whole = field(0, (SIZE * width, SIZE * width))
     rows = put(whole[RANK * width :][:width], place)
     blocks = [rows[:, rank * width :][:, :width] for rank in range(SIZE)]
-    sends, receives = (
-        zip(blocks, range(SIZE), strict=True),
-        [(b.T, i) for i, b in enumerate(blocks)],
-    )
+    sends = zip(blocks, range(SIZE), strict=True)
+    receives = [(block.T, rank) for rank, block in enumerate(blocks)]
     world().Exchange_init(sends, receives, via=via)()
     assert np.array_equal(get(rows), whole.T[RANK * width :][:width])
 
