@@ -67,11 +67,8 @@ def _as_view(elements: Elements) -> Values | None:
 
 
 def _one_by_one(elements: Elements, values: Values, ufunc: np.ufunc) -> Iterator[Call]:
-    memory, (low, _, grain, _), size = (
-        _memory(elements),
-        elements.layout.reach,
-        elements.dtype.itemsize,
-    )
+    memory, size = _memory(elements), elements.dtype.itemsize
+    low, _, grain, _ = elements.layout.reach
     step = np.gcd(grain, size)  # an element may begin at any multiple of this
     cells = np.ndarray((len(memory) - size) // step + 1, elements.dtype, memory, 0, (step,))
     for first, offsets in _offsets(elements):

@@ -88,9 +88,10 @@ for via in None, "mpi":
     receives = [(row[::-1], PREVIOUS) for row in sums] + [(convertor.take(sums, [3, 3]), PREVIOUS)]
     sends = [(each, NEXT) for each in (*ones, ones[:2])]
     plan = world().Exchange_init(sends, receives, op="sum", via=via)
+    plan(), plan()  # these prepare each slot's sums, which takes longer than the timer's period
     signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
-    for step in range(2000):
-        time.sleep(0.05) if RANK and not step else None
+    for step in range(2, 2000):
+        time.sleep(0.05) if RANK and step == 2 else None
         plan.Start()
         while True:
             try:

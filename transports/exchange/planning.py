@@ -72,7 +72,7 @@ class Plan(Exchange, Prequest):
 
 
 def Exchange_init(
-    comm: Any,
+    self: Any,
     sends: Iterable[Any],
     receives: Iterable[Any],
     *,
@@ -89,9 +89,9 @@ def Exchange_init(
     or else on the current one. `via` names the transport to all other ranks: "shared", "ipc", "mpi"
     or "nccl".
     """
-    if not comm:
+    if not self:
         raise MPI.Exception(MPI.ERR_COMM)
-    context, options = Context.of(comm), comm._options
+    context, options = Context.of(self), self._options
     with context.together():
         via = None if via is None else choice("via", via, dict.fromkeys(VIA))
         sends = read_pieces(sends, "sends", options.order, len(context.ranks))

@@ -202,6 +202,10 @@ def test_bad_calls_are_refused(window):
 
 def test_host_memory_may_be_kept(window, plain):
     win, _ = window(np.zeros(4))
+    try:
+        MPI.Win.Create(bytearray(8), comm=plain).Free()
+    except MPI.Exception:
+        pytest.skip("this MPI makes no window over a program's memory")
     for memory in MPI.BOTTOM, None, bytearray(8), np.zeros(1, "i2,f8"):
         made = win.Create(memory, comm=plain)
         assert isinstance(made, transports.Window)
