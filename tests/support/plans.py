@@ -14,6 +14,7 @@ os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
 os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 
 NODES = MPI.COMM_WORLD.allgather(MPI.Get_processor_name())
+assert "TWO_HOSTS" not in os.environ or len(set(NODES)) == 2
 on_one_node = pytest.mark.skipif(len(set(NODES)) > 1, reason="the ranks are on several nodes")
 
 

@@ -81,6 +81,7 @@ def test_a_context_of_the_programs_own_stays_current_and_in_order():
     program = """
 import cupy, convertor
 from tests.support.gpu import stall
+cupy.cuda.runtime.getDeviceCount()  # which starts the driver
 context = cupy.cuda.driver.ctxCreate(0)  # as PyCUDA's autoinit does
 u = cupy.zeros((1000, 2))
 with cupy.cuda.Stream(non_blocking=True):
