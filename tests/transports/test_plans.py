@@ -36,7 +36,7 @@ def no_descriptors():
     return limited(resource.RLIMIT_NOFILE, lowest)
 
 def little_address_space():  # enough for MPI's buffers, which the pool has, but not for the slots
-    ring(u, comm=transports.wrap(MPI.COMM_SELF)), [scratch(None, 1 << 24) for _ in "io"]
+    [scratch(None, 1 << 24) for _ in "io"]
     size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     return limited(resource.RLIMIT_AS, size + (16 << 20))
 
@@ -45,18 +45,18 @@ def another_container():
     return lambda: setattr(os, "getpid", getpid)
 
 from convertor.memory.pool import scratch
-for fault, why, edges in (
-    (no_descriptors, "Too many open files", 2),
-    (little_address_space, "Cannot allocate memory", 2),
-    (lambda: limited(resource.RLIMIT_FSIZE, 1 << 20), "File too large", 1),
-    (another_container, "another container", 1),
+for fault, why, rank in (
+    *((no_descriptors, "Too many open files", rank) for rank in (0, 1)),
+    *((little_address_space, "Cannot allocate memory", rank) for rank in (0, 1)),
+    (lambda: limited(resource.RLIMIT_FSIZE, 1 << 20), "File too large", 0),
+    (another_container, "another container", 0),
 ):
-    u[:, 0], undo = 0, fault() if RANK else lambda: None
+    u[:, 0], undo = 0, fault() if RANK == rank else lambda: None
     plan = ring(u)
     undo()
     plan()
     assert (u[:, 0] == field(PREVIOUS, u.shape)[:, 1]).all()
-    assert plan.explain().count(why) == plan.explain().count("mpi (rank") == edges, plan.explain()
+    assert plan.explain().count(why) == plan.explain().count("mpi (rank") == 2, plan.explain()
 print("all arrived")
 """
     assert run_on_two(PRELUDE + program).count("all arrived") == 2

@@ -22,7 +22,7 @@ from convertor.memory.pointer import Pointer
 from ..node.segment import Handle, Offer, Segment, attach
 from .actions import BROKEN, CLOSED, UNMAPPED, Action, Signal, Step
 from .edge import Edge, Setting, Transport, padded
-from .link import END_WORDS, STATE, Link, awaiting, connect
+from .link import END_WORDS, STATE, Edges, Link, awaiting, connect
 from .watch import Waiter, watch
 
 SLOTS, SLOT_ALIGNMENT = 3, 256
@@ -34,7 +34,7 @@ class DeviceLink(Link, Waiter):
     """A link that a GPU reaches, and the `slots` of its edge. It outlasts its plan until `tidy`."""
 
     def __init__(self, segment: Segment, edge: Edge, slots: Pointer, step: Step) -> None:
-        super().__init__(segment, edge)
+        super().__init__(segment, edge, offered=not edge.sending)
         self.slots: Pointer | None = slots
         self.gpu, self.in_use, self.has_peer = edge.device, True, False
         self._sending, self._step, self._released = edge.sending, step, False
@@ -89,7 +89,9 @@ class Ipc(Transport):
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         self._step = setting.step
-        uses = connect(edges, setting, self._offer, self._accept)
+        into, out = ([(e,) for e in edges if e.sending == sending] for sending in (False, True))
+        opened = connect(into, out, setting, self._offer, self._accept)
+        uses = {edge: use for (edge,), use in opened.items()}
         super().__init__(list(uses), setting)
         setting.memory.extend(uses.values())
         self._links: dict[Any, list[tuple[DeviceLink, bool]]] = defaultdict(list)
@@ -104,7 +106,8 @@ class Ipc(Transport):
     def refusal(edge: Edge) -> str | None:
         return edge.needs("cuda") if edge.on_node else "the peer is on another node"
 
-    def _offer(self, edge: Edge) -> tuple[Use, tuple[Handle, Allocation, int], object]:
+    def _offer(self, edges: Edges) -> tuple[Use, tuple[Handle, Allocation, int], object]:
+        (edge,) = edges
         offer, slots = Offer(mmap.PAGESIZE), edge.device.scratch(SLOTS * _stride(edge))
         if (allocation := edge.device.export(slots.address)) is None:
             raise BufferError("CUDA gives no handle for it")
@@ -112,8 +115,8 @@ class Ipc(Transport):
         link.words[EMPTY] = 1
         return Use(link), (offer.handle, allocation, slots.address - allocation.base), offer
 
-    def _accept(self, edge: Edge, letter: tuple[Handle, Allocation, int]) -> Use:
-        handle, allocation, offset = letter
+    def _accept(self, edges: Edges, letter: tuple[Handle, Allocation, int]) -> Use:
+        (edge,), (handle, allocation, offset) = edges, letter
         segment, base = attach(handle), edge.device.attach(allocation)
         if base is None:
             raise BufferError(f"{edge.device} cannot map the peer's device memory")

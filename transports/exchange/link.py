@@ -1,4 +1,4 @@
-"""The flags of an edge within a node, which both ends map.
+"""The flags of one edge within a node, or of two opposite ones, which both ends map.
 
 Each end has a counter. At `Start` of step k, after its packs, it raises that to k. This says that
 its bytes for step k are in slot k % 2, and that it has unpacked step k - 1. `Wait` needs both:
@@ -13,7 +13,7 @@ its bytes for step k are in slot k % 2, and that it has unpacked step k - 1. `Wa
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..node.segment import Segment
@@ -24,15 +24,16 @@ from .edge import Edge, Setting
 END_WORDS, STATE = 32, 1
 LINK_WORDS = 4 * END_WORDS
 
+Edges = tuple[Edge, ...]  # of one link
 Opened = TypeVar("Opened")
 
 
 class Link:
     """One end's view of them, at the beginning of a segment."""
 
-    def __init__(self, segment: Segment, edge: Edge) -> None:
+    def __init__(self, segment: Segment, edge: Edge, offered: bool) -> None:
         self.segment, self.words = segment, segment.words(LINK_WORDS)
-        self.ours, self.theirs = (0, END_WORDS) if edge.sending else (END_WORDS, 0)
+        self.ours, self.theirs = (END_WORDS, 0) if offered else (0, END_WORDS)
         self.rank, self._process = edge.pieces[0].rank, os.getpid()
 
     def address(self, word: int) -> int:
@@ -50,39 +51,40 @@ def awaiting(links: list[Link], setting: Setting, by_stream: bool = False) -> Aw
 
 
 def connect(
-    edges: list[Edge],
+    offering: Sequence[Edges],
+    accepting: Sequence[Edges],
     setting: Setting,
-    offer: Callable[[Edge], tuple[Opened, Any, object]],
-    accept: Callable[[Edge, Any], Opened],
-) -> dict[Edge, Opened]:
-    """What both ends have opened, by edge. The other edges are told `why` not. This is collective.
+    offer: Callable[[Edges], tuple[Opened, Any, object]],
+    accept: Callable[[Edges, Any], Opened],
+) -> dict[Edges, Opened]:
+    """The links that both ends have opened. Other edges are told `why` not. This is collective.
 
-    A receiver's `offer` gives its own end, a letter for the sender to `accept`, and what has to
-    last until then.
+    One end's `offer` gives its own link, a letter for the other to `accept`, and what has to last
+    until then. A failure travels as its text.
     """
     opened, letters, offered, context = {}, {}, [], setting.context
 
     def failure(error: Exception) -> str:
         return f"rank {context.rank} could not share memory: {error}"
 
-    for edge in (each for each in edges if not each.sending):
+    for edges in offering:
         try:
-            opened[edge], letters[edge.peer], kept = offer(edge)
+            opened[edges], letters[edges[0].peer], kept = offer(edges)
             offered.append(kept)
         except Exception as error:
-            edge.why = letters[edge.peer] = failure(error)
+            letters[edges[0].peer] = failure(error)
     letters, answers = context.swap(letters), {}
-    for edge in (each for each in edges if each.sending):
-        if isinstance(letter := letters[edge.peer], str):
-            edge.why = letter
-            continue
+    for edges in accepting:
+        peer = edges[0].peer
+        answers[peer] = letters[peer] if isinstance(letters[peer], str) else ""
         try:
-            opened[edge], answers[edge.peer] = accept(edge, letter), ""
+            if not answers[peer]:
+                opened[edges] = accept(edges, letters[peer])
         except Exception as error:
-            edge.why = answers[edge.peer] = failure(error)
-    answers = context.swap(answers)
-    for edge in (each for each in list(opened) if not each.sending):
-        if answers[edge.peer]:
-            edge.why = answers[edge.peer]
-            del opened[edge]
+            answers[peer] = failure(error)
+    for links, failures in (accepting, answers), (offering, context.swap(answers)):
+        for edges in (each for each in links if failures[each[0].peer]):
+            opened.pop(edges, None)
+            for edge in edges:
+                edge.why = failures[edge.peer]
     return opened

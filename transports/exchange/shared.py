@@ -1,13 +1,19 @@
-"""The transport for host memory on one node: two slots in a shared segment, behind its link."""
+"""The transport for host memory on one node: two slots in a shared segment, behind its link.
+
+The edges to and from a peer share the slots, and a rank packs into the one that it has just
+unpacked. Its cache holds those lines, so each crosses between the cores once a step and not twice.
+That more than halves the time of a halo where the cores share no cache.
+"""
 
 import weakref
+from collections import defaultdict
 
 from convertor.memory.pointer import Pointer
 
 from ..node.segment import Handle, Offer, attach
 from .actions import BROKEN, Action, Raise
 from .edge import Edge, Setting, Transport, padded
-from .link import LINK_WORDS, Link, awaiting, connect
+from .link import LINK_WORDS, Edges, Link, awaiting, connect
 
 SLOT_ALIGNMENT = 128  # processors fetch cache lines in pairs
 
@@ -16,12 +22,21 @@ class Shared(Transport):
     name = "shared"
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
-        self._links = connect(edges, setting, _offer, _accept)
-        super().__init__(list(self._links), setting)
-        for edge, link in self._links.items():
-            edge.buffer = Pointer(link.segment, link.address(LINK_WORDS))
-            edge.stride = padded(edge.nbytes, SLOT_ALIGNMENT)
+        pairs: dict[int, Edges] = defaultdict(tuple)
+        for edge in edges:
+            pairs[edge.peer] += (edge,)
+        rank = setting.context.comm.rank
+        offering = [pair for peer, pair in pairs.items() if rank < peer]
+        accepting = [pair for peer, pair in pairs.items() if rank > peer]
+        self._links = connect(offering, accepting, setting, _offer, _accept)
+        super().__init__([edge for pair in self._links for edge in pair], setting)
+        for pair, link in self._links.items():
             weakref.finalize(self, link.end)
+            for edge in pair:
+                first, stride = link.address(LINK_WORDS), _stride(pair)
+                if edge.sending == (rank < edge.peer):
+                    first, stride = first + stride, -stride
+                edge.buffer, edge.stride = Pointer(link.segment, first), stride
 
     @staticmethod
     def refusal(edge: Edge) -> str | None:
@@ -32,20 +47,32 @@ class Shared(Transport):
         return [] if stage else [Raise(ours)]
 
     def arriving(self, stage: int) -> list[Action]:
-        return [] if stage else [awaiting([self._links[e] for e in self.incoming], self.setting)]
+        return [] if stage else self._awaiting(receives=True)
 
     def after(self) -> list[Action]:
-        return [awaiting([self._links[edge] for edge in self.outgoing], self.setting)]
+        return self._awaiting(receives=False)
 
     def cancel(self) -> None:
         for link in self._links.values():
             link.end(BROKEN)
 
+    def _awaiting(self, receives: bool) -> list[Action]:
+        links = [
+            link
+            for pair, link in self._links.items()
+            if any(not edge.sending for edge in pair) == receives
+        ]
+        return [awaiting(links, self.setting)] if links else []
 
-def _offer(edge: Edge) -> tuple[Link, Handle, object]:
-    offer = Offer(4 * LINK_WORDS + 2 * padded(edge.nbytes, SLOT_ALIGNMENT))
-    return Link(offer.segment, edge), offer.handle, offer
+
+def _stride(pair: Edges) -> int:
+    return padded(max([edge.nbytes for edge in pair]), SLOT_ALIGNMENT)
 
 
-def _accept(edge: Edge, handle: Handle) -> Link:
-    return Link(attach(handle), edge)
+def _offer(pair: Edges) -> tuple[Link, Handle, object]:
+    offer = Offer(4 * LINK_WORDS + 2 * _stride(pair))
+    return Link(offer.segment, pair[0], offered=True), offer.handle, offer
+
+
+def _accept(pair: Edges, handle: Handle) -> Link:
+    return Link(attach(handle), pair[0], offered=False)

@@ -14,10 +14,18 @@ import numpy as np
 
 from convertor.memory.pointer import Pointer, host_bytes
 
-# Python's mmap would keep a descriptor open for each segment.
+CLOSE_ON_EXEC = 1
+
+# Python's mmap would keep a descriptor open for each segment, and conda's has no memfd_create.
 _libc = c.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = c.c_void_p, c.c_size_t, c.c_int, c.c_int, c.c_int, c.c_long
 _libc.mmap.restype, _libc.munmap.argtypes = c.c_ssize_t, (c.c_void_p, c.c_size_t)
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(c.get_errno(), os.strerror(c.get_errno()))
+    return result
 
 
 class Handle(NamedTuple):
@@ -36,9 +44,7 @@ class Segment:
 
     def __init__(self, descriptor: int, nbytes: int) -> None:
         access = mmap.PROT_READ | mmap.PROT_WRITE
-        self.address: int = _libc.mmap(None, nbytes, access, mmap.MAP_SHARED, descriptor, 0)
-        if self.address == -1:
-            raise OSError(c.get_errno(), os.strerror(c.get_errno()))
+        self.address = _checked(_libc.mmap(None, nbytes, access, mmap.MAP_SHARED, descriptor, 0))
         self.nbytes = nbytes
         weakref.finalize(self, _libc.munmap, self.address, nbytes).atexit = False
 
@@ -53,7 +59,7 @@ class Offer:
         if sys.platform != "linux":
             raise OSError("only Linux has memory files")
         name = f"convertor-{secrets.token_hex(16)}"
-        descriptor = os.memfd_create(name)
+        descriptor = _checked(_libc.memfd_create(name.encode(), CLOSE_ON_EXEC))
         weakref.finalize(self, os.close, descriptor)
         os.posix_fallocate(descriptor, 0, nbytes)  # or a lack of memory would be a later SIGBUS
         self.segment = Segment(descriptor, nbytes)
