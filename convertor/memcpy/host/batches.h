@@ -106,6 +106,13 @@ static void move_short_rows(Walk *w, const Node *node, Items rows, int64_t first
 {
     const Node *row = node->child;
     consider_shuffle(w, row, (end - first) * row->count);
+    bool plain = node->kind != TABLE && row->child->kind == RUN && !shuffles(w, row);
+    if (plain && !w->cold && !w->target) {
+        move_near_rows(place(rows.places, first), node->stride, end - first, row->stride,
+                       row->count, w->packed, row->child->size, w->packing);
+        w->packed += (end - first) * row->size;
+        return;
+    }
     int64_t ahead = lesser(node->ahead, rows.count);
     Prefetch how = magnitude(row->stride) <= NEAR_STRIDE ? AS_A_RANGE : RUN_BY_RUN;
     for (int64_t i = first; i < end; i++) {

@@ -71,10 +71,11 @@ typedef struct {
  * not fit. A period has at most CONVERTED_BYTES. */
 bool convert_fragment(const Fragment *fragment, const Pattern *pattern, int threads);
 
+/* Bits, since separate bytes would reach a register by way of a stalled load. */
 typedef struct {
-    bool cold;      /* the user's memory is out of the cache, so prefetch it */
-    bool streaming; /* the output would not stay there, so write past it */
-    bool by_lines;  /* copy long runs in a loop that prefetches the next one, not with memcpy */
+    bool cold : 1;      /* the user's memory is out of the cache, so prefetch it */
+    bool streaming : 1; /* the output would not stay there, so write past it */
+    bool by_lines : 1;  /* copy long runs in a loop that prefetches the next one, not with memcpy */
 } Method;
 
 typedef void Walker(const Fragment *fragment, Method method);

@@ -56,6 +56,27 @@ LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_strid
 #undef PAIR
 }
 
+/* The same for rows of runs, which follow each other in the packed buffer. */
+LOOP move_near_rows(char *user, int64_t pitch, int64_t rows, int64_t stride, int64_t count,
+                    char *packed, int64_t length, bool packing)
+{
+#define ROWS(statement)                                                            \
+    for (; rows--; user += pitch) {                                                \
+        char *run = user;                                                          \
+        _Pragma("GCC unroll 4") for (int64_t i = count; i--; run += stride)        \
+            statement, packed += length;                                           \
+    }
+#define EACH(copy, ...) \
+    if (packing) ROWS(copy(packed, run, __VA_ARGS__)) else ROWS(copy(run, packed, __VA_ARGS__))
+#define EXACT(width) EACH(memcpy, width)
+#define PAIR(width) EACH(copy_ends, length, width)
+    BY_LENGTH(EXACT, PAIR, EACH(copy_bytes, length))
+#undef ROWS
+#undef EACH
+#undef EXACT
+#undef PAIR
+}
+
 /* For runs that are far apart: each copy prefetches one of `later`. */
 INLINE void copy_far(Places user, Places later, char *packed, int64_t pitch, int64_t count,
                      int64_t length, bool packing)

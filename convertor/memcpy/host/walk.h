@@ -15,8 +15,11 @@ INLINE void move_item(Walk *w, const Node *item, Items items, int64_t i, int64_t
 }
 
 /* A fragment of equal items: the end of one, whole ones, and the beginning of another. */
-static void move_items(Walk *w, const Node *node, Items items, int64_t start, int64_t stop)
+static void move_items(Walk *w, const Node *node, char *user, int64_t count, int64_t start,
+                       int64_t stop, char *then)
 {
+    const int64_t *table = node->kind == TABLE ? node->displacements : NULL;
+    Items items = {{user, node->stride, table}, count, then};
     const Node *item = node->child;
     int64_t first = start ? start / item->size : 0, inside = start - first * item->size;
     int64_t end = stop == items.count * item->size ? items.count : stop / item->size;
@@ -70,7 +73,7 @@ static void move_blocks(Walk *w, const Node *node, char *user, int64_t start, in
             walk(w, node->children[block], origin, from, to, next);
         } else {
             int64_t count = (starts[block + 1] - starts[block]) / node->child->size;
-            move_items(w, node, (Items){strided(origin, node->stride), count, next}, from, to);
+            move_items(w, node, origin, count, from, to, next);
         }
     }
 }
@@ -80,8 +83,7 @@ static void walk(Walk *w, const Node *node, char *user, int64_t start, int64_t s
     if (node->kind == RUN) {
         move_run(w, user + start, stop - start, then);
     } else if (node->kind == REPEAT || node->kind == TABLE) {
-        Places places = {user, node->stride, node->displacements};
-        move_items(w, node, (Items){places, node->count, then}, start, stop);
+        move_items(w, node, user, node->count, start, stop, then);
     } else {
         move_blocks(w, node, user, start, stop, then);
     }
