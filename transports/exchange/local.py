@@ -6,8 +6,9 @@ from .edge import Edge, Setting, Transport, staging
 from .overlaps import meet
 from .pieces import Piece
 
-# Smaller pieces gain more from one launch for all, or lose little to a buffer in the cache.
-DIRECT_BYTES = 1 << 20
+# Smaller pieces lose little to a buffer in the cache. On a device they gain more from one launch
+# for all, since a copy of their own costs the host 25 us (plans).
+DIRECT_ON_HOST, DIRECT_ON_DEVICE = 1 << 20, 32 << 20
 
 
 class Local(Transport):
@@ -35,7 +36,7 @@ def take_direct(out: Edge, into: Edge, receives: list[Piece]) -> dict[int, Piece
     direct = {
         receive.number: send
         for send, receive in zip(out.pieces, into.pieces, strict=True)
-        if send.region.size >= DIRECT_BYTES
+        if send.region.size >= (DIRECT_ON_DEVICE if send.region._first.device else DIRECT_ON_HOST)
         and send.region._first.device is receive.region._first.device
         and not (send.region._parts or receive.region._parts)
         and not any(meet(send.region, part) for each in receives for part in each.parts)

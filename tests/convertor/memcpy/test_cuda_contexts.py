@@ -79,20 +79,21 @@ def test_a_thread_on_another_device_gets_no_context(cupy, monkeypatch):
 
 def test_a_context_of_the_programs_own_stays_current_and_in_order():
     program = """
-import cupy, convertor
-from tests.support.gpu import stall
-cupy.cuda.runtime.getDeviceCount()  # which starts the driver
-context = cupy.cuda.driver.ctxCreate(0)  # as PyCUDA's autoinit does
-u = cupy.zeros((1000, 2))
-with cupy.cuda.Stream(non_blocking=True):
-    for value in 1, 2:  # the first round loads the kernels
-        stall()
-        u.fill(value)
-        packed = convertor.pack(u[:, 0])
-        u.fill(0)
-        print(packed.view("f8").sum(), cupy.cuda.driver.ctxGetCurrent() == context)
+import types, numpy, convertor
+from cuda.bindings import driver as cu
+cu.cuInit(0)
+version_13 = [None] * (cu.CUDA_VERSION >= 13000)
+context = cu.cuCtxCreate(*version_13, 0, cu.cuDeviceGet(0)[1])[1]  # as PyCUDA's autoinit does
+address, stream = cu.cuMemAlloc(1 << 30)[1], cu.cuStreamCreate(1)[1]
+view = {"version": 3, "shape": (1000,), "strides": (8,), "typestr": "|u1"}
+u = types.SimpleNamespace(__cuda_array_interface__=view | {"data": (int(address), False)})
+for value in 1, 2:  # the first round loads the kernels
+    for each in [0] * 200 + [value]:
+        cu.cuMemsetD8Async(address, each, 1 << 30, stream)
+    packed = convertor.pack(u, numpy.zeros(1000, "u1"))
+    print(packed.sum(), int(cu.cuCtxGetCurrent()[1]) == int(context))
 """
-    assert python(program).split() == ["1000.0", "True", "2000.0", "True"]
+    assert python(program).split() == ["1000", "True", "2000", "True"]
 
 
 def test_a_tensor_need_not_be_on_the_current_device(cupy, monkeypatch):

@@ -80,7 +80,8 @@ def run(seed, places, via):
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     monkeypatch.setattr(mpi, "SMALLEST_FRAGMENT", 4096)
-    monkeypatch.setattr(local, "DIRECT_BYTES", 512)
+    monkeypatch.setattr(local, "DIRECT_ON_HOST", 512)
+    monkeypatch.setattr(local, "DIRECT_ON_DEVICE", 512)
 
 
 @on_every_route
