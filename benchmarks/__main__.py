@@ -18,6 +18,7 @@ from .chart import draw
 from .churn import churn
 from .collectives import collectives
 from .compiling import compiling
+from .connected import connected
 from .copies import copies
 from .exchanges import exchanges
 from .external import external
@@ -58,6 +59,7 @@ OTHERS = {
         collectives,
         files,
         exchanges,
+        connected,
         steady,
         churn,
         mirror,

@@ -1,7 +1,6 @@
 """Ping-pong between two ranks of this machine. Times are one way."""
 
 import importlib
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,8 +13,8 @@ import transports
 from convertor.awareness import is_gpu_aware
 
 from .layouts import LAYOUTS, migrating
-from .ranks import on_ranks
-from .timing import Call, Row, finished, in_turns, noise
+from .ranks import on_ranks, steps_in_turns
+from .timing import Call, Row, finished, noise
 
 VIEWS = {
     "tiny-column": np.s_[:, 1:2],
@@ -32,48 +31,43 @@ def exchanges(xp: Any) -> Iterator[Row]:
 
 
 def rows(xp: Any) -> Iterator[Row]:
-    plain, ours = MPI.COMM_WORLD, transports.wrap(MPI.COMM_WORLD)
-    other, aware = 1 - plain.rank, is_gpu_aware("cuda")
-
-    def through(comm: Any, message: Any) -> Pair:
-        return lambda: comm.Send(message(), other), lambda: comm.Recv(message(), other)
-
-    def compared(case: str, kind: str, nbytes: int, mine: Pair, peer: Pair, note: str) -> Row:
-        trips = 2000 if nbytes < 2**16 and xp is np else 20 if nbytes < 2**24 else 3
-        samplers = {
-            name: partial(_one_way, plain, send, finished(xp, receive), trips)
-            for name, (send, receive) in {"ours": mine, "peer": peer}.items()
-        }
-        return Row(case, kind, nbytes, in_turns(samplers, 11), f"beside {note}")
-
-    if xp is np:
-        contiguous = np.ones(128)
-        pairs = (through(comm, lambda: contiguous) for comm in (ours, plain))
-        yield compared("contiguous", "array", contiguous.nbytes, *pairs, "the plain communicator")
-
+    plain = MPI.COMM_WORLD
+    ours = {"ours, wrap": transports.wrap(plain), "ours, connect": transports.connect(plain)}
     for layout in (each for each in LAYOUTS if each.name in VIEWS):
         array, datatype = noise(xp, *layout.base), layout.datatype(MPI).Commit()
         where, rows = VIEWS[layout.name], xp.asarray(migrating())
         region = convertor.take(array, rows) if where is None else None
         view = partial(lambda a, w, r: r or a[w], array, where, region)
-        mine, typed = through(ours, view), partial(lambda m: m, [array, 1, datatype])
-        by_hand, note = _by_hand(xp, layout, array, datatype.size, aware, plain)
+        ways = {name: through(comm, view) for name, comm in ours.items()}
+        by_hand, note = _by_hand(xp, layout, array, datatype.size, is_gpu_aware("cuda"), plain)
+        ways["by hand"] = by_hand
+        if xp is np:
+            ways["type"] = through(plain, partial(lambda m: m, [array, 1, datatype]))
 
-        # Each way must deliver what the other one sends.
         wanted = array.copy()
-        for send, receive in (mine[0], by_hand[1]), (by_hand[0], mine[1]):
+        for name, (send, receive) in ways.items():
             if plain.rank:
                 array[rows if where is None else where] = 0
             receive() if plain.rank else send()
             if not xp.array_equal(array, wanted):
-                raise SystemExit(f"wrong bytes for {layout.name}")
+                raise SystemExit(f"wrong bytes for {layout.name}, {name}")
         del wanted
+        yield Row(layout.name, "", datatype.size, ping_pong(xp, ways), note)
 
-        row = partial(compared, layout.name, nbytes=datatype.size)
-        yield row("view", mine=mine, peer=by_hand, note=note)
-        if xp is np:
-            pairs = {"mine": through(ours, typed), "peer": through(plain, typed)}
-            yield row("type", **pairs, note="the plain communicator")
+
+def through(comm: Any, message: Call) -> Pair:
+    other = 1 - comm.rank
+    return lambda: comm.Send(message(), other), lambda: comm.Recv(message(), other)
+
+
+def ping_pong(xp: Any, ways: dict[str, Pair]) -> dict[str, float]:
+    def round_trip(send: Call, receive: Call) -> Call:
+        receive = finished(xp, receive)
+        first, second = (receive, send) if MPI.COMM_WORLD.rank else (send, receive)
+        return lambda: (first(), second())
+
+    times = steps_in_turns(xp, {name: round_trip(*pair) for name, pair in ways.items()}, 11)
+    return {name: time / 2 for name, time in times.items()}
 
 
 def _by_hand(
@@ -82,7 +76,7 @@ def _by_hand(
     (pack, unpack), other = layout.by_hand(xp), 1 - comm.rank
     packed = wire = xp.empty(nbytes // array.itemsize, array.dtype)
     before = after = lambda: None
-    note = f"{xp.__name__} by hand"
+    note = xp.__name__
     if xp is not np and aware:
         before, note = xp.cuda.get_current_stream().synchronize, f"{note}, CUDA-aware"
     elif xp is not np:
@@ -97,12 +91,3 @@ def _by_hand(
         comm.Recv(wire, other), after(), unpack(array, packed)
 
     return (send, receive), note
-
-
-def _one_way(comm: Any, send: Call, receive: Call, trips: int) -> float:
-    first, second = (receive, send) if comm.rank else (send, receive)
-    first(), second()
-    start = time.perf_counter()
-    for _ in range(trips):
-        first(), second()
-    return 1e6 * (time.perf_counter() - start) / trips / 2

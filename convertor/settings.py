@@ -7,6 +7,7 @@ from pathlib import Path
 
 # A few cores saturate the memory.
 MOST_THREADS_BY_DEFAULT = 8
+FRAGMENT_BYTES = 512 << 10
 
 # Where launchers say how many ranks share the node, and what shows that there is a launcher.
 LOCAL_SIZE = (
@@ -25,10 +26,29 @@ def memcpy() -> str | None:
 
 
 def threads() -> int:
-    text = os.environ.get("CONVERTOR_THREADS")
+    return _number("CONVERTOR_THREADS") or min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
+
+
+def eager_bytes() -> int | None:
+    return _number("CONVERTOR_EAGER_BYTES")
+
+
+def fragment_bytes() -> int:
+    return min(_number("CONVERTOR_FRAGMENT_BYTES") or FRAGMENT_BYTES, 1 << 30)
+
+
+def same_node() -> bool:
+    text = os.environ.get("CONVERTOR_SAME_NODE", "").strip() or "1"
+    if text not in ("0", "1"):
+        raise ValueError(f"CONVERTOR_SAME_NODE must be 0 or 1, got {text!r}")
+    return text == "1"
+
+
+def _number(name: str) -> int | None:
+    text = os.environ.get(name)
     if text and (not text.strip().isdecimal() or int(text) < 1):
-        raise ValueError(f"CONVERTOR_THREADS must be a positive integer, got {text!r}")
-    return int(text) if text else min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
+        raise ValueError(f"{name} must be a positive integer, got {text!r}")
+    return int(text) if text else None
 
 
 def launches_block() -> bool:
@@ -39,6 +59,9 @@ def launches_block() -> bool:
 SETTINGS = [
     ("CONVERTOR_MEMCPY", memcpy, "the only memcpy modules that may be chosen"),
     ("CONVERTOR_THREADS", threads, "the most threads for one host copy"),
+    ("CONVERTOR_EAGER_BYTES", eager_bytes, "the largest message that `connect` sends whole"),
+    ("CONVERTOR_FRAGMENT_BYTES", fragment_bytes, "the least fragment of a pipelined message"),
+    ("CONVERTOR_SAME_NODE", same_node, "whether `connect` uses shared memory and CUDA IPC"),
 ]
 
 

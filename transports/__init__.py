@@ -5,7 +5,7 @@ from datatypes.mpi_types import load_mpi as _load_mpi
 _load_mpi()  # first, for its message if there is no MPI
 
 from .communicator import Communicator, wrap
-from .connected import connect
+from .connected.communicator import connect
 from .core.request import Prequest, Request
 from .exchange.planning import Plan
 from .file import File

@@ -81,7 +81,7 @@ cdef persistent(request, Argument send, Argument recv, partitions=0):
 
 def blocking_send(send):
     """Our method for `Send` or another mode."""
-    cdef bint synchronous = send is Comm.Ssend
+    cdef bint synchronous = send.__name__ == "Ssend"
 
     def Send(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)

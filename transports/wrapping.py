@@ -76,7 +76,7 @@ def _members(kind: type[Wrapped], base: type) -> dict[str, Any]:
         original = getattr(owner, row.name)
         names = list(inspect.signature(getattr(original, "__func__", original)).parameters)
         if row.send is Form.MEMORY:
-            members[row.name] = _on_memory(row.name, theirs, names[1])
+            members[row.name] = _on_memory(row.name, members.get(row.name, theirs), names[1])
         else:
             members[row.name] = described(row, original, kind._method(row, theirs, names))
     return members

@@ -19,6 +19,8 @@ cdef enum:
     LINE = 64
 
 pools = WeakSet()
+tidiers = []  # of other caches: each gives back what has not been needed since its last call
+cdef long tidied = time(NULL)
 
 
 cdef class Pool:
@@ -93,7 +95,12 @@ cdef class Pool:
 
 
 cdef trim_all():
+    global tidied
     cdef Pool pool
+    if not 0 <= time(NULL) - tidied < IDLE_SECONDS:
+        tidied = time(NULL)
+        for tidy in tidiers:
+            tidy()
     for pool in list(pools):
         if pool.is_due():
             pool.trim()

@@ -274,7 +274,7 @@ cdef inline replace(Call *call, Py_ssize_t place, name, value):
         (<dict>call.keywords)[name] = value
 
 
-cdef bint is_in_place(message) except -1:
+cpdef bint is_in_place(message) except -1:
     if isinstance(message, (list, tuple)):  # as C codes write it, with a count and a type
         return length(message) > 0 and item_at(message, 0) is IN_PLACE
     return message is None or message is IN_PLACE  # mpi4py takes either

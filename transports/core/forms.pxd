@@ -17,6 +17,7 @@ cpdef enum Form:
 cdef tuple LOCATING  # the operations on pairs
 
 cpdef Argument single(Options options, message, int use, op, stream, comm=*, peer=*)
+cdef Argument placed(Options options, Argument argument, comm, peer)
 cdef Argument in_equal_blocks(message, Options options, bint direct, int use, stream, int64_t peers)
 cdef Argument to_reduce(message, Options options, bint direct, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1

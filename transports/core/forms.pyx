@@ -42,9 +42,12 @@ cdef tuple OPERATIONS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.LAND, MPI.LOR,
 
 cpdef Argument single(Options options, message, int use, op, stream, comm=None, peer=None):
     """The message of a send or a receive, with a `peer` on `comm`."""
-    cdef Argument argument = argument_of(message, options.order, use, op, stream)
+    return placed(options, argument_of(message, options.order, use, op, stream), comm, peer)
+
+
+cdef Argument placed(Options options, Argument argument, comm, peer):
     cdef Region region = argument.packer.region
-    if argument.nbytes >= smallest_derived and op is None and suits_mpi(argument):
+    if argument.nbytes >= smallest_derived and suits_mpi(argument):
         for datatype in region._program.layout.compiled(as_derived, region._element):
             argument.buffer, argument.nbytes = region._first, region._program.high
             argument.count, argument.datatype = 1, datatype
@@ -67,7 +70,7 @@ cdef bint is_better_pinned(Argument argument, comm, peer) except -1:
 cdef bint suits_mpi(Argument argument) except -1:
     """Whether it is a whole host view, and nobody has asked for another module to move it."""
     cdef Region region = argument.packer.region
-    if argument.nbytes < region._program.size:
+    if argument.nbytes < region._program.size or argument.packer.accumulator is not None:
         return False
     if region._first.device is not None or type(region._program) is not Program:
         return False

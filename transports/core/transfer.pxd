@@ -13,7 +13,7 @@ cdef class Transfer:
     cdef readonly object _mpi
     cdef Argument send, recv
     cdef State state
-    cdef bint persistent, counted, cancelled
+    cdef bint persistent, counted, cancelled, starts_itself
     cdef int64_t partitions
     cdef object status, error
     cdef object __weakref__
@@ -34,5 +34,7 @@ cpdef keeping(request)
 cdef followed(request)
 cdef progress(bint informed)
 cdef clear_failed(request)
+cdef linger()
 cdef pause(int64_t *spins)
+cdef void relax(int64_t *spins) noexcept
 cdef copy_status(source, target)

@@ -31,7 +31,8 @@ cdef enum:
 cdef class Transfer:
     """The state behind `transports.Request`: mpi4py's request, and its arguments.
 
-    If it is `counted`, its status says how much has arrived. Otherwise all of `recv` has.
+    If it is `counted`, its status says how much has arrived. Otherwise all of `recv` has. One
+    that `starts_itself` is more than a persistent request of MPI's.
     """
 
     def __cinit__(self):
@@ -88,7 +89,7 @@ cdef class Transfer:
         return self.recv is not None and self.recv.staged
 
     cdef start(self):
-        """Start a persistent one that is more than one request of MPI's."""
+        """For one that `starts_itself`, once its arguments have been packed."""
         raise NotImplementedError
 
     @property
@@ -164,6 +165,8 @@ cdef class Transfer:
             pause(&spins)
         if self.state == ARRIVED and self.recv is not None:
             self.recv.unpack()
+        if wait:
+            linger()
         progress(self.state == ARRIVED)
         if status is not None:
             copy_status(self.status if self.state == ARRIVED else Status(), status)
@@ -190,20 +193,14 @@ def start_all(requests):
     """Start the requests, ours and mpi4py's, in order. One launch packs all the sends."""
     cdef Transfer transfer
     len(requests)  # which refuses an iterator, as mpi4py does
-    cdef list theirs = [], ours = [], arguments = [], plans = []
+    cdef list theirs = [], ours = [], arguments = []
     for request in requests:
         if not isinstance(request, Transfer):
-            theirs.append(request)
             continue
         transfer = <Transfer>request
         # MPI may be reading the packed bytes, which a second start would overwrite.
         if transfer.state != INACTIVE or not transfer.persistent:
             raise MPI.Exception(MPI.ERR_REQUEST)
-        if transfer._mpi is NO_REQUEST:
-            plans.append(transfer)
-            continue
-        theirs.append(transfer._mpi)
-        ours.append(transfer)
         if transfer.recv is not None:
             arguments.append(transfer.recv)
             if transfer.partitions:
@@ -212,11 +209,24 @@ def start_all(requests):
         if transfer.send is not None and not transfer.partitions:  # those are packed when ready
             arguments.append(transfer.send)
     pack_all(arguments)
-    start_theirs(theirs)
-    for transfer in ours:
-        transfer.state = ACTIVE
-    for transfer in plans:
-        transfer.start()
+    for request in requests:
+        if not isinstance(request, Transfer):
+            theirs.append(request)
+        elif (<Transfer>request).starts_itself:
+            start_together(theirs, ours)
+            (<Transfer>request).start()
+        else:
+            theirs.append((<Transfer>request)._mpi)
+            ours.append(request)
+    start_together(theirs, ours)
+
+
+cdef start_together(list theirs, list ours):
+    if theirs:
+        start_theirs(theirs)
+        for transfer in ours:
+            (<Transfer>transfer).state = ACTIVE
+        del theirs[:], ours[:]
 
 
 cdef clear_failed(request):
@@ -230,6 +240,10 @@ cdef clear_failed(request):
 cdef pause(int64_t *spins):
     """Between two polls, let signal handlers run, and after a while other processes."""
     PyErr_CheckSignals()
+    relax(spins)
+
+
+cdef void relax(int64_t *spins) noexcept:
     spins[0] += 1
     if spins[0] > SPINS:
         with nogil:
@@ -261,7 +275,9 @@ class KeepingRequest(MPI.Request):
     free = Free
 
     def Wait(self, status=None):
-        return then_progress(MpiRequest.Wait(self, status))
+        result = MpiRequest.Wait(self, status)
+        linger()
+        return then_progress(result)
 
     def Test(self, status=None):
         return then_progress(MpiRequest.Test(self, status))
@@ -288,6 +304,16 @@ cpdef keeping(request):
 cdef followed(request):
     """A request of mpi4py's, as one whose wait also delivers the freed receives that there are."""
     return keeping(request) if abandoned and receives and type(request) is MpiRequest else request
+
+
+cdef list linger_calls = []
+lingering = linger_calls  # of sends that are complete, but whose bytes move only within MPI
+
+
+cdef linger():
+    """At the end of a wait."""
+    for call in linger_calls:
+        call()
 
 
 cdef then_progress(result):

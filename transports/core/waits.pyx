@@ -9,7 +9,7 @@ from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t
 
 from .argument cimport unpack_all
-from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status, pause, progress
+from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status, linger, pause, progress
 
 from mpi4py import MPI
 from mpi4py.MPI import UNDEFINED, Status
@@ -130,6 +130,7 @@ cdef list wait_all(list requests, list done, statuses, bint objects):
         if objects:
             received.append(value)
 
+    linger()
     if errors is not None:
         for i, status in enumerate(found or ()):
             status.error = errors[i].Get_error_code() if i in errors else MPI.SUCCESS
@@ -257,7 +258,7 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
             transfer = <Transfer>given[i]
             if transfer.error is not None or not transfer._mpi:  # as a plan has none
                 is_running |= not transfer.poll(False)
-            theirs[i] = transfer._mpi if transfer.state == ACTIVE else NO_REQUEST
+            theirs[i] = transfer._mpi if transfer.state == ACTIVE and transfer._mpi else NO_REQUEST
             if transfer.state == ARRIVED:
                 done.append((begin + i, transfer, transfer.status, None))
         elif unreported and id(given[i]) in unreported and MpiRequest.Test(given[i]):
@@ -271,10 +272,9 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
             else:
                 index, decided = test_any(theirs, status)
         except MPI.Exception:
-            for request in given:
-                if isinstance(request, Transfer) and not (<Transfer>request)._mpi:
-                    if (<Transfer>request).state == ACTIVE:
-                        (<Transfer>request).end()
+            for request, asked in zip(given, theirs):
+                if isinstance(request, Transfer) and asked is not NO_REQUEST and not asked:
+                    (<Transfer>request).end()
             raise
         if index == UNDEFINED:
             return is_running or not decided
@@ -282,7 +282,12 @@ cdef bint collect(list given, Py_ssize_t begin, list done, bint objects, Py_ssiz
         if isinstance(request, Transfer):
             (<Transfer>request).status = status
             (<Transfer>request).arrive()
+            if not (<Transfer>request).poll(False):  # only a descriptor has come
+                is_running = True
+                continue
         elif request:
             MpiRequest.Test(request)  # Intel MPI leaves a persistent one with PROC_NULL active
+        if isinstance(request, Transfer):
+            status = (<Transfer>request).status
         done.append((begin + index, request, status, received))
     return True

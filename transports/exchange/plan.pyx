@@ -82,7 +82,7 @@ cdef class Exchange(Transfer):
 
     def _prepare(self, Schedule schedule, origin):
         self.schedule, self._origin = schedule, origin
-        self.persistent, self.status = True, MPI.Status()
+        self.persistent, self.starts_itself, self.status = True, True, MPI.Status()
 
     def Start(self, *arrays):
         """Start a step, on the plan's own arrays or on as many others."""

@@ -53,17 +53,25 @@ class Segment:
 
 
 class Offer:
-    """A new `segment` of zeros, whose `handle` is valid for as long as this object lives."""
+    """A new `segment` of zeros, whose `handle` is valid for as long as this object lives.
 
-    def __init__(self, nbytes: int) -> None:
+    It has memory for all its bytes, or only for so many that are `committed`.
+    """
+
+    def __init__(self, nbytes: int, committed: int | None = None) -> None:
         if sys.platform != "linux":
             raise OSError("only Linux has memory files")
         name = f"convertor-{secrets.token_hex(16)}"
-        descriptor = _checked(_libc.memfd_create(name.encode(), CLOSE_ON_EXEC))
+        descriptor = self._descriptor = _checked(_libc.memfd_create(name.encode(), CLOSE_ON_EXEC))
         weakref.finalize(self, os.close, descriptor)
-        os.posix_fallocate(descriptor, 0, nbytes)  # or a lack of memory would be a later SIGBUS
+        os.ftruncate(descriptor, nbytes)
+        self.commit(committed or nbytes)
         self.segment = Segment(descriptor, nbytes)
         self.handle = Handle(f"/proc/{os.getpid()}/fd/{descriptor}", name, nbytes)
+
+    def commit(self, nbytes: int) -> None:
+        """Give the first bytes their memory now, since a later lack of it would be a SIGBUS."""
+        os.posix_fallocate(self._descriptor, 0, nbytes)
 
 
 def attach(handle: Handle) -> Segment:

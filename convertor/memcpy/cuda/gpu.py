@@ -143,6 +143,15 @@ class Gpu(Launcher, Accelerator):
     def unlock(self, begin: int) -> None:
         self.as_current(pages.unlock, begin)
 
+    def raise_flag(self, address: int, value: int, after: Pointer, stream: Any) -> None:
+        """Write 32 bits to pinned memory, once the moves of a message so far are complete."""
+
+        def enqueue(handle: int) -> list[object]:
+            checked(*driver.cuStreamWriteValue32(handle, address, value, 0))
+            return []
+
+        self._on_stream([after], stream, enqueue, blocking=False)
+
     def _reaches_other(self, move: Move) -> bool:
         user, packed = move.user, move.packed
         if user.device and packed.device:

@@ -1,4 +1,6 @@
+import os
 from functools import partial
+from unittest import mock
 
 import pytest
 from mpi4py import MPI
@@ -6,11 +8,18 @@ from mpi4py import MPI
 import transports
 from convertor.awareness import is_gpu_aware
 
+
+def connect(comm, **options):
+    """With so low a threshold that all but the smallest messages take a route."""
+    with mock.patch.dict(os.environ, CONVERTOR_EAGER_BYTES="256", CONVERTOR_FRAGMENT_BYTES="1000"):
+        return transports.connect(comm, **options)
+
+
 # Each way to make the communicator.
 WAYS = {
     "wrap": transports.wrap,
     "wrap-staged": partial(transports.wrap, gpu_aware=False),
-    "connect": transports.connect,
+    "connect": connect,
 }
 
 

@@ -208,8 +208,7 @@ def test_a_request_outlives_its_list_its_type_and_its_communicator(comm, length)
 def test_a_truncated_persistent_receive_among_others(comm):
     requests = [comm.Recv_init(np.zeros(length), PREVIOUS, length) for length in (2, 5)]
     Prequest.Startall(requests)
-    plain_sends = [MPI.Comm.Isend(comm, np.ones(3), NEXT, tag) for tag in (2, 5)]
-    MPI.Request.Waitall(plain_sends)
+    MPI.Request.Waitall([comm.Isend(np.ones(3), NEXT, tag) for tag in (2, 5)])
     MPI.Comm.Barrier(comm)  # so that both have come before either is looked at
     with pytest.raises(MPI.Exception):
         requests[0].Wait()

@@ -1,0 +1,3 @@
+from typing import Any
+
+def exchange(comm: Any, sendbuf: Any, recvbuf: Any, edges: Any, stream: Any) -> None: ...

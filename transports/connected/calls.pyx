@@ -1,0 +1,224 @@
+"""The sends and receives of a connected communicator."""
+
+from convertor.messages.parsing cimport item_at, length
+
+from ..core.argument cimport SEND, Argument, Options, argument_of
+from ..core.forms cimport placed, single
+from ..core.overlap cimport buffers_meet, bytes_meet, is_derived
+from ..core.own cimport is_mpi4pys, span_of
+from ..core.transfer cimport (
+    ACTIVE, INACTIVE, Transfer, followed, keeping, linger, new_transfer, progress
+)
+from .channel cimport Channel, Matched, channel_of
+from .receive cimport Receive, incoming, new_receive, ordinary
+
+from mpi4py import MPI
+from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm
+
+from ..core.request import Prequest
+
+cdef object PROC_NULL = MPI.PROC_NULL, send = Comm.Send, isend = Comm.Isend, wait = MPI.Request.Wait
+
+
+cdef Argument outgoing(Channel channel, Options options, message, dest, stream):
+    """The argument of a send, not yet placed; or None if mpi4py is to take the message as it is."""
+    if dest == PROC_NULL:
+        return None
+    if is_mpi4pys(message, options.order):
+        if not (channel.peers.is_forced or (length(message) > 0 and is_derived(message))):
+            return None
+        buffer = item_at(message, 0) if length(message) > 0 else message
+        if span_of(buffer).nbytes < channel.peers.smallest:
+            return None
+    return argument_of(message, options.order, SEND, None, stream)
+
+
+cdef whole(Channel channel, Options options, Argument argument, message, dest):
+    """What mpi4py is given for a message that takes no route, once MPI may use it."""
+    if argument is None:
+        return message
+    if argument.buffer is None:
+        placed(options, argument, channel.comm, dest)
+    argument.pack()
+    return argument.spec()
+
+
+def Send(self, buf, dest, tag=0, *, stream=None):
+    cdef Channel channel = channel_of(self)
+    cdef Options options = self._options
+    cdef Argument argument = outgoing(channel, options, buf, dest, stream)
+    if argument is None or (request := channel.depart(argument, options, dest, tag)) is None:
+        send(channel.comm, whole(channel, options, argument, buf, dest), dest, tag)
+    else:
+        wait(request)
+        linger()
+    progress(False)
+
+
+def Isend(self, buf, dest, tag=0, *, stream=None):
+    cdef Channel channel = channel_of(self)
+    cdef Options options = self._options
+    cdef Argument argument = outgoing(channel, options, buf, dest, stream)
+    if argument is None:
+        return followed(isend(channel.comm, buf, dest, tag))
+    progress(False)
+    if (request := channel.depart(argument, options, dest, tag)) is None:
+        request = keeping(isend(channel.comm, whole(channel, options, argument, buf, dest), dest, tag))
+        if argument.staged:
+            argument.packer = None  # the message need not outlive its copy
+    return request
+
+
+cdef class Choosing(Transfer):
+    """A persistent send that chooses its route at each start."""
+
+    cdef Argument argument
+    cdef Channel channel
+    cdef Options options
+    cdef object dest, tag
+
+    cdef start(self):
+        request = self.channel.depart(self.argument, self.options, self.dest, self.tag)
+        if request is None:
+            message = whole(self.channel, self.options, self.argument, None, self.dest)
+            request = isend(self.channel.comm, message, self.dest, self.tag)
+        self._mpi, self.state = request, ACTIVE
+
+    cdef end(self):
+        Transfer.end(self)
+        if not self.persistent:
+            self.argument = self.channel = None
+
+
+class PersistentSend(Choosing, Prequest):
+    __slots__ = ()
+
+
+def Send_init(self, buf, dest, tag=0, *, stream=None):
+    cdef Channel channel = channel_of(self)
+    cdef Options options = self._options
+    channel.check(dest, tag, False)
+    buf = b"" if dest == PROC_NULL else ordinary(buf)
+    cdef Argument argument = argument_of(buf, options.order, SEND, None, stream)
+    cdef Transfer transfer
+    cdef Choosing choosing
+    if argument.nbytes < channel.peers.smallest:  # so `Startall` can pack it with others
+        request = Comm.Send_init(channel.comm, placed(options, argument, self, dest).spec(), dest, tag)
+        transfer = new_transfer(Prequest, request, argument, None, True)
+    else:
+        transfer = choosing = PersistentSend()
+        choosing.argument, choosing.channel, choosing.dest, choosing.tag = argument, channel, dest, tag
+        choosing.options = options
+        transfer.status, transfer.starts_itself = MPI.Status(), True
+    transfer.state, transfer.persistent = INACTIVE, True
+    return transfer
+
+
+cdef Receive posted(Channel channel, Argument argument, source, tag):
+    cdef Receive receive = new_receive(channel, argument, source, tag)
+    if argument is not None:
+        argument.pack()
+    receive.post()
+    return receive
+
+
+def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
+    """Receive into any message. With `op`, combine with what it holds."""
+    posted(channel_of(self), incoming(self, buf, source, op, stream), source, tag).block(status)
+
+
+def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
+    """Start to receive into any message."""
+    return posted(channel_of(self), incoming(self, buf, source, op, stream), source, tag)
+
+
+def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
+    """A persistent receive into any message."""
+    cdef Channel channel = channel_of(self)
+    channel.check(source, tag, True)
+    return new_receive(channel, incoming(self, buf, source, op, stream), source, tag, True)
+
+
+cdef tuple exchanging(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream):
+    """The requests of a send and of a receive, which may overlap.
+
+    The send comes first, so that it is packed before anything lands; and must be waited for first.
+    """
+    cdef Channel channel = channel_of(comm)
+    cdef Options options = comm._options
+    channel.check(source, recvtag, True)
+    cdef Argument recv = incoming(comm, recvbuf, source, op, stream)
+    cdef Argument sent = outgoing(channel, options, sendbuf, dest, stream)
+    if recv is not None:
+        recv.pack()
+    if sent is None or (request := channel.depart(sent, options, dest, sendtag)) is None:
+        if sent is not None:
+            placed(options, sent, comm, dest)
+        if recv is not None and dest != PROC_NULL and may_overlap(sendbuf, sent, recv, options):
+            sent = argument_of(ordinary(sendbuf), options.order, SEND, None, stream)
+            sent.place(options, True, True)
+        request = isend(channel.comm, whole(channel, options, sent, sendbuf, dest), dest, sendtag)
+    cdef Receive receive = new_receive(channel, recv, source, recvtag)
+    receive.post()
+    return request, receive
+
+
+cdef bint may_overlap(sendbuf, Argument sent, Argument recv, Options options) except -1:
+    """Whether MPI would write over the send. Derived types take too long to compare."""
+    if recv.staged or (sent is not None and sent.staged):
+        return False
+    if sent is None:
+        if length(sendbuf) > 0 and is_derived(sendbuf):
+            return True
+        if not buffers_meet(sendbuf, None, None, recv):
+            return False
+        sent = single(options, sendbuf, SEND, None, None)
+    return bytes_meet(sent, recv)
+
+
+def Sendrecv(
+    self, sendbuf, dest, sendtag=0, recvbuf=None, source=ANY_SOURCE, recvtag=ANY_TAG, status=None,
+    *, op=None, stream=None,
+):
+    """Send any message and receive another, which may overlap it."""
+    request, receive = exchanging(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream)
+    wait(request)
+    (<Receive>receive).block(status)
+    linger()
+
+
+def Isendrecv(
+    self, sendbuf, dest, sendtag=0, recvbuf=None, source=ANY_SOURCE, recvtag=ANY_TAG, *, stream=None
+):
+    """Start to send any message and to receive another."""
+    cdef Receive receive
+    request, receive = exchanging(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, None, stream)
+    receive.after(request)
+    return receive
+
+
+def Sendrecv_replace(
+    self, buf, dest, sendtag=0, source=ANY_SOURCE, recvtag=ANY_TAG, status=None,
+    *, op=None, stream=None,
+):
+    """Send any message and receive into it."""
+    Sendrecv(self, buf, dest, sendtag, buf, source, recvtag, status, op=op, stream=stream)
+
+
+def Isendrecv_replace(
+    self, buf, dest, sendtag=0, source=ANY_SOURCE, recvtag=ANY_TAG, *, stream=None
+):
+    """Start to send any message and to receive into it."""
+    return Isendrecv(self, buf, dest, sendtag, buf, source, recvtag, stream=stream)
+
+
+def receiving(message, buf, op, stream, bint blocks, status):
+    """The receive of a `Message`."""
+    cdef Matched matched = message._pending()
+    cdef Argument argument = incoming(message._comm, buf, matched.source, op, stream)
+    cdef Receive receive = new_receive(message._channel, argument, None, None)
+    if argument is not None:
+        argument.pack()
+    receive.adopt(matched)
+    message._matched = None
+    return receive.block(status) if blocks else receive

@@ -1,0 +1,31 @@
+from libc.stdint cimport int64_t
+
+from ..core.argument cimport Argument, Options
+from .peers cimport Peers
+
+
+cdef class Matched:
+    cdef readonly object status, message
+    cdef readonly bytes data
+    cdef readonly int source, tag
+
+
+cdef class Channel:
+    cdef readonly object comm
+    cdef readonly Peers peers
+    cdef object duplicating, lock, unlock, __weakref__
+    cdef list queue
+    cdef dict ranks
+    cdef int64_t size
+    cdef Channel second
+
+    cdef Channel for_collectives(self)
+    cpdef peer_of(self, rank)
+    cdef check(self, rank, tag, bint receiving)
+    cdef depart(self, Argument argument, Options options, dest, tag)
+    cdef Py_ssize_t find(self, int source, int tag) except -2
+    cpdef Matched take(self, source, tag)
+    cdef reveal(self, Matched matched)
+
+
+cpdef Channel channel_of(comm)

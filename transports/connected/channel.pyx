@@ -1,0 +1,229 @@
+"""The private duplicate that a connected communicator's messages travel on.
+
+Only a descriptor itself has its message's size. So a probe that meets one takes it out of MPI, and
+with it all that came earlier from its source, to keep their order. They wait in a queue that
+receives search first.
+"""
+
+cimport cython
+from libc.string cimport memcpy
+
+from ..core.transfer cimport copy_status, pause, progress, relax
+from . cimport routes
+from .payload cimport (
+    DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Arrival, Departure, Fields, descriptor_of, read_descriptor
+)
+
+import threading
+
+from mpi4py import MPI
+from mpi4py.MPI import Comm
+
+from ..core.transfer import KeepingRequest
+from .peers import by_key
+from .routes import PROTOCOLS
+
+LENGTH = DESCRIPTOR_BYTES
+cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
+cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
+
+
+class Described(KeepingRequest):
+    """The send of a descriptor."""
+
+    __slots__ = ()
+
+    def Cancel(self):
+        """Nothing, since its bytes have left."""
+
+    cancel = Cancel
+
+
+@cython.final
+cdef class Matched:
+    """A `message` that is no longer MPI's to match; or its `data`, if it has been received.
+
+    Its `status` then has the real count.
+    """
+
+    def __init__(self, message, status):
+        self.message, self.status, self.source, self.tag = message, status, status.source, status.tag
+
+    def as_object(self, status):
+        if self.data is None:
+            return self.message.recv(status)
+        if status is not None:
+            copy_status(self.status, status)
+        return MPI.pickle.loads(self.data)
+
+    def as_request(self):
+        if self.data is None:
+            return self.message.irecv()
+        self.as_object(None)  # which drops a descriptor's message
+        raise TypeError("a buffer has come, not an object; use Recv or Irecv")
+
+
+@cython.final
+cdef class Channel:
+    """It lasts as long as its communicator or any request. It may still be `duplicating`."""
+
+    def __init__(self, comm, Peers peers, duplicating=None):
+        self.comm, self.peers, self.duplicating = comm, peers, duplicating
+        lock = threading.RLock()  # or a probe could take what a receive is about to ask MPI for
+        self.queue, self.ranks, self.lock, self.unlock = [], {}, lock.acquire, lock.release
+        self.size = -1
+
+    def __del__(self):
+        if not self.duplicating:
+            self.comm.free()
+
+    def _ready(self):
+        if self.duplicating is not None:
+            self.duplicating.Wait()
+        self.size = MPI.Intercomm(self.comm).remote_size if self.comm.Is_inter() else self.comm.Get_size()
+
+    cdef Channel for_collectives(self):
+        """Another, whose messages match no receive of the program. The first call is collective."""
+        if self.second is None:
+            self.second = Channel(self.comm.Dup(), self.peers)
+            self.second._ready()
+        return self.second
+
+    cpdef peer_of(self, rank):
+        """A rank's number among the `peers`."""
+        if (peer := self.ranks.get(rank)) is None:
+            group = MPI.Intercomm(self.comm).remote_group if self.comm.Is_inter() else self.comm.Get_group()
+            peer = self.ranks[rank] = group.Translate_ranks([rank], self.peers.group)[0]
+            group.Free()
+        return peer
+
+    cdef check(self, rank, tag, bint receiving):
+        """Raise what MPI would, before anything has left."""
+        cdef int peer = rank, number = tag
+        if not (0 <= peer < self.size or peer == PROC_NULL or (receiving and peer == ANY_SOURCE)):
+            raise MPI.Exception(MPI.ERR_RANK)
+        if not (0 <= number <= self.peers.most_tag or (receiving and number == ANY_TAG)):
+            raise MPI.Exception(MPI.ERR_TAG)
+
+    def protocol(self, Argument argument, Options options, dest):
+        self.check(dest, 0, False)
+        if dest == PROC_NULL:
+            return PROTOCOLS[EAGER]
+        return PROTOCOLS[routes.route_of(argument, options, self.peers, self.peer_of(<int>dest))]
+
+    cdef depart(self, Argument argument, Options options, dest, tag):
+        """Send a descriptor, pack the message, and return the request. None if it is to go whole."""
+        if argument.nbytes < self.peers.smallest:
+            return None
+        self.check(dest, tag, False)
+        cdef Departure leaving = routes.departure(
+            argument, options, self.peers, self.peer_of(<int>dest)
+        )
+        if leaving is None:
+            return None
+        memcpy(leaving.fields.key, <char *>self.peers.key, KEY_BYTES)
+        leaving.fields.sender = self.peers.rank
+        request = Described(isend(self.comm, (descriptor_of(&leaving.fields), BYTE), dest, tag))
+        try:
+            leaving.fill()
+        except BaseException:  # as from a signal handler, which must not cut the message short
+            try:
+                leaving.fill()
+            except BaseException:
+                leaving.fail()
+            raise
+        return request
+
+    cdef Py_ssize_t find(self, int source, int tag) except -2:
+        cdef Matched each
+        cdef Py_ssize_t i
+        for i, each in enumerate(self.queue):
+            if source in (ANY_SOURCE, each.source) and tag in (ANY_TAG, each.tag):
+                return i
+        return -1
+
+    cpdef Matched take(self, source, tag):
+        """The first in the queue that a receive matches, if any. The caller has the lock."""
+        cdef Py_ssize_t i = self.find(source, tag) if self.queue else -1
+        return None if i < 0 else self.queue.pop(i)
+
+    cdef reveal(self, Matched matched):
+        cdef Fields fields
+        if matched.data is None and matched.status.Get_count(BYTE) == DESCRIPTOR_BYTES:
+            matched.message.Recv(data := bytearray(DESCRIPTOR_BYTES))
+            matched.data = bytes(data)
+            if read_descriptor(matched.data, self.peers.key, &fields):
+                matched.status.Set_elements(BYTE, fields.nbytes)
+
+    def probe(self, source, tag, status, bint waits, bint matches):
+        """The first message that a receive would match, or None. It stays, unless this `matches`."""
+        cdef int64_t spins = 0
+        cdef Matched found
+        while True:
+            self.lock()
+            try:
+                found = self.first(source, tag, matches)
+            finally:
+                self.unlock()
+            if found is not None:
+                break
+            if not waits:
+                return None
+            pause(&spins)
+        if status is not None:
+            copy_status(found.status, status)
+        progress(True)
+        return found
+
+    def first(self, source, tag, bint matches):
+        cdef Py_ssize_t i = self.find(source, tag)
+        cdef Matched found
+        status = Status()
+        if i >= 0:
+            found = self.queue.pop(i) if matches else self.queue[i]
+        elif matches:
+            if (message := self.comm.improbe(source, tag, status)) is None:
+                return None
+            found = Matched(message, status)
+        elif not self.comm.Iprobe(source, tag, status):
+            return None
+        elif status.Get_count(BYTE) != DESCRIPTOR_BYTES:
+            return Matched(None, status)
+        else:
+            while message := self.comm.improbe(status.source, ANY_TAG, earlier := Status()):
+                self.queue.append(Matched(message, earlier))
+                if earlier.tag == status.tag:
+                    break
+            return self.first(source, tag, False)
+        self.reveal(found)
+        return found
+
+    def receiving_object(self, buf, source, tag):
+        """mpi4py's `irecv`."""
+        self.lock()
+        try:
+            if (matched := self.take(source, tag)) is None:
+                return self.comm.irecv(buf, source, tag)
+        finally:
+            self.unlock()
+        return matched.as_request()
+
+
+cpdef Channel channel_of(comm):
+    cdef Channel channel = comm._channel
+    if channel is None:
+        raise MPI.Exception(MPI.ERR_COMM)
+    if channel.size < 0:
+        channel._ready()
+    return channel
+
+
+def refuse(bytes data):
+    """What the unpickling of a descriptor calls. Its message is dropped, which frees the sender."""
+    cdef Fields fields
+    cdef int64_t spins = 0
+    memcpy(&fields, <char *>data, min(<size_t>len(data), sizeof(Fields)))
+    cdef Arrival arrival = routes.arrival(&fields, by_key[fields.key[:KEY_BYTES]], None)
+    while not arrival.advance(None):
+        relax(&spins)
+    raise TypeError(f"a buffer of {fields.nbytes} bytes has come, not an object; use Recv or Irecv")

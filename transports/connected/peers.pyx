@@ -1,0 +1,67 @@
+"""The processes that were connected together, which all communicators made from theirs share."""
+
+cimport cython
+
+from .payload cimport DESCRIPTOR_BYTES, KEY_BYTES
+
+import resource
+import secrets
+from contextlib import suppress
+from itertools import count
+from weakref import WeakValueDictionary
+
+from mpi4py import MPI
+
+from convertor import settings
+
+from ..exchange.context import Context
+from . import arena
+
+by_key = WeakValueDictionary()
+SMALLEST = 64 << 10  # of the routes' thresholds
+
+
+@cython.final
+cdef class Peers:
+    """A private intracommunicator, `comm`, and by its ranks the `arenas` that both ends map.
+
+    Making it is collective. It counts the `unreceived` fragments for each rank, and keeps those
+    that were taken `early`. No message below the `smallest` size takes a route. If the program has
+    set that, one `is_forced` on all others.
+    """
+
+    def __init__(self, comm):
+        self.context = context = Context(comm)
+        with context.together():
+            eager_bytes, same_node = settings.eager_bytes(), settings.same_node()
+            self.fragment_bytes = settings.fragment_bytes()
+        self.is_forced = eager_bytes is not None
+        self.smallest = min(max(eager_bytes, DESCRIPTOR_BYTES), 2**62) + 1 if eager_bytes else SMALLEST
+        # The blocks of an Alltoallw take their routes by one rule on all ranks.
+        (self.smallest,) = context.least(self.smallest)
+        self.comm, self.rank = context.comm, context.comm.rank
+        self.most_tag = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
+        self.key, self.group = self.comm.bcast(secrets.token_bytes(KEY_BYTES)), self.comm.group
+        self.unreceived, self.early, self.tags = {}, {}, count()
+        self.arenas = arenas_on_node(self.comm, same_node)
+        by_key[self.key] = self
+
+    def __del__(self):
+        if self.group is not None:
+            self.group.free()
+
+
+cdef dict arenas_on_node(comm, bint wanted):
+    node, handle, arenas = comm.Split_type(MPI.COMM_TYPE_SHARED), None, {}
+    # An arena takes only addresses until it is used, but a limit on those is the program's to spend.
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if wanted and (limit == resource.RLIM_INFINITY or 8 * node.size * arena.NBYTES < limit):
+        with suppress(OSError):
+            handle = arena.own().offer.handle
+    offers = node.allgather((comm.rank, handle))
+    for rank, theirs in offers if handle else ():
+        with suppress(OSError):
+            arenas[rank] = theirs and arena.arena_of(theirs)
+    maps_ours = node.alltoall([arenas.get(rank) is not None for rank, _ in offers])
+    node.Free()
+    return {r: arenas[r] for (r, _), maps in zip(offers, maps_ours) if maps and arenas.get(r)}

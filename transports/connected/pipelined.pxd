@@ -1,0 +1,7 @@
+from ..core.argument cimport Argument
+from .payload cimport Arrival, Departure, Fields
+from .peers cimport Peers
+
+
+cdef Departure departure(Argument argument, Peers peers, peer)
+cdef Arrival arrival(Fields *fields, Peers peers, Argument argument)

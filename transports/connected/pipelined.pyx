@@ -1,0 +1,215 @@
+"""The route for all else: fragments in host memory, each posted as soon as it is packed.
+
+They follow a *knock* of no bytes, with a tag of their own. All are synchronous sends, so the sender
+learns when the receiver has begun, and how many have not been received.
+"""
+
+cimport cython
+from cpython.ref cimport Py_INCREF
+from cpython.time cimport monotonic
+from libc.stdint cimport int64_t
+
+from convertor.memory.pointer cimport Pointer, host_bytes
+from convertor.memory.pool cimport scratch
+
+from ..core.transfer cimport relax
+from .payload cimport PIPELINED, absorb, start_pack, suits_fragments, unpacks_from
+
+import threading
+
+from mpi4py import MPI
+
+from convertor.memory.pool import tidiers
+
+from ..core.transfer import lingering
+from .payload import Failed
+from .peers import by_key
+
+MOST_BYTES = 256 << 20  # that are unreceived, unless they are one message
+MOST_MESSAGES = 27  # for one peer: libfabric's tcp stalls at 64, and the program needs its share
+
+cdef enum:
+    MOST_FRAGMENTS = 8
+    LARGEST_FRAGMENT = 1 << 30  # MPI 3 counts in 32 bits
+
+# A link of a gigabit moves a fragment in this time, so a receiver that takes longer has left MPI.
+cdef double PATIENCE_SECONDS = 2e-3, BYTE_SECONDS = 1e-8
+
+cdef object BYTE = MPI.BYTE, test = MPI.Request.Test, lock = threading.RLock()
+cdef list under_way = []  # they outlast Python, since MPI goes on with them until it ends
+Py_INCREF(under_way)
+
+
+@cython.final
+cdef class Posting(Departure):
+    """Its `requests` have been posted, and so many are `complete`. A device has all its `packs`."""
+
+    cdef Peers peers
+    cdef object peer
+    cdef Pointer buffer
+    cdef list packs, requests
+    cdef int64_t count, complete
+    cdef double began, deadline
+
+    cdef start(self, int64_t number):
+        cdef int64_t start = number * self.fields.fragment
+        nbytes = min(self.fields.fragment, self.fields.nbytes - start)
+        return start_pack(self.argument, self.buffer.shifted(start), start, nbytes)
+
+    cdef post(self, int64_t start, int64_t nbytes):
+        fragment = host_bytes(self.buffer.shifted(start), nbytes), BYTE
+        self.requests.append(self.peers.comm.Issend(fragment, self.peer, self.fields.place))
+        self.peers.unreceived[self.peer] += 1
+
+    cdef fill(self):
+        cdef int64_t number, start
+        if not self.requests:
+            self.post(0, 0)
+        for number in range(len(self.requests) - 1, self.count - 1):
+            (self.packs[number] if self.packs else self.start(number)).wait()
+            start = number * self.fields.fragment
+            self.post(start, min(self.fields.fragment, self.fields.nbytes - start))
+            self.advance()
+        self.leave()
+
+    cdef fail(self):
+        while len(self.requests) < self.count:
+            self.post(0, 0)
+        self.leave()
+
+    cdef leave(self):
+        self.argument = self.packs = None
+        self.deadline = monotonic() + (monotonic() - self.began) / 8
+        under_way.append(self)
+        lingering[:] = [linger]
+
+    cdef bint advance(self) except -1:
+        """Whether all has been received."""
+        while self.complete < len(self.requests) and test(self.requests[self.complete]):
+            self.complete += 1
+            self.peers.unreceived[self.peer] -= 1
+            self.deadline = monotonic() + PATIENCE_SECONDS + BYTE_SECONDS * self.fields.fragment
+        return self.complete == self.count
+
+
+cdef int64_t sweep() except -1:
+    """Drop the messages that have been received, and count the bytes of the others."""
+    cdef Posting each
+    cdef int64_t nbytes = 0
+    with lock:
+        for each in under_way[:]:
+            if each.advance():
+                under_way.remove(each)
+            else:
+                nbytes += each.fields.nbytes
+    return nbytes
+
+
+def linger():
+    """Stay in MPI while a receiver takes fragments, which may move only then. It has a deadline."""
+    cdef int64_t spins = 0
+    lingering.clear()
+    while sweep() and monotonic() < max([(<Posting>each).deadline for each in under_way] or [0]):
+        relax(&spins)
+
+
+cdef Departure departure(Argument argument, Peers peers, peer):
+    cdef Posting posting = Posting.__new__(Posting)
+    cdef int64_t nbytes = argument.nbytes, waiting = sweep()
+    cdef int64_t share = (nbytes // MOST_FRAGMENTS + 4096) & -4096
+    cdef int64_t fragment = min(max(peers.fragment_bytes, share), LARGEST_FRAGMENT)
+    posting.count = 1 + (nbytes + fragment - 1) // fragment
+    if waiting and waiting + nbytes > MOST_BYTES:
+        return None
+    if peers.unreceived.setdefault(peer, 0) + posting.count > MOST_MESSAGES:
+        return None
+    device = argument.packer.region._first.device
+    posting.buffer = scratch(None, nbytes) if device is None else device.pinned(nbytes)
+    posting.fields.route, posting.fields.nbytes = PIPELINED, nbytes
+    posting.fields.place, posting.fields.fragment = next(peers.tags) % peers.most_tag, fragment
+    posting.argument, posting.peers, posting.peer, posting.requests = argument, peers, peer, []
+    posting.began = monotonic()
+    if device is not None:
+        posting.packs = [posting.start(number) for number in range(posting.count - 1)]
+    return posting
+
+
+@cython.final
+cdef class Gathering(Arrival):
+    """A request and a buffer for each fragment, of which so many are `done`. The knock is first."""
+
+    cdef Peers peers
+    cdef list fragments
+    cdef int64_t done
+    cdef bint in_place, has_failed
+    cdef object status
+
+    cdef bint advance(self, Argument argument) except -1:
+        cdef int64_t start, nbytes
+        cdef Pointer source
+        while self.done < len(self.fragments):
+            request, source = self.fragments[self.done]
+            if request and not test(request, self.status):
+                return False
+            start = (self.done - 1) * self.fields.fragment
+            nbytes = min(self.fields.fragment, self.fields.nbytes - start)
+            self.has_failed |= self.done and not self.status.Get_count(BYTE)
+            if self.done and argument is not None and not self.has_failed:
+                self.deliver(argument, source, start, nbytes)
+            self.done += 1
+        if self.has_failed:
+            raise Failed
+        return True
+
+    cdef deliver(self, Argument argument, Pointer source, int64_t start, int64_t nbytes):
+        if source.owner is not argument.buffer.owner:
+            absorb(argument, source, start, nbytes, unpacks_from(argument, None))
+        elif argument.staged and self.in_place:
+            argument.move(start, start + nbytes, False)
+        elif argument.staged:
+            argument.arrived = start + nbytes
+
+
+cdef Arrival arrival(Fields *fields, Peers peers, Argument argument):
+    cdef Gathering gathering = Gathering.__new__(Gathering)
+    cdef int64_t start, nbytes
+    cdef Pointer buffer, place
+    if argument is not None and (argument.staged or argument.packer.region._program.contiguous):
+        buffer = argument.buffer
+        gathering.in_place = argument.packer.accumulator is None and (
+            argument.packer.region._first.device is not None or suits_fragments(argument)
+        )
+    else:
+        buffer = scratch(None, fields.nbytes)
+    gathering.fields, gathering.peers, gathering.status = fields[0], peers, MPI.Status()
+    gathering.fragments = peers.early.pop((fields.sender, fields.place), [])
+    for start in range((len(gathering.fragments) - 1) * fields.fragment, fields.nbytes, fields.fragment):
+        nbytes = 0 if start < 0 else min(fields.fragment, fields.nbytes - start)
+        place = buffer.shifted(max(0, start))
+        request = peers.comm.Irecv((host_bytes(place, nbytes), BYTE), fields.sender, fields.place)
+        gathering.fragments.append((request, place))
+    return gathering
+
+
+def is_awaited():
+    """At exit: whether a fragment is still on its way. Those that wait here are taken early.
+
+    That frees their senders, and a handler that runs later can still receive them.
+    """
+    cdef Peers peers
+    cdef bint is_coming = False
+    status = MPI.Status()
+    for peers in list(by_key.values()):
+        while message := peers.comm.Improbe(status=status):
+            buffer = scratch(None, nbytes := status.Get_count(BYTE))
+            request = message.Irecv((host_bytes(buffer, nbytes), BYTE))
+            peers.early.setdefault((status.source, status.tag), []).append((request, buffer))
+        for fragments in peers.early.values():
+            is_coming |= not all([request.Get_status() for request, _ in fragments])
+    return sweep() > 0 or is_coming
+
+
+@tidiers.append
+def tidy():
+    if under_way and not MPI.Is_finalized() and MPI.Is_thread_main():
+        sweep()

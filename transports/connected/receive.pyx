@@ -1,0 +1,235 @@
+"""A receive on a connected communicator, which MPI may give a message or its descriptor.
+
+It is posted as `wrap` posts it, so a message that comes whole needs nothing more of its rank.
+"""
+
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport int64_t
+
+from convertor.memory.pointer cimport Pointer
+from convertor.messages.parsing cimport item_at, length, list_items
+
+from ..core.argument cimport RECEIVE, Options, argument_of
+from ..core.forms cimport placed
+from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status, progress, relax
+from . cimport routes
+from .payload cimport DESCRIPTOR_BYTES, Fields, read_descriptor
+
+import numpy as np
+from mpi4py import MPI
+
+from convertor import Region
+from convertor.memcpy.selection import move_now
+from datatypes import contiguous
+from datatypes.coercion import as_datatype
+from datatypes.layout import Run
+
+from ..core.request import Prequest, Request
+
+cdef object BYTE = MPI.BYTE, BOTTOM = MPI.BOTTOM, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
+cdef object irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait, get_elements = Status.Get_elements
+cdef object DESCRIPTOR = Run(DESCRIPTOR_BYTES)
+cdef int TRUNCATE = MPI.ERR_TRUNCATE
+cdef tuple NO_ARGUMENTS = ()
+
+
+cdef ordinary(message):
+    """The same message with a buffer, where mpi4py needs none."""
+    if message is None:
+        return b""
+    if length(message) < 2 or not (item_at(message, 0) is BOTTOM or item_at(message, 0) is None):
+        return message
+    _, count, displacement, datatype = list_items(message)
+    return at_address((displacement or 0) * as_datatype(datatype).extent, count, datatype) if count else b""
+
+
+cdef at_address(origin, count, datatype):
+    items = contiguous(count, datatype)
+    memory = MPI.buffer.fromaddress(origin + items.true_lb, items.true_extent)
+    return Region(memory, datatype, count, -items.true_lb)
+
+
+cdef Argument incoming(comm, message, source, op, stream):
+    """The argument of a receive, whose buffer has room for a descriptor; or None."""
+    if source == PROC_NULL:
+        return None
+    cdef Options options = comm._options
+    cdef Argument argument = argument_of(ordinary(message), options.order, RECEIVE, op, stream)
+    if argument.nbytes >= DESCRIPTOR_BYTES:
+        return placed(options, argument, None, None)
+    argument.place(options, False, True)  # no pooled buffer is that small
+    argument.count, argument.datatype = DESCRIPTOR_BYTES, BYTE
+    return argument
+
+
+cdef class Receive(Transfer):
+    """Once it `is_matched` with a descriptor, it stays active until the `arrival` is complete.
+
+    Then it may report a `fault`. That of an `Isendrecv` first waits for the send, and then takes up
+    the state `following` that.
+    """
+
+    cdef start(self):
+        self.post()
+
+    cdef post(self):
+        """The argument has been begun."""
+        cdef Channel channel = self.channel
+        cdef Matched matched
+        self.is_matched, self.arrival = False, None
+        message = None if self.recv is None else self.recv.spec()
+        channel.lock()
+        try:
+            if (matched := channel.take(self.source, self.tag)) is None:
+                self._mpi, self.state = irecv(channel.comm, message, self.source, self.tag), ACTIVE
+                return
+        finally:
+            channel.unlock()
+        self.adopt(matched)
+
+    cdef adopt(self, Matched matched):
+        self.state = ACTIVE
+        if matched.data is None:
+            self._mpi = matched.message.Irecv(None if self.recv is None else self.recv.spec())
+            return
+        move_now(DESCRIPTOR, self.recv.buffer, np.frombuffer(matched.data, np.uint8), False)
+        copy_status(matched.status, self.status)
+        self.status.Set_elements(BYTE, DESCRIPTOR_BYTES)
+        self.is_matched = True
+
+    cdef after(self, request):
+        self.following = self._mpi, self.status, self.is_matched
+        self._mpi, self.status, self.is_matched = request, Status(), False
+
+    cdef arrive(self):
+        if self.following is not None:
+            (self._mpi, self.status, self.is_matched), self.following = self.following, None
+        elif self.recv is None or (self.cancelled and self.status.Is_cancelled()):
+            self.state = ARRIVED
+        else:
+            self.is_matched = True
+
+    cdef bint is_complete(self, bint waits) except -1:
+        cdef int64_t spins = 0
+        while self.state == ACTIVE and self.error is None and not self.is_matched:
+            if not Transfer.is_complete(self, waits):
+                return False
+        if self.state != ACTIVE or self.error is not None:
+            return True
+        try:
+            if self.arrival is None:
+                self.look()
+            while self.arrival is not None:
+                if self.advance():
+                    self.arrival = None
+                elif self.is_orphan:  # nobody will ask again before they expect its bytes
+                    relax(&spins)
+                else:
+                    return False
+            if self.fault:
+                raise MPI.Exception(self.fault)
+            self.state = ARRIVED
+        except MPI.Exception as error:
+            self.error, self.recv.arrived = error, 0
+        return True
+
+    cdef bint advance(self) except -1:
+        try:
+            return self.arrival.advance(None if self.fault else self.recv)
+        except BufferError:
+            if not self.is_orphan:
+                raise
+            self.fault = MPI.ERR_BUFFER  # nobody could mend it
+            return False
+
+    cdef look(self):
+        """See what MPI has delivered."""
+        cdef Argument argument = self.recv
+        cdef Pointer buffer = argument.buffer
+        cdef Fields fields
+        cdef int64_t nbytes = get_elements(self.status, BYTE)
+        cdef int64_t room = min(argument.nbytes, argument.packer.nbytes)
+        if nbytes == DESCRIPTOR_BYTES:
+            if buffer.device is not None:
+                data = np.empty(nbytes, np.uint8)
+                move_now(DESCRIPTOR, buffer, data, True, argument.stream)
+                buffer = Pointer(data, data.ctypes.data)
+            if read_descriptor(<char *>buffer.address, self.channel.peers.key, &fields):
+                self.fault = TRUNCATE * (fields.nbytes > room)
+                self.arrival = routes.arrival(
+                    &fields, self.channel.peers, None if self.fault else argument
+                )
+                return self.status.Set_elements(BYTE, min(fields.nbytes, room))
+        self.fault, argument.arrived = TRUNCATE * (nbytes > room), nbytes
+
+    cdef block(self, status):
+        """Complete it as a blocking call does: a signal handler's exception must lose nothing."""
+        cdef int64_t spins = 0
+        if not self.is_matched:
+            try:
+                wait(self._mpi, self.status)
+            except MPI.Exception:
+                clear_failed(self._mpi)
+                self.end()
+                raise
+            self.arrive()
+        try:
+            while not self.poll(True):
+                relax(&spins)
+        except BaseException:
+            self.is_orphan = True
+            self.poll(True)
+            raise
+        finally:
+            if self.state == ARRIVED:
+                self.state = INACTIVE
+                if status is not None:
+                    copy_status(self.status, status)
+                if self.recv is not None:
+                    self.recv.deliver(self.recv.arrived)
+        progress(True)
+
+    def Cancel(self):
+        """Ask MPI to cancel it, unless it has been matched. It must still be completed."""
+        request, _, is_matched = self.following or (self._mpi, None, self.is_matched)
+        if self.state == INACTIVE or (self.state == ACTIVE and request and not is_matched):
+            request.Cancel()
+            self.cancelled = True
+
+    cancel = Cancel
+
+    cdef Transfer heir(self):
+        cdef Receive heir = Receive.__new__(Receive)
+        heir.channel, heir.recv, heir.following = self.channel, self.recv, self.following
+        heir._mpi, heir.status, heir.state, heir.error = self._mpi, self.status, self.state, self.error
+        heir.arrival, heir.is_matched, heir.fault = self.arrival, self.is_matched, self.fault
+        heir.cancelled, heir.is_orphan = self.cancelled, True
+        return heir
+
+    cdef bint delivers(self) noexcept:
+        return self.recv is not None
+
+    cdef end(self):
+        Transfer.end(self)
+        if not self.persistent:
+            self.channel = self.arrival = None
+
+
+class Immediate(Receive, Request):
+    __slots__ = ()
+
+
+class Persistent(Receive, Prequest):
+    __slots__ = ()
+
+
+cdef object IMMEDIATE = Immediate
+
+
+cdef Receive new_receive(Channel channel, Argument argument, source, tag, bint persistent=False):
+    """One that is not yet posted."""
+    kind = Persistent if persistent else IMMEDIATE
+    cdef Receive receive = (<PyTypeObject *>Receive).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
+    receive.channel, receive.recv, receive.source, receive.tag = channel, argument, source, tag
+    receive.status, receive.persistent, receive.starts_itself = Status(), persistent, True
+    return receive

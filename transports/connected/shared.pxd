@@ -1,0 +1,7 @@
+from ..core.argument cimport Argument
+from .arena cimport Arena
+from .payload cimport Arrival, Departure, Fields
+
+
+cdef Departure departure(Argument argument, Arena arena)
+cdef Arrival arrival(Fields *fields, Arena arena, Argument argument)
