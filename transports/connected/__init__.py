@@ -1,1 +1,1 @@
-"""Communicators on which every rank uses this library, so that a large message can go its own way."""
+"""Communicators on which every rank uses this library, so large messages can go their own way."""

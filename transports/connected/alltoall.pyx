@@ -1,38 +1,42 @@
 """`Alltoallw` and `Neighbor_alltoallw` as sends and receives, so that each block has its own route."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport INT64_MAX, int64_t
 
 from convertor.messages.parsing cimport length
 
 from ..core.argument cimport SEND, Argument, Options, argument_of, pack_all
 from ..core.blocks cimport is_per_rank, w_items
-from ..core.forms cimport W, placed
-from ..core.own cimport is_mpi4pys, span_of
+from ..core.forms cimport placed
+from ..core.own cimport are_mpi4pys, span_of
+from ..core.transfer cimport linger, progress
 from .channel cimport Channel, channel_of
 from .receive cimport Receive, at_address, incoming, new_receive
 
 from mpi4py import MPI
 
-from convertor import Region
+from convertor import Region, copy
 
 from ..core.waits import Waitall
 
 cdef object PROC_NULL = MPI.PROC_NULL, BOTTOM = MPI.BOTTOM, from_address = MPI.buffer.fromaddress
-cdef object isend = MPI.Comm.Isend, irecv = MPI.Comm.Irecv
+# MPI packs a block of its own types as fast as a route would, up to this size (connected).
+cdef int64_t OWN_BYTES = 4 << 20
+cdef object isend = MPI.Comm.Isend, irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait
 
 
 cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, stream):
-    """For each rank an argument, a small message that mpi4py takes as it is, or None for nothing."""
+    """For each rank an argument, a message that mpi4py takes as it is, or None for nothing."""
     cdef Options options = comm._options
     cdef Py_ssize_t i, peers = len(ranks)
     cdef list blocks = [None] * peers
     cdef Argument argument
+    cdef int64_t smallest = OWN_BYTES if sending and not channel.peers.is_forced else channel.smallest
     if length(message) < 0:
         raise TypeError(f"a w form takes a list, got {type(message).__name__}")
     cdef bint listed = is_per_rank(message, True, peers), is_own = False
     if not listed:
         buffer, counts, displacements, types = w_items(message, peers)
-        is_own = is_mpi4pys(message, options.order, W, peers)
+        is_own = are_mpi4pys(buffer, counts, displacements, types)
         address = span_of(buffer).start if is_own else None
     elif len(message) != peers:
         raise ValueError(f"expected a message for each of {peers} peers, got {len(message)}")
@@ -41,7 +45,7 @@ cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, st
             continue
         if listed:
             block = message[i]
-        elif is_own and (nbytes := counts[i] * types[i].size) < channel.peers.smallest:
+        elif is_own and (nbytes := counts[i] * types[i].size) < smallest:
             if nbytes:
                 blocks[i] = from_address(address + displacements[i], 0), counts[i], types[i]
             continue
@@ -57,29 +61,43 @@ cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, st
     return blocks
 
 
-cdef (int64_t, int64_t) hull(list blocks) except *:
-    """The addresses between which MPI may write a message itself."""
-    cdef int64_t low = 0, high = 0, start
-    for each in blocks:
-        if isinstance(each, Argument) and not (<Argument>each).staged:
-            start = (<Argument>each).buffer.address
-            low, high = min(low or start, start), max(high, start + (<Argument>each).nbytes)
+cdef list own_blocks(Channel channel, list sends, list receives, Py_ssize_t rank):
+    """Take out a large pair from a rank to itself, as the target and the source of a copy."""
+    if rank < 0 or type(sends[rank]) is not Argument or type(receives[rank]) is not Argument:
+        return []
+    cdef Argument source = sends[rank], target = receives[rank]
+    if not channel.smallest <= source.nbytes == source.region.size == target.region.size:
+        return []
+    if source.region._element != target.region._element or target.nbytes < source.nbytes:
+        return []
+    sends[rank] = receives[rank] = None
+    return [target.region, source.region]
+
+
+cdef (int64_t, int64_t) hull(list receives, list own) except *:
+    """The addresses between which a message may be written while a send is under way."""
+    cdef int64_t low = INT64_MAX, high = 0
+    regions = [each.region for each in receives if type(each) is Argument and not each.staged]
+    for region in regions + own[:1]:
+        low = min(low, region._first.address + region._program.low)
+        high = max(high, region._first.address + region._program.high)
     return low, high
 
 
 def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
-    """`edges` has the destinations, their tags, the sources and their tags."""
+    """`edges` has the destinations, their tags, the sources, their tags, and this rank's place."""
     cdef Channel channel = channel_of(comm).for_collectives()
     cdef Options options = comm._options
-    cdef list dests, send_tags, sources, receive_tags, requests = [], eager = []
-    dests, send_tags, sources, receive_tags = edges
+    cdef list dests, send_tags, sources, receive_tags, requests = [], eager = [], arriving = []
+    dests, send_tags, sources, receive_tags, own_place = edges
     cdef list sends = blocks_of(comm, channel, sendbuf, dests, True, stream)
     cdef list receives = blocks_of(comm, channel, recvbuf, sources, False, stream)
     cdef Argument argument
     cdef Receive receive
     cdef Py_ssize_t i, turn, rank = channel.peers.rank
     cdef int64_t low, high
-    low, high = hull(receives)
+    cdef list own = own_blocks(channel, sends, receives, own_place)
+    low, high = hull(receives, own)
 
     for turn in range(len(sends)):  # each rank begins with another
         i = (rank + 1 + turn) % len(sends)
@@ -100,23 +118,33 @@ def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
     if eager:
         pack_all(eager)
 
-    cdef list arriving = []
+    for i, block in enumerate(sends):
+        if block is not None:
+            block = (<Argument>block).spec() if type(block) is Argument else block
+            requests.append(isend(channel.comm, block, dests[i], send_tags[i]))
+    if own:
+        copy(*own, stream)
     for i, block in enumerate(receives):
         if type(block) is Argument:
             receive = new_receive(channel, block, sources[i], receive_tags[i])
             receive.post()
             arriving.append(receive)
         elif block is not None:
-            arriving.append(irecv(channel.comm, block, sources[i], receive_tags[i]))
-    for i, block in enumerate(sends):
-        if block is not None:
-            block = (<Argument>block).spec() if type(block) is Argument else block
-            requests.append(isend(channel.comm, block, dests[i], send_tags[i]))
-    requests += arriving  # in this order, so that nothing is unpacked over what has yet to leave
+            requests.append(irecv(channel.comm, block, sources[i], receive_tags[i]))
+    # The sends are waited for first, so that nothing is unpacked over what has yet to leave.
+    for request in requests:
+        wait(request)
+    if arriving:
+        deliver(arriving)
+    linger()
+    progress(True)
+
+
+cdef deliver(list receives):
     try:
-        Waitall(requests)
+        Waitall(receives)
     except MPI.Exception as error:
         raise error.__cause__ or error from None
     except BaseException:  # as from a signal handler, which must not cut the call short
-        Waitall(requests)
+        Waitall(receives)
         raise

@@ -37,7 +37,7 @@ cdef class Arena:
     cdef Pointer first
     cdef readonly object segment, offer
     cdef object process
-    cdef int64_t committed, reserved, needed
+    cdef int64_t committed, reserved, needed, votes, extents
 
     cdef Pointer block(self, int64_t number)
     cdef bint reserve(self, int64_t count) except -1

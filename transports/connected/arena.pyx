@@ -21,6 +21,7 @@ cdef class Arena:
 
     The first blocks have memory `committed` to them. Of those that are free, some are `reserved`
     for messages that are being packed. So many have been `needed` since it was last trimmed.
+    A peer's has the `votes` for packing to it through a buffer, and the `extents` since the last.
     """
 
     def __init__(self, segment, offer=None):
@@ -66,6 +67,10 @@ cdef class Arena:
             self.header.blocks[end], self.reserved = TAKEN, self.reserved - 1
             end += 1
         return end - first
+
+    def unread(self):
+        """How many blocks are."""
+        return sum([acquire(self.header.blocks + i) != FREE for i in range(self.committed)])
 
     def trim(self):
         """Give back the memory of blocks that have not been needed since the last time."""

@@ -47,7 +47,7 @@ def Send(self, buf, dest, tag=0, *, stream=None):
     cdef Channel channel = channel_of(self)
     cdef Options options = self._options
     cdef Argument argument = outgoing(channel, options, buf, dest, stream)
-    if argument is None or (request := channel.depart(argument, options, dest, tag)) is None:
+    if argument is None or (request := channel.depart(argument, options, dest, tag, True)) is None:
         send(channel.comm, whole(channel, options, argument, buf, dest), dest, tag)
     else:
         wait(request)

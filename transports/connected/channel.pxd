@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t
 
 from ..core.argument cimport Argument, Options
@@ -13,16 +14,17 @@ cdef class Matched:
 cdef class Channel:
     cdef readonly object comm
     cdef readonly Peers peers
-    cdef object duplicating, lock, unlock, __weakref__
+    cdef object duplicating
+    cdef cython.pymutex lock  # or a probe could take what a receive is about to ask MPI for
     cdef list queue
     cdef dict ranks
-    cdef int64_t size
+    cdef int64_t size, smallest
     cdef Channel second
 
     cdef Channel for_collectives(self)
     cpdef peer_of(self, rank)
     cdef check(self, rank, tag, bint receiving)
-    cdef depart(self, Argument argument, Options options, dest, tag)
+    cdef depart(self, Argument argument, Options options, dest, tag, bint blocks=*)
     cdef Py_ssize_t find(self, int source, int tag) except -2
     cpdef Matched take(self, source, tag)
     cdef reveal(self, Matched matched)

@@ -14,8 +14,6 @@ from .payload cimport (
     DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Arrival, Departure, Fields, descriptor_of, read_descriptor
 )
 
-import threading
-
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
@@ -24,6 +22,7 @@ from .peers import by_key
 from .routes import PROTOCOLS
 
 LENGTH = DESCRIPTOR_BYTES
+cdef int64_t BLOCK_BYTES = 512 << 10  # smaller blocks of a collective gain more from one launch for all
 cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
 cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
 
@@ -65,13 +64,14 @@ cdef class Matched:
 
 @cython.final
 cdef class Channel:
-    """It lasts as long as its communicator or any request. It may still be `duplicating`."""
+    """It lasts as long as its communicator or any request. It may still be `duplicating`.
+
+    No message below the `smallest` size takes a route.
+    """
 
     def __init__(self, comm, Peers peers, duplicating=None):
         self.comm, self.peers, self.duplicating = comm, peers, duplicating
-        lock = threading.RLock()  # or a probe could take what a receive is about to ask MPI for
-        self.queue, self.ranks, self.lock, self.unlock = [], {}, lock.acquire, lock.release
-        self.size = -1
+        self.queue, self.ranks, self.size, self.smallest = [], {}, -1, peers.smallest
 
     def __del__(self):
         if not self.duplicating:
@@ -87,6 +87,7 @@ cdef class Channel:
         if self.second is None:
             self.second = Channel(self.comm.Dup(), self.peers)
             self.second._ready()
+            self.second.smallest = self.smallest if self.peers.is_forced else BLOCK_BYTES
         return self.second
 
     cpdef peer_of(self, rank):
@@ -109,15 +110,16 @@ cdef class Channel:
         self.check(dest, 0, False)
         if dest == PROC_NULL:
             return PROTOCOLS[EAGER]
-        return PROTOCOLS[routes.route_of(argument, options, self.peers, self.peer_of(<int>dest))]
+        peer = self.peer_of(<int>dest)
+        return PROTOCOLS[routes.route_of(argument, options, self.peers, peer, True)]
 
-    cdef depart(self, Argument argument, Options options, dest, tag):
+    cdef depart(self, Argument argument, Options options, dest, tag, bint blocks=False):
         """Send a descriptor, pack the message, and return the request. None if it is to go whole."""
-        if argument.nbytes < self.peers.smallest:
+        if argument.nbytes < self.smallest:
             return None
         self.check(dest, tag, False)
         cdef Departure leaving = routes.departure(
-            argument, options, self.peers, self.peer_of(<int>dest)
+            argument, options, self.peers, self.peer_of(<int>dest), blocks
         )
         if leaving is None:
             return None
@@ -160,11 +162,8 @@ cdef class Channel:
         cdef int64_t spins = 0
         cdef Matched found
         while True:
-            self.lock()
-            try:
+            with self.lock:
                 found = self.first(source, tag, matches)
-            finally:
-                self.unlock()
             if found is not None:
                 break
             if not waits:
@@ -200,12 +199,9 @@ cdef class Channel:
 
     def receiving_object(self, buf, source, tag):
         """mpi4py's `irecv`."""
-        self.lock()
-        try:
+        with self.lock:
             if (matched := self.take(source, tag)) is None:
                 return self.comm.irecv(buf, source, tag)
-        finally:
-            self.unlock()
         return matched.as_request()
 
 

@@ -25,7 +25,7 @@ from .peers import Peers
 
 DUPLICATING = "Clone", "Dup", "Dup_with_info"
 ON_CHANNEL = "Attach_buffer", "Detach_buffer", "Flush_buffer", "Iflush_buffer"
-Edges = tuple[list[int], list[int], list[int], list[int]]
+Edges = tuple[list[int], list[int], list[int], list[int], int]
 
 
 class Connected(Communicator):
@@ -72,14 +72,15 @@ class Connected(Communicator):
     @cached_property
     def _to_all(self: Any) -> Edges:
         ranks = list(range(self.Get_remote_size() if self.Is_inter() else self.Get_size()))
-        return ranks, [0] * len(ranks), ranks, [0] * len(ranks)
+        return ranks, [0] * len(ranks), ranks, [0] * len(ranks), -1 if self.is_inter else self.rank
 
     @cached_property
     def _to_neighbours(self: Any) -> Edges:
         sources, dests = self.inoutedges
         if self.topology == MPI.CART:  # what is sent upwards is received from below
-            return dests, list(range(len(dests))), sources, [i ^ 1 for i in range(len(sources))]
-        return dests, _occurrences(dests), sources, _occurrences(sources)
+            sides = list(range(len(dests)))
+            return dests, sides, sources, [side ^ 1 for side in sides], -1
+        return dests, _occurrences(dests), sources, _occurrences(sources), -1
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a connected communicator cannot be pickled or copied")
@@ -121,7 +122,7 @@ def _deriving(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def derive(self: Connected, *given: Any, **named: Any) -> Any:
         comm = method(self, *given, **named)
-        if not (comm and isinstance(comm, Connected)):
+        if not (comm and issubclass(type(comm), Connected)):
             return comm
         is_wider = method.__name__ == "Create_intercomm"
         return _opened(comm, Peers(comm) if is_wider else channel_of(self).peers)

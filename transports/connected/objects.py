@@ -18,7 +18,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Message(point_to_point.Message):
+class Message(point_to_point.Message):  # type: ignore[misc]
     """A matched message, which has no handle, since it may have left MPI already."""
 
     _comm: Any

@@ -6,6 +6,6 @@ cdef class Peers:
     cdef readonly bytes key
     cdef readonly dict arenas, unreceived, early
     cdef object tags, context
-    cdef int64_t fragment_bytes, smallest, most_tag
+    cdef int64_t fragment_bytes, smallest, most_tag, expected
     cdef bint is_forced
     cdef object __weakref__

@@ -2,6 +2,10 @@
 
 cimport cython
 
+from convertor.memory.pointer cimport host_bytes
+from convertor.memory.pool cimport scratch
+
+from ..core.transfer cimport keeping
 from .payload cimport DESCRIPTOR_BYTES, KEY_BYTES
 
 import resource
@@ -22,12 +26,13 @@ SMALLEST = 64 << 10  # of the routes' thresholds
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Peers:
     """A private intracommunicator, `comm`, and by its ranks the `arenas` that both ends map.
 
     Making it is collective. It counts the `unreceived` fragments for each rank, and keeps those
     that were taken `early`. No message below the `smallest` size takes a route. If the program has
-    set that, one `is_forced` on all others.
+    set that, one `is_forced` on all others. So many receives of that size are `expected`.
     """
 
     def __init__(self, comm):
@@ -35,10 +40,9 @@ cdef class Peers:
         with context.together():
             eager_bytes, same_node = settings.eager_bytes(), settings.same_node()
             self.fragment_bytes = settings.fragment_bytes()
-        self.is_forced = eager_bytes is not None
         self.smallest = min(max(eager_bytes, DESCRIPTOR_BYTES), 2**62) + 1 if eager_bytes else SMALLEST
         # The blocks of an Alltoallw take their routes by one rule on all ranks.
-        (self.smallest,) = context.least(self.smallest)
+        self.smallest, self.is_forced = context.least(self.smallest, eager_bytes is not None)
         self.comm, self.rank = context.comm, context.comm.rank
         self.most_tag = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
         self.key, self.group = self.comm.bcast(secrets.token_bytes(KEY_BYTES)), self.comm.group
@@ -47,8 +51,20 @@ cdef class Peers:
         by_key[self.key] = self
 
     def __del__(self):
-        if self.group is not None:
+        if self.group is not None and not MPI.Is_finalized():
+            self.take_early()
+            for fragments in self.early.values():
+                for request, _ in fragments:
+                    keeping(request)  # and dropped, so it completes unwatched
             self.group.free()
+
+    def take_early(self):
+        """Receive the fragments that wait, which frees their senders. A receive still finds them."""
+        status = MPI.Status()
+        while message := self.comm.Improbe(status=status):
+            buffer = scratch(None, nbytes := status.Get_count(MPI.BYTE))
+            request = message.Irecv((host_bytes(buffer, nbytes), MPI.BYTE))
+            self.early.setdefault((status.source, status.tag), []).append((request, buffer))
 
 
 cdef dict arenas_on_node(comm, bint wanted):

@@ -30,6 +30,7 @@ MOST_MESSAGES = 27  # for one peer: libfabric's tcp stalls at 64, and the progra
 
 cdef enum:
     MOST_FRAGMENTS = 8
+    WINDOW = 2  # posted receives. With more, TCP interleaves the fragments and all come late.
     LARGEST_FRAGMENT = 1 << 30  # MPI 3 counts in 32 bits
 
 # A link of a gigabit moves a fragment in this time, so a receiver that takes longer has left MPI.
@@ -139,15 +140,18 @@ cdef class Gathering(Arrival):
     """A request and a buffer for each fragment, of which so many are `done`. The knock is first."""
 
     cdef Peers peers
+    cdef Pointer buffer
     cdef list fragments
-    cdef int64_t done
+    cdef int64_t done, count
     cdef bint in_place, has_failed
     cdef object status
 
     cdef bint advance(self, Argument argument) except -1:
         cdef int64_t start, nbytes
         cdef Pointer source
-        while self.done < len(self.fragments):
+        while self.done < self.count:
+            while len(self.fragments) < min(self.done + WINDOW, self.count):
+                self.post(len(self.fragments) - 1)
             request, source = self.fragments[self.done]
             if request and not test(request, self.status):
                 return False
@@ -161,6 +165,14 @@ cdef class Gathering(Arrival):
             raise Failed
         return True
 
+    cdef post(self, int64_t number):
+        cdef int64_t start = max(0, number) * self.fields.fragment
+        cdef Pointer place = self.buffer.shifted(start)
+        nbytes = min(self.fields.fragment, self.fields.nbytes - start) * (number >= 0)
+        fragment = host_bytes(place, nbytes), BYTE
+        request = self.peers.comm.Irecv(fragment, self.fields.sender, self.fields.place)
+        self.fragments.append((request, place))
+
     cdef deliver(self, Argument argument, Pointer source, int64_t start, int64_t nbytes):
         if source.owner is not argument.buffer.owner:
             absorb(argument, source, start, nbytes, unpacks_from(argument, None))
@@ -172,38 +184,25 @@ cdef class Gathering(Arrival):
 
 cdef Arrival arrival(Fields *fields, Peers peers, Argument argument):
     cdef Gathering gathering = Gathering.__new__(Gathering)
-    cdef int64_t start, nbytes
-    cdef Pointer buffer, place
     if argument is not None and (argument.staged or argument.packer.region._program.contiguous):
-        buffer = argument.buffer
+        gathering.buffer = argument.buffer
         gathering.in_place = argument.packer.accumulator is None and (
             argument.packer.region._first.device is not None or suits_fragments(argument)
         )
     else:
-        buffer = scratch(None, fields.nbytes)
+        gathering.buffer = scratch(None, fields.nbytes)
     gathering.fields, gathering.peers, gathering.status = fields[0], peers, MPI.Status()
     gathering.fragments = peers.early.pop((fields.sender, fields.place), [])
-    for start in range((len(gathering.fragments) - 1) * fields.fragment, fields.nbytes, fields.fragment):
-        nbytes = 0 if start < 0 else min(fields.fragment, fields.nbytes - start)
-        place = buffer.shifted(max(0, start))
-        request = peers.comm.Irecv((host_bytes(place, nbytes), BYTE), fields.sender, fields.place)
-        gathering.fragments.append((request, place))
+    gathering.count = 1 + (fields.nbytes + fields.fragment - 1) // fields.fragment
     return gathering
 
 
 def is_awaited():
-    """At exit: whether a fragment is still on its way. Those that wait here are taken early.
-
-    That frees their senders, and a handler that runs later can still receive them.
-    """
+    """At exit: whether a fragment is still on its way, to this rank or from it."""
     cdef Peers peers
     cdef bint is_coming = False
-    status = MPI.Status()
     for peers in list(by_key.values()):
-        while message := peers.comm.Improbe(status=status):
-            buffer = scratch(None, nbytes := status.Get_count(BYTE))
-            request = message.Irecv((host_bytes(buffer, nbytes), BYTE))
-            peers.early.setdefault((status.source, status.tag), []).append((request, buffer))
+        peers.take_early()
         for fragments in peers.early.values():
             is_coming |= not all([request.Get_status() for request, _ in fragments])
     return sweep() > 0 or is_coming

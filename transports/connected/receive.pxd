@@ -8,7 +8,7 @@ cdef class Receive(Transfer):
     cdef Channel channel
     cdef object source, tag, following
     cdef Arrival arrival
-    cdef bint is_matched, is_orphan
+    cdef bint is_matched, is_orphan, is_expected
     cdef int fault
 
     cdef post(self)

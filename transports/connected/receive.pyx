@@ -78,13 +78,13 @@ cdef class Receive(Transfer):
         cdef Matched matched
         self.is_matched, self.arrival = False, None
         message = None if self.recv is None else self.recv.spec()
-        channel.lock()
-        try:
+        if self.recv is not None and self.recv.nbytes >= channel.peers.smallest and not self.is_expected:
+            self.is_expected = True
+            channel.peers.expected += 1
+        with channel.lock:
             if (matched := channel.take(self.source, self.tag)) is None:
                 self._mpi, self.state = irecv(channel.comm, message, self.source, self.tag), ACTIVE
                 return
-        finally:
-            channel.unlock()
         self.adopt(matched)
 
     cdef adopt(self, Matched matched):
@@ -164,6 +164,7 @@ cdef class Receive(Transfer):
 
     cdef block(self, status):
         """Complete it as a blocking call does: a signal handler's exception must lose nothing."""
+        cdef Argument argument = self.recv
         cdef int64_t spins = 0
         if not self.is_matched:
             try:
@@ -182,11 +183,11 @@ cdef class Receive(Transfer):
             raise
         finally:
             if self.state == ARRIVED:
-                self.state = INACTIVE
+                self.end()
+                if argument is not None:
+                    argument.deliver(argument.arrived)
                 if status is not None:
                     copy_status(self.status, status)
-                if self.recv is not None:
-                    self.recv.deliver(self.recv.arrived)
         progress(True)
 
     def Cancel(self):
@@ -211,6 +212,9 @@ cdef class Receive(Transfer):
 
     cdef end(self):
         Transfer.end(self)
+        if self.is_expected:
+            self.is_expected = False
+            self.channel.peers.expected -= 1
         if not self.persistent:
             self.channel = self.arrival = None
 

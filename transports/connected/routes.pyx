@@ -2,6 +2,7 @@
 
 from convertor.messages.region cimport Region
 
+from ..core.forms cimport derived_for
 from . cimport direct, pipelined, shared
 from .arena cimport Arena, release
 from .payload cimport DIRECT, EAGER, PIPELINED, SHARED, suits_fragments
@@ -34,8 +35,12 @@ PROTOCOLS = {
 cdef bint has_ended = False
 
 
-cdef Route route_of(Argument argument, Options options, Peers peers, peer) except *:
-    """The route for a send that is not yet placed, if there is room. `peer` is of the `peers`."""
+cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint blocks) except *:
+    """The route for a send that is not yet placed, if there is room. `peer` is of the `peers`.
+
+    Between nodes, a host message gains only if its sender has nothing else to do: it `blocks`, and
+    expects no large message. Otherwise each rank would hold up the other's fragments.
+    """
     cdef Region region = argument.packer.region
     cdef bint forced = peers.is_forced, is_whole = region._program.contiguous
     if argument.nbytes < peers.smallest or argument.packer.allowed is not None or has_ended:
@@ -45,7 +50,10 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer) excep
     if device is None:
         if not (forced or (suits_fragments(argument) and not is_whole)):
             return EAGER
-        return SHARED if theirs is not None else PIPELINED if is_long else EAGER
+        if theirs is not None:
+            return SHARED
+        pays = is_long and blocks and not peers.expected and not derived_for(argument)
+        return PIPELINED if forced or pays else EAGER
     if not forced and argument.nbytes < DIRECT_BYTES:
         return EAGER
     cdef bint is_read = not forced and options.reads(device)
@@ -58,16 +66,16 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer) excep
     return PIPELINED if is_long and not is_read and device.api != "rocm" else EAGER
 
 
-cdef Departure departure(Argument argument, Options options, Peers peers, peer):
+cdef Departure departure(Argument argument, Options options, Peers peers, peer, bint blocks):
     """None if the message is to go whole."""
-    cdef Route route = route_of(argument, options, peers, peer)
+    cdef Route route = route_of(argument, options, peers, peer, blocks)
     cdef Departure leaving
     if route == EAGER:
         return None
     argument.packer.region._first.check()
-    if route == SHARED:
-        return shared.departure(argument, peers.arenas[peers.rank])
     device, theirs = argument.packer.region._first.device, peers.arenas.get(peer)
+    if route == SHARED:
+        return shared.departure(argument, peers.arenas[peers.rank], theirs)
     if route == DIRECT:
         return direct.departure(argument, peers.arenas[peers.rank], theirs)
     leaving = pipelined.departure(argument, peers, peer)

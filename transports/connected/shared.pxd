@@ -3,5 +3,5 @@ from .arena cimport Arena
 from .payload cimport Arrival, Departure, Fields
 
 
-cdef Departure departure(Argument argument, Arena arena)
+cdef Departure departure(Argument argument, Arena arena, Arena reader)
 cdef Arrival arrival(Fields *fields, Arena arena, Argument argument)

@@ -6,7 +6,12 @@ the same message. But room for all of it is reserved first, so the sender never 
 """
 
 cimport cython
+from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memcpy
+
+from convertor.memory.pointer cimport Pointer
+from convertor.memory.pool cimport scratch
 
 from .arena cimport BLOCK_BYTES, BLOCKS, FAILED, FREE, FULL, acquire, release
 from .payload cimport SHARED, absorb, start_pack, unpacks_from
@@ -21,6 +26,7 @@ cdef enum:
     EXTENTS = 8
     MOST_BLOCKS = 4
     THREAD_BLOCKS = 16
+    TRIAL_PERIOD = 16  # one extent in so many is packed the other way
 
 
 cdef inline int64_t blocks_for(int64_t nbytes) noexcept:
@@ -29,21 +35,48 @@ cdef inline int64_t blocks_for(int64_t nbytes) noexcept:
 
 @cython.final
 cdef class Packing(Departure):
-    """The present extent begins at block `first` and has `count` blocks, after `done` bytes."""
+    """The present extent begins at block `first` and has `count` blocks, after `done` bytes.
 
-    cdef Arena arena
-    cdef int64_t first, count, most, done
+    Those were so many `extents`, of which the last took so many `seconds` for a byte.
+    """
+
+    cdef Arena arena, reader
+    cdef Pointer bounce
+    cdef int64_t first, count, most, done, extents
+    cdef double seconds
 
     cdef fill(self):
         cdef int64_t nbytes, following, left = self.fields.nbytes - self.done
         while left:
             self.count = self.count or self.arena.extend(self.first, min(self.most, blocks_for(left)))
             nbytes = min(left, self.count * BLOCK_BYTES)
-            start_pack(self.argument, self.arena.block(self.first), self.done, nbytes).wait()
+            self.pack(self.arena.block(self.first), nbytes)
             left -= nbytes
             following = self.arena.take_first() if left else 0
             release(self.arena.header.blocks + self.first, FULL + self.count * BLOCKS + following)
             self.first, self.count, self.done = following, 0, self.done + nbytes
+
+    cdef pack(self, Pointer target, int64_t nbytes):
+        """Straight into an extent, or by way of a buffer in the cache, whichever has been quicker.
+
+        Narrow stores first fetch each line from the core that has read it, and `memcpy` does not.
+        That halves the time where the two share no cache, and adds a fifth where they do.
+        """
+        cdef Arena reader = self.reader
+        cdef bint is_trial = self.extents > 1 and reader.extents >= TRIAL_PERIOD
+        cdef double seconds = -monotonic()
+        if (reader.votes > 0) != is_trial and nbytes <= MOST_BLOCKS * BLOCK_BYTES:
+            self.bounce = self.bounce or scratch(None, MOST_BLOCKS * BLOCK_BYTES)
+            start_pack(self.argument, self.bounce, self.done, nbytes).wait()
+            with nogil:
+                memcpy(<char *>target.address, <char *>self.bounce.address, nbytes)
+        else:
+            start_pack(self.argument, target, self.done, nbytes).wait()
+        seconds = (seconds + monotonic()) / nbytes
+        if is_trial:
+            reader.votes += 1 if (seconds < self.seconds) != (reader.votes > 0) else -1
+            reader.votes, reader.extents = max(-1, min(reader.votes, 2)), 0
+        self.seconds, self.extents, reader.extents = seconds, self.extents + 1, reader.extents + 1
 
     cdef fail(self):
         cdef int64_t i
@@ -53,7 +86,7 @@ cdef class Packing(Departure):
         release(self.arena.header.blocks + self.first, FAILED)
 
 
-cdef Departure departure(Argument argument, Arena arena):
+cdef Departure departure(Argument argument, Arena arena, Arena reader):
     cdef Packing packing = Packing.__new__(Packing)
     cdef int64_t blocks = blocks_for(argument.nbytes)
     cdef int64_t threads = settings.threads() if blocks >= THREAD_BLOCKS else 1
@@ -64,7 +97,7 @@ cdef Departure departure(Argument argument, Arena arena):
         packing.most = min(2 * blocks // EXTENTS, threads * THREAD_BLOCKS)
     packing.argument, packing.arena, packing.first = argument, arena, arena.take_first()
     packing.fields.route, packing.fields.nbytes = SHARED, argument.nbytes
-    packing.fields.place = packing.first
+    packing.fields.place, packing.reader = packing.first, reader
     return packing
 
 

@@ -108,6 +108,15 @@ cdef (int64_t, int64_t) hull(list counts, list displacements) except *:
     return min(low, high), high
 
 
+cdef bint are_small_integers(numbers) except -1:
+    if type(numbers) is not list:
+        return False
+    for each in <list>numbers:
+        if type(each) is not int or not -INT64_MAX < each < INT64_MAX:
+            return False
+    return True
+
+
 cdef tuple w_items(message, Py_ssize_t peers):
     """The buffer, counts, displacements and types of a w form."""
     buffer, counts, displacements, types = list_items(message)
@@ -119,7 +128,8 @@ cdef tuple w_items(message, Py_ssize_t peers):
             "message for each rank"
         )
     counts = for_each("counts", counts, peers, False)
-    displacements = integers("displacements", on_host(displacements, "displacements")).tolist()
+    if not are_small_integers(displacements):
+        displacements = integers("displacements", on_host(displacements, "displacements")).tolist()
     if not len(types) == len(displacements) == peers:
         raise ValueError(f"expected {peers} counts, displacements and types, one for each peer")
     return buffer, counts, displacements, types

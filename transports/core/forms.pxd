@@ -22,3 +22,4 @@ cdef Argument in_equal_blocks(message, Options options, bint direct, int use, st
 cdef Argument to_reduce(message, Options options, bint direct, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1
 cdef with_pair_type(message)
+cdef tuple derived_for(Argument argument)

@@ -47,11 +47,10 @@ cpdef Argument single(Options options, message, int use, op, stream, comm=None, 
 
 cdef Argument placed(Options options, Argument argument, comm, peer):
     cdef Region region = argument.packer.region
-    if argument.nbytes >= smallest_derived and suits_mpi(argument):
-        for datatype in region._program.layout.compiled(as_derived, region._element):
-            argument.buffer, argument.nbytes = region._first, region._program.high
-            argument.count, argument.datatype = 1, datatype
-            return argument
+    for datatype in derived_for(argument):
+        argument.buffer, argument.nbytes = region._first, region._program.high
+        argument.count, argument.datatype = 1, datatype
+        return argument
     cdef bint on_host = region._first.device is None
     argument.place(options, on_host or not is_better_pinned(argument, comm, peer))
     return argument
@@ -67,15 +66,17 @@ cdef bint is_better_pinned(Argument argument, comm, peer) except -1:
     return argument.use == SEND and peer != comm.Get_rank()
 
 
-cdef bint suits_mpi(Argument argument) except -1:
-    """Whether it is a whole host view, and nobody has asked for another module to move it."""
+cdef tuple derived_for(Argument argument):
+    """`as_derived` for a whole host view that nobody has asked another module to move."""
     cdef Region region = argument.packer.region
-    if argument.nbytes < region._program.size or argument.packer.accumulator is not None:
-        return False
+    if argument.nbytes < max(smallest_derived, region._program.size) or argument.packer.accumulator:
+        return ()
     if region._first.device is not None or type(region._program) is not Program:
-        return False
+        return ()
     move = argument.packer.move(region._first, 0, argument.nbytes, True, None)
-    return select(move, argument.packer.allowed).name == "host"
+    if select(move, argument.packer.allowed).name != "host":
+        return ()
+    return region._program.layout.compiled(as_derived, region._element)
 
 
 cdef Argument in_equal_blocks(

@@ -32,6 +32,7 @@ from .wire import MOST_ELEMENTS, is_mapped
 cnp.import_array()
 
 cdef object IN_PLACE = MPI.IN_PLACE, BOTTOM = MPI.BOTTOM, MpiType = MPI.Datatype
+cdef object get_true_extent = MpiType.Get_true_extent
 cdef tuple SEQUENCES = (list, tuple), OUR_TYPES = (Datatype, np.dtype, type)
 cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
@@ -144,19 +145,34 @@ cdef bint fits_types(message, Host host, Py_ssize_t peers) except -1:
     if not all([is_on_host(each) for each in list_items(message)[1:3]]):
         return False
     _, counts, displacements, types = w_items(message, peers)
-    for count, displacement, datatype in zip(counts, displacements, types):
-        if not isinstance(datatype, MpiType):
+    return blocks_fit(counts, displacements, types, host.nbytes)
+
+
+cdef bint are_mpi4pys(buffer, list counts, list displacements, types) except -1:
+    """`is_mpi4pys` for the `w_items` of a list."""
+    if buffer is BOTTOM:
+        return all([isinstance(each, MpiType) for each in types])
+    cdef Host host = on_host(buffer)
+    return (host.c or host.fortran) and blocks_fit(counts, displacements, types, host.nbytes)
+
+
+cdef bint blocks_fit(list counts, list displacements, types, int64_t nbytes) except -1:
+    cdef Py_ssize_t i
+    for i in range(len(counts)):
+        datatype = item_at(types, i)
+        if not (type(datatype) is MpiType or isinstance(datatype, MpiType)):
             return False
-        if not items_fit(datatype, displacement, count, host.nbytes):
+        if not items_fit(datatype, displacements[i], counts[i], nbytes):
             return False
     return True
 
 
-cdef bint items_fit(datatype, offset, count, nbytes) except -1:
+cdef bint items_fit(datatype, double offset, int64_t count, int64_t nbytes) except -1:
+    """Doubles cannot overflow, and they are exact for any buffer."""
     if count <= 0:
         return True
-    low, span = datatype.Get_true_extent()
-    last = (count - 1) * datatype.extent
+    cdef double low, span, last = (count - 1) * <double>datatype.extent if count > 1 else 0
+    low, span = get_true_extent(datatype)
     return span <= 0 or 0 <= offset + low + min(0, last) <= nbytes - span - abs(last)
 
 
