@@ -32,13 +32,14 @@ install: $(call installed)
 test: $(call installed,dev)
 	$(RUN) -m pytest $(ARGS)
 
-# On two simulated hosts, with one rank on each and with two.
-ON_HOSTS := tests/transports/ranks/on_plans.py tests/transports/ranks/on_random_plans.py
+# Plans and `connect` on two simulated hosts, with one rank on each and with two.
+RANKS ?= 2 4
 
 test-hosts: $(call installed,dev)
-	for ranks in 2 4; do \
+	for ranks in $(RANKS); do \
 		PATH="$(abspath $(dir $(RUN))):$$PATH" MPIRUN=scripts/two-hosts $(RUN) scripts/mpirun.py $$ranks \
-			-m pytest -xq -rN -opython_files='on_*.py' $(ON_HOSTS) $(ARGS) || exit; \
+			-m pytest -xq -rN -opython_files='on_*.py' tests/transports/ranks \
+			-k "(plans or connect) and not (opencl or 2_to_the_31)" $(ARGS) || exit; \
 	done
 
 # With a wheel, the other wheel's MPI_Pack is a peer too. It needs an environment of its own.

@@ -17,6 +17,7 @@ from .payload cimport (
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
+from ..core.retiring import free_retired, retire
 from ..core.transfer import KeepingRequest
 from .peers import by_key
 from .routes import PROTOCOLS
@@ -70,12 +71,13 @@ cdef class Channel:
     """
 
     def __init__(self, comm, Peers peers, duplicating=None):
+        free_retired()
         self.comm, self.peers, self.duplicating = comm, peers, duplicating
         self.queue, self.ranks, self.size, self.smallest = [], {}, -1, peers.smallest
 
     def __del__(self):
         if not self.duplicating:
-            self.comm.free()
+            retire(self.comm)
 
     def _ready(self):
         if self.duplicating is not None:

@@ -26,7 +26,7 @@ from .payload import Failed
 from .peers import by_key
 
 MOST_BYTES = 256 << 20  # that are unreceived, unless they are one message
-MOST_MESSAGES = 27  # for one peer: libfabric's tcp stalls at 64, and the program needs its share
+MOST_MESSAGES = 18  # for one peer: libfabric's tcp stalls at 64, and the program needs its share
 
 cdef enum:
     MOST_FRAGMENTS = 8

@@ -55,10 +55,11 @@ cdef Argument incoming(comm, message, source, op, stream):
         return None
     cdef Options options = comm._options
     cdef Argument argument = argument_of(ordinary(message), options.order, RECEIVE, op, stream)
+    argument.as_bytes = True  # MPICH aborts if a message ends within an element
     if argument.nbytes >= DESCRIPTOR_BYTES:
         return placed(options, argument, None, None)
     argument.place(options, False, True)  # no pooled buffer is that small
-    argument.count, argument.datatype = DESCRIPTOR_BYTES, BYTE
+    argument.count = DESCRIPTOR_BYTES
     return argument
 
 

@@ -29,6 +29,7 @@ cdef class Argument:
     cdef readonly int64_t nbytes
     cdef int64_t skip, block_bytes
     cdef readonly bint staged
+    cdef bint as_bytes
     cdef int mark_width
     cdef object count, displacements, datatype
     cdef list blocks

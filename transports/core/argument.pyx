@@ -89,12 +89,13 @@ cdef class Argument:
         Without `options`, MPI gets host memory. So it does for CUDA's, unless that may go `direct`.
         """
         cdef Region region = self.packer.region
-        self.unit = unit_of(region._element)
+        element = None if self.as_bytes else region._element
+        self.unit = unit_of(element)
         if self.count is None:  # or else the blocks of a v or a w form have been described
             self.datatype = self.unit.datatype
             if self.nbytes > most_elements and self.nbytes // self.unit.size > most_elements:
                 count = self.nbytes // self.unit.size
-                self.count, self.datatype = 1, as_one(region._element, count)
+                self.count, self.datatype = 1, as_one(element, count)
                 options = None  # MPI is never given a derived type over device memory
         device = region._first.device
         cdef bint in_reach = device is None or (

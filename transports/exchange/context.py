@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from ..core.retiring import free_retired, retire
 from ..core.waits import Testall, Waitall
 
 KEY = MPI.Comm.Create_keyval()
@@ -24,6 +25,7 @@ class Context:
     """
 
     def __init__(self, comm: MPI.Comm) -> None:
+        free_retired()
         self.rank = comm.Get_rank()
         self.ranks: Sequence[int] = range(comm.Get_size())
         if comm.Is_inter():
@@ -39,7 +41,7 @@ class Context:
 
     def __del__(self) -> None:
         if hasattr(self, "comm"):
-            self.comm.free()
+            retire(self.comm)
 
     @staticmethod
     def of(comm: MPI.Comm) -> Context:

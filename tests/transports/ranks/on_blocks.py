@@ -7,6 +7,7 @@ from mpi4py import MPI
 import convertor
 import transports
 from tests.support.places import get, put
+from tests.support.plans import on_one_node
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE, everywhere
 
 PARTICLE = np.dtype(
@@ -115,6 +116,7 @@ def test_nothing_needs_to_come(comm):
     alone.Free()
 
 
+@on_one_node  # between nodes, Open MPI 5.0 fails on this Allgather
 def test_absolute_addresses(comm):
     mine, out = grid(RANK, 2), spaced(np.zeros(2 * SIZE))
     absolute = MPI.DOUBLE.Create_hindexed([2], [MPI.Get_address(mine)]).Commit()

@@ -207,7 +207,7 @@ def test_synchronous_sends_keep_their_places_among_descriptors(routed, count):
 
 @everywhere
 def test_a_sender_that_runs_ahead_reaches_the_cap_and_then_waits(routed, plain, place):
-    array, count = pair(place, 5 << 17), 54
+    array, count = pair(place, 5 << 18), 28
     if RANK == 0:
         sends = [routed.Isend(array[:, 0], 1, tag) for tag in range(count)]
         assert sends[0].Wait() and not sends[-1].Test()
@@ -231,7 +231,7 @@ def test_thousands_of_posted_receives(routed):
 def test_a_persistent_send_chooses_at_each_start(routed, monkeypatch):
     array = pair()
     requests = [routed.Send_init(array[:, 0], NEXT), routed.Recv_init(array[:, 1], PREVIOUS)]
-    for most in 27, 0, 27:
+    for most in 18, 0, 18:
         monkeypatch.setattr(pipelined, "MOST_MESSAGES", most)
         array[:, 1] = 0
         transports.Prequest.Startall(requests)

@@ -11,6 +11,7 @@ from mpi4py import MPI
 import convertor
 import transports
 from tests.support.places import get, needs_gpu, put
+from tests.support.plans import on_one_node
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
 from transports import Prequest, Request
 from transports.core.transfer import count_abandoned
@@ -239,6 +240,7 @@ def test_receives_match_in_the_order_they_were_posted(wrapped, plain):
 
 
 @everywhere
+@on_one_node  # between nodes, libfabric stalls on so many messages, with or without this library
 def test_posting_never_waits_for_staging_memory(comm, place):
     array = pair(place, 3000)
     sends = [comm.Isend(array[:, 0], NEXT, tag) for tag in range(600)]
