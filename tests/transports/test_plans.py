@@ -129,7 +129,8 @@ for via in None, "mpi":
 MPI.Finalize()
 print("flat")
 """
-    assert run_on_two(PRELUDE + program).count("flat") == 2
+    # UCX, under MPICH, would keep a record of each unmapping.
+    assert mpirun(2, "-c", PRELUDE + program, UCX_MEM_EVENTS="no").count("flat") == 2
 
 
 @needs_gpu

@@ -19,9 +19,12 @@ from transports.core.transfer import count_abandoned
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
 
-@pytest.fixture
-def comm():
-    comm = transports.wrap(MPI.COMM_SELF.Dup())
+@pytest.fixture(params=["wrap", "connect", "connect-pipelined"])
+def comm(request, monkeypatch):
+    monkeypatch.setenv("CONVERTOR_EAGER_BYTES", "256")
+    monkeypatch.setenv("CONVERTOR_SAME_NODE", str(int(request.param == "connect")))
+    is_wrap = request.param == "wrap"
+    comm = transports.wrap(MPI.COMM_SELF.Dup()) if is_wrap else transports.connect(MPI.COMM_SELF)
     yield comm
     comm.Barrier()
     assert not count_abandoned()
@@ -99,7 +102,7 @@ def test_mpi4py_takes_every_send_and_no_class_depends_on_a_size(comm, place, row
     source, target = put(np.ones((500, 600)), place), put(np.zeros((500, 600)), place)
     for cut in lambda a: convertor.take(a, np.arange(rows)), lambda a: a[: rows + 2, :300]:
         receive, send = comm.Irecv(cut(target), 0), comm.Issend(cut(source), 0)
-        assert type(receive) is Request and MPI.Request.Waitall([send]) and not send
+        assert isinstance(receive, Request) and MPI.Request.Waitall([send]) and not send
         receive.Wait()
     assert get(target)[: rows + 2, :300].all()
 

@@ -56,7 +56,8 @@ cdef Argument incoming(comm, message, source, op, stream):
     cdef Options options = comm._options
     cdef Argument argument = argument_of(ordinary(message), options.order, RECEIVE, op, stream)
     argument.as_bytes = True  # MPICH aborts if a message ends within an element
-    if argument.nbytes >= DESCRIPTOR_BYTES:
+    device = argument.packer.region._first.device
+    if argument.nbytes >= DESCRIPTOR_BYTES or (device is not None and device.api == "rocm"):
         return placed(options, argument, None, None)
     argument.place(options, False, True)  # no pooled buffer is that small
     argument.count = DESCRIPTOR_BYTES

@@ -134,7 +134,8 @@ cdef class Argument:
         if first.device is not None and self.nbytes:
             if not self.staged:
                 first.device.synchronize(first, self.given_stream)
-            if self.use & RECEIVE:  # on the stream that is current now, not at the wait
+            # An unpack goes on the stream that is current now, and not at the wait.
+            if self.use & RECEIVE and first.device.api != "rocm":
                 self.stream = first.device.kept_stream(self.given_stream, first)
         if self.unpacking is not DONE:  # of a persistent request's last message
             self.unpacking.wait()
