@@ -23,7 +23,7 @@ def run(program, same_node="1"):
 @pytest.mark.parametrize("end", ["pass", "MPI.Finalize()"])
 def test_a_sender_that_ends_first_loses_nothing_and_waits_for_no_other(place, end, same_node):
     program = f"""
-comm, array = transports.connect(world), pair({place!r})
+comm, array = transports.connect(world, gpu_aware=False), pair({place!r})
 for _ in range(2):
     comm.Sendrecv(array[:, 0], NEXT, recvbuf=pair({place!r})[:, 1], source=PREVIOUS)
 if RANK == 0:

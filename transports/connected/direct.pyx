@@ -120,9 +120,9 @@ cdef Departure departure(Argument argument, Arena own, Arena theirs):
         packing.buffer = gpu.scratch(nbytes)
     except MemoryError:
         return None
+    packing.started = start_pack(argument, packing.buffer, 0, nbytes)
     if theirs is not own and not point_at(&packing.fields, packing.buffer):
         return None
-    packing.started = start_pack(argument, packing.buffer, 0, nbytes)
     packing.fields.answer = 0 if theirs is own else questions[gpu, theirs][0]
     while ticket in unread:
         ticket += 1
@@ -137,16 +137,18 @@ cdef Departure departure(Argument argument, Arena own, Arena theirs):
 @cython.final
 cdef class Reading(Arrival):
     cdef Arena arena
+    cdef Pointer source
     cdef bint is_read
 
     cdef bint advance(self, Argument argument) except -1:
         cdef uint32_t *ticket = self.arena.header.tickets + self.fields.place
+        if self.source is None and argument is not None:  # while the sender packs
+            self.source = self.find()
         cdef uint32_t state = acquire(ticket)
-        cdef Pointer source
+        cdef Pointer source = self.source
         if self.is_read or state == TAKEN:
             return self.is_read
         if argument is not None and state == FULL:
-            source = self.source()
             absorb(argument, source, 0, self.fields.nbytes, unpacks_from(argument, source.device))
             first = argument.packer.region._first
             if self.arena.offer is None and first.device is source.device:
@@ -159,7 +161,7 @@ cdef class Reading(Arrival):
             raise Failed
         return True
 
-    cdef Pointer source(self):
+    cdef Pointer find(self):
         if self.arena.offer is not None:  # our own, which its move keeps for as long as it needs
             return (<Packing>unread[self.fields.place]).buffer
         gpu = readers[self.arena, self.fields.answer]

@@ -54,16 +54,16 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint 
             return SHARED
         pays = is_long and blocks and not peers.expected and not derived_for(argument)
         return PIPELINED if forced or pays else EAGER
-    if not forced and argument.nbytes < DIRECT_BYTES:
+    # An MPI that reads the device is as fast, and would deliver the descriptor there, which is slow.
+    if not forced and (argument.nbytes < DIRECT_BYTES or options.reads(device)):
         return EAGER
-    cdef bint is_read = not forced and options.reads(device)
-    if is_read and is_whole:
+    if device.api == "rocm":
         return EAGER
     if theirs is not None and device.api == "cuda":
         answer = direct.reaches(device, peers.arenas[peers.rank], theirs)
         if answer != direct.NO:
             return DIRECT if answer == direct.YES else PIPELINED
-    return PIPELINED if is_long and not is_read and device.api != "rocm" else EAGER
+    return PIPELINED if is_long else EAGER
 
 
 cdef Departure departure(Argument argument, Options options, Peers peers, peer, bint blocks):

@@ -78,7 +78,7 @@ def test_a_route_is_taken_where_it_pays(plain):
 
 @needs_gpu
 def test_device_messages_go_directly_once_the_peer_has_mapped_a_sample(plain):
-    comm, array = transports.connect(plain), pair("device")
+    comm, array = transports.connect(plain, gpu_aware=False), pair("device")
     for _ in range(2):
         comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
         comm.Barrier()
