@@ -1,4 +1,4 @@
-"""`Alltoallw` and `Neighbor_alltoallw` as sends and receives, so that each block has its own route."""
+"""`Alltoallw` and `Neighbor_alltoallw` as sends and receives, each by its own route."""
 
 from libc.stdint cimport INT64_MAX, int64_t
 
@@ -30,7 +30,8 @@ cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, st
     cdef Py_ssize_t i, peers = len(ranks)
     cdef list blocks = [None] * peers
     cdef Argument argument
-    cdef int64_t smallest = OWN_BYTES if sending and not channel.peers.is_forced else channel.smallest
+    cdef bint may_choose = sending and not channel.peers.is_forced
+    cdef int64_t smallest = OWN_BYTES if may_choose else channel.smallest
     if length(message) < 0:
         raise TypeError(f"a w form takes a list, got {type(message).__name__}")
     cdef bint listed = is_per_rank(message, True, peers), is_own = False

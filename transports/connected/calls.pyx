@@ -63,7 +63,8 @@ def Isend(self, buf, dest, tag=0, *, stream=None):
         return followed(isend(channel.comm, buf, dest, tag))
     progress(False)
     if (request := channel.depart(argument, options, dest, tag)) is None:
-        request = keeping(isend(channel.comm, whole(channel, options, argument, buf, dest), dest, tag))
+        message = whole(channel, options, argument, buf, dest)
+        request = keeping(isend(channel.comm, message, dest, tag))
         if argument.staged:
             argument.packer = None  # the message need not outlive its copy
     return request
@@ -103,12 +104,13 @@ def Send_init(self, buf, dest, tag=0, *, stream=None):
     cdef Transfer transfer
     cdef Choosing choosing
     if argument.nbytes < channel.peers.smallest:  # so `Startall` can pack it with others
-        request = Comm.Send_init(channel.comm, placed(options, argument, self, dest).spec(), dest, tag)
+        message = placed(options, argument, self, dest).spec()
+        request = Comm.Send_init(channel.comm, message, dest, tag)
         transfer = new_transfer(Prequest, request, argument, None, True)
     else:
         transfer = choosing = PersistentSend()
-        choosing.argument, choosing.channel, choosing.dest, choosing.tag = argument, channel, dest, tag
-        choosing.options = options
+        choosing.argument, choosing.channel, choosing.options = argument, channel, options
+        choosing.dest, choosing.tag = dest, tag
         transfer.status, transfer.starts_itself = MPI.Status(), True
     transfer.state, transfer.persistent = INACTIVE, True
     return transfer
@@ -181,7 +183,9 @@ def Sendrecv(
     *, op=None, stream=None,
 ):
     """Send any message and receive another, which may overlap it."""
-    request, receive = exchanging(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream)
+    request, receive = exchanging(
+        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream
+    )
     wait(request)
     (<Receive>receive).block(status)
     linger()
@@ -192,7 +196,9 @@ def Isendrecv(
 ):
     """Start to send any message and to receive another."""
     cdef Receive receive
-    request, receive = exchanging(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, None, stream)
+    request, receive = exchanging(
+        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, None, stream
+    )
     receive.after(request)
     return receive
 

@@ -22,11 +22,11 @@ cdef class Channel:
     cdef Channel second
 
     cdef Channel for_collectives(self)
-    cpdef peer_of(self, rank)
+    cdef peer_of(self, rank)
     cdef check(self, rank, tag, bint receiving)
     cdef depart(self, Argument argument, Options options, dest, tag, bint blocks=*)
     cdef Py_ssize_t find(self, int source, int tag) except -2
-    cpdef Matched take(self, source, tag)
+    cdef Matched take(self, source, tag)
     cdef reveal(self, Matched matched)
 
 

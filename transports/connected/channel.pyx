@@ -23,7 +23,8 @@ from .peers import by_key
 from .routes import PROTOCOLS
 
 LENGTH = DESCRIPTOR_BYTES
-cdef int64_t BLOCK_BYTES = 512 << 10  # smaller blocks of a collective gain more from one launch for all
+# Smaller blocks of a collective gain more from one launch for all.
+cdef int64_t BLOCK_BYTES = 512 << 10
 cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
 cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
 
@@ -47,7 +48,8 @@ cdef class Matched:
     """
 
     def __init__(self, message, status):
-        self.message, self.status, self.source, self.tag = message, status, status.source, status.tag
+        self.message, self.status = message, status
+        self.source, self.tag = status.source, status.tag
 
     def as_object(self, status):
         if self.data is None:
@@ -82,7 +84,7 @@ cdef class Channel:
     def _ready(self):
         if self.duplicating is not None:
             self.duplicating.Wait()
-        self.size = MPI.Intercomm(self.comm).remote_size if self.comm.Is_inter() else self.comm.Get_size()
+        self.size = MPI.Intercomm(self.comm).remote_size if self.comm.is_inter else self.comm.size
 
     cdef Channel for_collectives(self):
         """Another, whose messages match no receive of the program. The first call is collective."""
@@ -92,10 +94,10 @@ cdef class Channel:
             self.second.smallest = self.smallest if self.peers.is_forced else BLOCK_BYTES
         return self.second
 
-    cpdef peer_of(self, rank):
+    cdef peer_of(self, rank):
         """A rank's number among the `peers`."""
         if (peer := self.ranks.get(rank)) is None:
-            group = MPI.Intercomm(self.comm).remote_group if self.comm.Is_inter() else self.comm.Get_group()
+            group = MPI.Intercomm(self.comm).remote_group if self.comm.is_inter else self.comm.group
             peer = self.ranks[rank] = group.Translate_ranks([rank], self.peers.group)[0]
             group.Free()
         return peer
@@ -116,7 +118,7 @@ cdef class Channel:
         return PROTOCOLS[routes.route_of(argument, options, self.peers, peer, True)]
 
     cdef depart(self, Argument argument, Options options, dest, tag, bint blocks=False):
-        """Send a descriptor, pack the message, and return the request. None if it is to go whole."""
+        """Send a descriptor, pack the message, and return the request. None if it goes whole."""
         if argument.nbytes < self.smallest:
             return None
         self.check(dest, tag, False)
@@ -146,7 +148,7 @@ cdef class Channel:
                 return i
         return -1
 
-    cpdef Matched take(self, source, tag):
+    cdef Matched take(self, source, tag):
         """The first in the queue that a receive matches, if any. The caller has the lock."""
         cdef Py_ssize_t i = self.find(source, tag) if self.queue else -1
         return None if i < 0 else self.queue.pop(i)
@@ -160,7 +162,7 @@ cdef class Channel:
                 matched.status.Set_elements(BYTE, fields.nbytes)
 
     def probe(self, source, tag, status, bint waits, bint matches):
-        """The first message that a receive would match, or None. It stays, unless this `matches`."""
+        """The first message that a receive would match, or None. It stays unless this `matches`."""
         cdef int64_t spins = 0
         cdef Matched found
         while True:

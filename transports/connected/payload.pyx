@@ -106,6 +106,5 @@ cdef absorb(Argument argument, Pointer source, int64_t start, int64_t nbytes, bi
         move = argument.packer.move(source, argument.skip + start, nbytes, False, argument.stream)
         argument.packer.run(move)
         return
-    if source.address != argument.buffer.address + start or source.device is not argument.buffer.device:
-        selection.start(Move.contiguous(source, argument.buffer + start, nbytes, None), None).wait()
+    selection.start(Move.contiguous(source, argument.buffer + start, nbytes, None), None).wait()
     argument.arrived = max(argument.arrived, start + nbytes)

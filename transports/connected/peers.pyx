@@ -22,7 +22,7 @@ from ..exchange.context import Context
 from . import arena
 
 by_key = WeakValueDictionary()
-SMALLEST = 64 << 10  # of the routes' thresholds
+SMALLEST = 64 << 10  # from here on the shared route pays (connected); the others do later
 
 
 @cython.final
@@ -40,9 +40,9 @@ cdef class Peers:
         with context.together():
             eager_bytes, same_node = settings.eager_bytes(), settings.same_node()
             self.fragment_bytes = settings.fragment_bytes()
-        self.smallest = min(max(eager_bytes, DESCRIPTOR_BYTES), 2**62) + 1 if eager_bytes else SMALLEST
+        smallest = min(max(eager_bytes, DESCRIPTOR_BYTES), 2**62) + 1 if eager_bytes else SMALLEST
         # The blocks of an Alltoallw take their routes by one rule on all ranks.
-        self.smallest, self.is_forced = context.least(self.smallest, eager_bytes is not None)
+        self.smallest, self.is_forced = context.least(smallest, eager_bytes is not None)
         self.comm, self.rank = context.comm, context.comm.rank
         self.most_tag = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
         self.key, self.group = self.comm.bcast(secrets.token_bytes(KEY_BYTES)), self.comm.group
@@ -59,7 +59,7 @@ cdef class Peers:
             self.group.free()
 
     def take_early(self):
-        """Receive the fragments that wait, which frees their senders. A receive still finds them."""
+        """Take the fragments that wait, which frees their senders. A receive still finds them."""
         status = MPI.Status()
         while message := self.comm.Improbe(status=status):
             buffer = scratch(None, nbytes := status.Get_count(MPI.BYTE))
@@ -69,7 +69,7 @@ cdef class Peers:
 
 cdef dict arenas_on_node(comm, bint wanted):
     node, handle, arenas = comm.Split_type(MPI.COMM_TYPE_SHARED), None, {}
-    # An arena takes only addresses until it is used, but a limit on those is the program's to spend.
+    # An arena takes only addresses until it is used, but a limit on those is for the program.
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if wanted and (limit == resource.RLIM_INFINITY or 8 * node.size * arena.NBYTES < limit):
         with suppress(OSError):

@@ -40,7 +40,9 @@ cdef ordinary(message):
     if length(message) < 2 or not (item_at(message, 0) is BOTTOM or item_at(message, 0) is None):
         return message
     _, count, displacement, datatype = list_items(message)
-    return at_address((displacement or 0) * as_datatype(datatype).extent, count, datatype) if count else b""
+    if not count:
+        return b""
+    return at_address((displacement or 0) * as_datatype(datatype).extent, count, datatype)
 
 
 cdef at_address(origin, count, datatype):
@@ -80,9 +82,9 @@ cdef class Receive(Transfer):
         cdef Matched matched
         self.is_matched, self.arrival = False, None
         message = None if self.recv is None else self.recv.spec()
-        if self.recv is not None and self.recv.nbytes >= channel.peers.smallest and not self.is_expected:
-            self.is_expected = True
-            channel.peers.expected += 1
+        if self.recv is not None and not self.is_expected:
+            self.is_expected = self.recv.nbytes >= channel.peers.smallest
+            channel.peers.expected += self.is_expected
         with channel.lock:
             if (matched := channel.take(self.source, self.tag)) is None:
                 self._mpi, self.state = irecv(channel.comm, message, self.source, self.tag), ACTIVE
@@ -204,9 +206,9 @@ cdef class Receive(Transfer):
     cdef Transfer heir(self):
         cdef Receive heir = Receive.__new__(Receive)
         heir.channel, heir.recv, heir.following = self.channel, self.recv, self.following
-        heir._mpi, heir.status, heir.state, heir.error = self._mpi, self.status, self.state, self.error
+        heir._mpi, heir.status, heir.state = self._mpi, self.status, self.state
         heir.arrival, heir.is_matched, heir.fault = self.arrival, self.is_matched, self.fault
-        heir.cancelled, heir.is_orphan = self.cancelled, True
+        heir.error, heir.cancelled, heir.is_orphan = self.error, self.cancelled, True
         return heir
 
     cdef bint delivers(self) noexcept:

@@ -20,7 +20,6 @@ from .peers import by_key
 
 cdef enum:
     # From these sizes on, each route pays (connected).
-    SHARED_BYTES = 64 << 10
     DIRECT_BYTES = 512 << 10
     PIPELINED_BYTES = 2 << 20
 
@@ -54,7 +53,7 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint 
             return SHARED
         pays = is_long and blocks and not peers.expected and not derived_for(argument)
         return PIPELINED if forced or pays else EAGER
-    # An MPI that reads the device is as fast, and would deliver the descriptor there, which is slow.
+    # An MPI that reads the device is as fast, and would put the descriptor there, which is slow.
     if not forced and (argument.nbytes < DIRECT_BYTES or options.reads(device)):
         return EAGER
     if device.api == "rocm":

@@ -48,7 +48,8 @@ cdef class Packing(Departure):
     cdef fill(self):
         cdef int64_t nbytes, following, left = self.fields.nbytes - self.done
         while left:
-            self.count = self.count or self.arena.extend(self.first, min(self.most, blocks_for(left)))
+            if not self.count:
+                self.count = self.arena.extend(self.first, min(self.most, blocks_for(left)))
             nbytes = min(left, self.count * BLOCK_BYTES)
             self.pack(self.arena.block(self.first), nbytes)
             left -= nbytes
@@ -121,7 +122,8 @@ cdef class Following(Arrival):
             count = (word - FULL) // BLOCKS
             nbytes = min(count * BLOCK_BYTES, self.fields.nbytes - self.done)
             if argument is not None:
-                absorb(argument, self.arena.block(self.fields.place), self.done, nbytes, self.in_place)
+                source = self.arena.block(self.fields.place)
+                absorb(argument, source, self.done, nbytes, self.in_place)
             for i in range(count):
                 release(words + i, FREE)
             self.fields.place, self.done = (word - FULL) % BLOCKS, self.done + nbytes

@@ -59,7 +59,7 @@ cdef class Action:
 
 @cython.final
 cdef class Call(Action):
-    """A call that can be repeated. One that `prepares` returns a compiled call, which is made too."""
+    """A call that can be repeated. One that `prepares` returns a compiled call, to be made too."""
 
     cdef object call
     cdef bint prepares
@@ -184,7 +184,7 @@ cdef class Combine(Moving):
                 calls += Accumulator(region, self.operation).calls(place.pointer + 0, self.stream)
             if len(self.prepared) == KEPT_COMBINATIONS:
                 self.prepared.clear()
-            if region._first.owner is None:  # or they would keep arrays that the program has dropped
+            if region._first.owner is None:  # or they would keep the program's arrays
                 self.prepared[key] = calls
         return calls
 
@@ -259,8 +259,9 @@ cdef class Await(Action):
         for address, rank in self.flags:
             counter = <uint32_t *><uintptr_t>address
             state = acquire(counter + 1)
-            if <int>(acquire(counter) - step.number) >= 0 and not (state & BROKEN and self.by_stream):
-                continue
+            if <int>(acquire(counter) - step.number) >= 0:
+                if not (state & BROKEN and self.by_stream):
+                    continue
             if state:
                 raise Deserted(f"rank {rank} has freed or cancelled the plan, or ended, too early")
             if not (self.by_stream and step.waits):

@@ -29,7 +29,9 @@ cdef class Schedule:
     cdef Arrays arrays
     cdef object refusal, failure
 
-    def __init__(self, list start, list wait, Step step, Arrays arrays, timelines, transports, refusal):
+    def __init__(
+        self, list start, list wait, Step step, Arrays arrays, timelines, transports, refusal
+    ):
         self.actions, self.starts, self.step, self.arrays = start + wait, len(start), step, arrays
         self.timelines, self.transports, self.refusal = timelines, transports, refusal
         self.opened = []
@@ -102,7 +104,7 @@ cdef class Exchange(Transfer):
             self.end()
 
     def Free(self):
-        """Give back all that it holds. A step that has been started completes during later calls."""
+        """Give back all that it holds. A step that has begun completes during later calls."""
         Transfer.Free(self)
         tidy()
 

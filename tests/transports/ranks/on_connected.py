@@ -68,7 +68,7 @@ def test_a_route_is_taken_where_it_pays(plain):
     for message in array, array[:1000, 0], convertor.Region(wide):
         assert protocol(comm, message) == "eager"
     for turn in 0, 1:
-        if RANK % 2 == turn:
+        if turn == RANK % 2:
             comm.Send(array[:, 0], PARTNER, 3)
         else:
             comm.Recv(array[:, 1], status=status)
@@ -202,7 +202,7 @@ def test_synchronous_sends_keep_their_places_among_descriptors(routed, count):
     for i in range(count):
         requests.append((routed.Isend if i % 2 else routed.Issend)(np.full(4000, i + 0.0), NEXT, 5))
     Request.Waitall(requests[::-1])
-    assert (got.T == range(count)).all()
+    assert (range(count) == got.T).all()
 
 
 @everywhere
@@ -225,7 +225,7 @@ def test_thousands_of_posted_receives(routed):
     for i in range(len(got)):
         routed.Send(np.full(4, i + 0.0), RANK)
     Request.Waitall(requests)
-    assert (got.T == range(len(got))).all()
+    assert (range(len(got)) == got.T).all()
 
 
 def test_a_persistent_send_chooses_at_each_start(routed, monkeypatch):
