@@ -30,6 +30,7 @@ from .messages import messages
 from .mirror import mirror
 from .new_shapes import new_shapes
 from .other_mpi import OtherMPI
+from .patterns import patterns
 from .plan_costs import plan_costs
 from .plans import plans
 from .report import show, summarise
@@ -55,6 +56,7 @@ OTHERS = {
         halo,
         plans,
         plan_costs,
+        patterns,
         messages,
         collectives,
         files,

@@ -1,72 +1,75 @@
-"""A distributed 3-D FFT: transform two axes, transpose among the ranks, transform the third.
+"""A 3-D FFT in pencils: each rank has whole lines along one axis, and then along the next.
 
-The transpose is one Alltoallw with subarray types, as host-only mpi4py codes write it. On a wrapped
-communicator the same lines take CuPy arrays.
-
-    mpiexec -n 2 python examples/fft_transpose.py
+mpiexec -n 4 python examples/fft_transpose.py
 """
 
 import argparse
+from functools import partial
 
 from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before starting MPI
 
 # isort: split
+import by_hand
 import numpy as np
 from mpi4py import MPI
-from stopwatch import microseconds
+from stopwatch import report
 
 import transports
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--shape", type=int, nargs=3, default=(50, 47, 32))
-SHAPE = tuple(parser.parse_args().shape)  # the slabs need not be equal
+SHAPE = np.array(parser.parse_args().shape)  # the pencils need not be equal
 
 world = MPI.COMM_WORLD
+GRID = MPI.Compute_dims(world.size, 2)
+AXES = 2, 1, 0
 
 
-def slab(length, rank):
-    return slice(length * rank // world.size, length * (rank + 1) // world.size)
+def pencil(axis, rank=world.rank):
+    """The first index and the end of a rank's lines along an axis."""
+    counts, place = np.insert(GRID, axis, 1), np.insert(divmod(rank, GRID[1]), axis, 0)
+    return SHAPE * place // counts, SHAPE * (place + 1) // counts
 
 
-def slab_types(shape, axis):
-    """For each rank, the part of an array of `shape` that is in its slab along `axis`."""
-    types = []
-    for rank in range(world.size):
-        sizes, starts, part = list(shape), [0] * len(shape), slab(shape[axis], rank)
-        sizes[axis], starts[axis] = part.stop - part.start, part.start
-        types.append(MPI.C_DOUBLE_COMPLEX.Create_subarray(shape, sizes, starts).Commit())
-    return types
+def transposes(pencils):
+    return [
+        transports.redistribute(world, pencils[a], pencil(a)[0], pencils[a - 1], pencil(a - 1)[0])
+        for a in AXES[:2]
+    ]
 
 
-def transpose(xp, comm, planes):
-    """From a slab along axis 0 to a slab along axis 1."""
-    mine = slab(SHAPE[1], comm.rank)
-    pencils = xp.empty((SHAPE[0], mine.stop - mine.start, SHAPE[2]), complex)
-    sent, received = slab_types(planes.shape, 1), slab_types(pencils.shape, 0)
+def transposes_by_hand(xp, pencils):
+    def pieces(ours, theirs):
+        first, end = pencil(ours)
+        for rank in range(world.size):
+            low, high = np.clip(pencil(theirs, rank), first, end) - first
+            if (low < high).all():
+                yield tuple(map(slice, low, high)), rank, 0
 
-    def step():
-        comm.Alltoallw([planes, sent], [pencils, received])
-        return pencils
+    pairs = [(pencils[a], pieces(a, a - 1), pencils[a - 1], pieces(a - 1, a)) for a in AXES[:2]]
+    return [partial(by_hand.Exchange(xp, world, *each), each[0], each[2]) for each in pairs]
 
-    return step
+
+def transform(xp, u, pencils, exchanges):
+    for axis, exchange in zip(AXES, exchanges, strict=False):
+        pencils[axis][...] = xp.fft.fft(u, axis=axis)
+        exchange()
+        u = pencils[axis - 1]
+    return xp.fft.fft(u, axis=0)
 
 
 def main():
     box = np.random.default_rng(0).random(SHAPE)
-    expected = np.fft.fftn(box)[:, slab(SHAPE[1], world.rank)]
-    comms = {"wrap": transports.wrap(world), "connect": transports.connect(world)}
+    expected = np.fft.fftn(box)[*map(slice, *pencil(0))]
     for xp in ARRAY_LIBRARIES:
-        u = xp.asarray(box[slab(SHAPE[0], world.rank)])
-        planes = xp.ascontiguousarray(xp.fft.fft2(u, axes=(1, 2)))
-        ways = {name: transpose(xp, comm, planes) for name, comm in comms.items()}
-        for step in ways.values():
-            spectrum = xp.fft.fft(step(), axis=0)
-            if not world.allreduce(bool(xp.allclose(spectrum, expected, atol=1e-9)), MPI.LAND):
-                raise SystemExit(f"{xp.__name__}: the result differs from the serial run")
-        times = microseconds(xp, ways, rounds=15)
-        if world.rank == 0:
-            print(f"{xp.__name__} on {world.size} rank(s): the result matches the serial run")
-            print(f"a transpose takes: {times}")
+        u = xp.asarray(box[*map(slice, *pencil(2))])
+        pencils = [
+            xp.empty((end - first).tolist(), complex) for first, end in map(pencil, range(3))
+        ]
+        ways = {"redistribute": transposes(pencils), "by hand": transposes_by_hand(xp, pencils)}
+        steps = {name: partial(transform, xp, u, pencils, way) for name, way in ways.items()}
+        results = [xp.allclose(step(), expected, atol=1e-8) for step in steps.values()]
+        report(xp, all(results), {"a transform": steps})
 
 
 if __name__ == "__main__":

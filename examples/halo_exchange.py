@@ -1,122 +1,133 @@
-"""Heat spreading through a periodic 3-D box, which the ranks split along its last axis.
+"""A 27-point stencil on a periodic box, whose interior is computed during the exchange.
 
-That is the awkward axis: each halo face is one element in every row. The program runs on the
-host and, where CuPy finds a GPU, on that too. It checks its answer against a serial run.
+The program runs on the host and, where CuPy finds a GPU, on that too, also as a CUDA graph.
 
     mpiexec -n 2 python examples/halo_exchange.py
 """
 
 import argparse
+from functools import cache, partial
 
 from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before starting MPI
 
 # isort: split
+import by_hand
 import numpy as np
 from mpi4py import MPI
-from stopwatch import microseconds
+from stopwatch import report
 
-import convertor
 import transports
 
-world = MPI.COMM_WORLD
-comm = transports.wrap(world)
-left, right = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+cart = MPI.COMM_WORLD.Create_cart(MPI.Compute_dims(MPI.COMM_WORLD.size, 3), [True] * 3)
 
 
-def exchange(comm, u):
+@cache
+def mean_of_27(xp):
+    def on_host(*views):
+        *terms, out = views
+        np.add(terms[0], terms[1], out=out)
+        for term in terms[2:]:
+            out += term
+        out /= 27
+
+    names = [f"t{i}" for i in range(27)]
+    inputs, code = ", ".join(f"T {name}" for name in names), f"out = ({' + '.join(names)}) / 27"
+    return on_host if xp is np else xp.ElementwiseKernel(inputs, "T out", code)
+
+
+def stencil(u, v, box):
+    """The views that give the cells of a box of `v` from those around them in `u`."""
+    shifted = (
+        [slice(a + k - 1, b + k - 1) for (a, b), k in zip(box, way, strict=True)]
+        for way in np.ndindex(3, 3, 3)
+    )
+    return *(u[*each] for each in shifted), v[*(slice(*each) for each in box)]
+
+
+class Solver:
+    def __init__(self, xp, u, halo):
+        self.update, self.halo, v = mean_of_27(xp), halo, xp.zeros_like(u)
+        whole, interior = [(1, n - 1) for n in u.shape], [(2, n - 2) for n in u.shape]
+        shell = [
+            [*interior[:axis], side, *whole[axis + 1 :]]
+            for axis, n in enumerate(u.shape)
+            for side in ((1, 2), (n - 2, n - 1))
+        ]
+        self.turns = [
+            (a, [stencil(a, b, box) for box in (interior, *shell)]) for a, b in ((u, v), (v, u))
+        ]
+
+    def step(self):
+        u, (interior, *shell) = self.turns[0]
+        self.halo.Start(u)
+        self.update(*interior)
+        self.halo.Wait()
+        for views in shell:
+            self.update(*views)
+        self.turns.reverse()
+
+
+def replayed(xp, solver):
+    """A step as one graph, of which there is one for each of the two arrays."""
+    graphs, stream = {}, xp.cuda.get_current_stream()
+    for _ in solver.turns:
+        u = solver.turns[0][0]
+        stream.begin_capture()
+        solver.step()
+        graphs[id(u)] = stream.end_capture()
+
     def step():
-        comm.Sendrecv(u[:, :, -2], right, recvbuf=u[:, :, 0], source=left)
-        comm.Sendrecv(u[:, :, 1], left, recvbuf=u[:, :, -1], source=right)
+        graphs[id(solver.turns[0][0])].launch()
+        solver.turns.reverse()
 
     return step
-
-
-def persistent_exchange(comm, u):
-    requests = [comm.Recv_init(u[:, :, 0], left, 0), comm.Recv_init(u[:, :, -1], right, 1)]
-    requests += [comm.Send_init(u[:, :, -2], right, 0), comm.Send_init(u[:, :, 1], left, 1)]
-
-    def step():
-        transports.Prequest.Startall(requests)
-        transports.Request.Waitall(requests)
-
-    return step
-
-
-def exchange_by_hand(xp, u):
-    """The same with plain mpi4py, written with care: buffers are reused, and pinned for a GPU."""
-    packed = xp.empty(u.shape[:2])
-    if xp is np:
-        outgoing, incoming = packed, np.empty_like(packed)
-    else:
-        import cupyx
-
-        outgoing, incoming = cupyx.empty_pinned((2, *packed.shape))
-
-    def step():
-        for face, dest, ghost, source in (-2, right, 0, left), (1, left, -1, right):
-            xp.copyto(packed, u[:, :, face])
-            if xp is not np:
-                packed.get(out=outgoing)
-            world.Sendrecv(outgoing, dest, recvbuf=incoming, source=source)
-            if xp is not np:
-                packed.set(incoming)
-            u[:, :, ghost] = incoming if xp is np else packed
-
-    return step
-
-
-def diffuse(xp, u):
-    """One step for the cells between the two ghost faces."""
-    inner = u[:, :, 1:-1]
-    around = sum(xp.roll(inner, shift, axis) for axis in (0, 1) for shift in (-1, 1))
-    inner += 0.1 * (around + u[:, :, :-2] + u[:, :, 2:] - 6 * inner)
-
-
-def with_ghosts(box):
-    return np.pad(box, [(0, 0), (0, 0), (1, 1)], mode="wrap")
 
 
 def my_part(box):
-    return np.array_split(box, comm.size, axis=2)[comm.rank]
+    for axis, (count, number) in enumerate(zip(cart.dims, cart.coords, strict=True)):
+        box = np.array_split(box, count, axis)[number]
+    return box
 
 
 def serial_run(box, steps):
-    for _ in range(steps):
-        u = with_ghosts(box)
-        diffuse(np, u)
-        box = u[:, :, 1:-1]
+    for axis in [0, 1, 2] * steps:
+        box = (np.roll(box, -1, axis) + box + np.roll(box, 1, axis)) / 3
     return box
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--size", type=int, default=192, help="cells along each edge")
+    parser.add_argument("--size", type=int, default=32, help="cells along each edge")
     parser.add_argument("--steps", type=int, default=5)
     options = parser.parse_args()
-    if options.size < comm.size:
-        parser.error(f"--size must be at least the number of ranks, {comm.size}")
-
+    if options.size < 3 * max(cart.dims):
+        parser.error(f"--size must be at least {3 * max(cart.dims)}")
     box = np.random.default_rng(0).random((options.size,) * 3)
     expected = my_part(serial_run(box, options.steps))
-    comms = {"wrap": comm, "connect": transports.connect(world)}
+
     for xp in ARRAY_LIBRARIES:
-        start = xp.asarray(with_ghosts(my_part(box)))
-        u, ways = start.copy(), {}
-        for name, each in comms.items():
-            ways |= {name: exchange(each, u), f"{name} persistent": persistent_exchange(each, u)}
-        for step in ways.values():
-            u[...] = start
+        if xp is not np:
+            xp.cuda.Stream().use()  # the default one cannot be captured
+        start = xp.asarray(np.pad(my_part(box), 1))
+        sends, receives = by_hand.halo_pieces(cart)
+        halos = {
+            "halo": transports.halo(cart, start),
+            "by hand": by_hand.Exchange(xp, cart, start, sends, start, receives),
+        }
+        solvers = {name: Solver(xp, start.copy(), halo) for name, halo in halos.items()}
+        steps = {name: solver.step for name, solver in solvers.items()}
+        if xp is not np and cart.allreduce(" mpi" not in halos["halo"].explain(), MPI.LAND):
+            steps["halo"](), steps["halo"]()  # which loads the kernels
+            solvers["graph"], steps["graph"] = solvers["halo"], replayed(xp, solvers["halo"])
+
+        is_right = True
+        for name, step in steps.items():
+            solvers[name].turns[0][0][...] = start
             for _ in range(options.steps):
                 step()
-                diffuse(xp, u)
-            if not world.allreduce(bool(xp.allclose(u[:, :, 1:-1], expected, 1e-12, 0)), MPI.LAND):
-                raise SystemExit(f"{xp.__name__}: the result differs from the serial run")
-
-        times = microseconds(xp, ways | {"by hand": exchange_by_hand(xp, u)}, rounds=50)
-        if comm.rank == 0:
-            print(f"{xp.__name__} on {comm.size} rank(s): the result matches the serial run")
-            print(convertor.explain(u[:, :, 1]))
-            print(f"time     {times}\n")
+            is_right &= xp.allclose(solvers[name].turns[0][0][1:-1, 1:-1, 1:-1], expected, 1e-12, 0)
+        exchanges = {name: partial(halo, start) for name, halo in halos.items()}
+        report(xp, is_right, {"a step": steps, "its exchange": exchanges})
 
 
 if __name__ == "__main__":

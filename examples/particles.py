@@ -1,75 +1,101 @@
-"""Particles drift around a ring, of which each rank owns one unit, and migrate as they cross over.
+"""Particle-in-cell on a periodic square, where the particles move away from high density.
 
-Those that leave are chosen by a mask, which on a GPU stays there, and their three arrays go as one
-message. The receiver learns how many come by probing. In the last steps none do.
+They deposit their charge in ghost cells too, which a reversed halo adds to their owners. Those that
+cross over then migrate. On a GPU, their destinations stay there.
 
     mpiexec -n 2 python examples/particles.py
 """
 
+from functools import partial
+
 from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before starting MPI
 
 # isort: split
+import by_hand
 import numpy as np
 from mpi4py import MPI
+from stopwatch import report
 
-import convertor
 import transports
 
-COUNT = 20_000
-TIME_STEPS = [0.25, 0.5, 0.125, 0, 0]
+COUNT, STEPS, SIDE = 20_000, 5, 32  # SIDE is that of each rank's cells
 
-comm = transports.wrap(MPI.COMM_WORLD)
-
-
-def drift(positions, velocities, time_step):
-    positions += time_step * velocities.astype(float)
-    positions %= comm.size
+cart = MPI.COMM_WORLD.Create_cart(MPI.Compute_dims(MPI.COMM_WORLD.size, 2), [True] * 2)
+WHOLE = SIDE * np.array(cart.dims)
 
 
-def migrate(xp, fields, owners):
-    """The fields of the particles that stay, and then of those that arrive."""
-    neighbours = {(comm.rank + step) % comm.size for step in (-1, 1)} - {comm.rank}
-    sends = []
-    for neighbour in neighbours:
-        leaving = xp.flatnonzero(owners == neighbour)
-        message = convertor.concat(*(convertor.take(field, leaving) for field in fields))
-        sends.append(comm.Isend(message, neighbour))
+def advance(xp, x, v, origin, density, complete):
+    """One step of the particles within a block, whose `density` has ghost cells."""
+    x_here = x - xp.asarray(origin) + 1
+    (i, j), (a, b) = x_here.astype(int).T, (x_here % 1).T
+    density[...] = 0
+    for di, dj in np.ndindex(2, 2):
+        xp.add.at(density, (i + di, j + dj), (a if di else 1 - a) * (b if dj else 1 - b))
+    complete(density)
+    here = density[i, j]
+    v -= 0.01 * xp.stack([density[i + 1, j] - here, density[i, j + 1] - here], 1)
+    x[...] = (x + v) % xp.asarray(WHOLE)
 
-    groups = [[field[owners == comm.rank] for field in fields]]
-    particle_bytes = sum(field.itemsize * int(np.prod(field.shape[1:])) for field in fields)
-    for neighbour in neighbours:
-        status = MPI.Status()
-        matched = comm.Mprobe(neighbour, status=status)
-        count = status.Get_count(MPI.BYTE) // particle_bytes
-        groups.append([xp.empty((count, *field.shape[1:]), field.dtype) for field in fields])
-        matched.Recv(convertor.concat(*groups[-1]))
-    transports.Request.Waitall(sends)
-    return [xp.concatenate(parts) for parts in zip(*groups, strict=True)]
+
+def serial_run(x, v):
+    def complete(density):
+        for lines in density, density.T:
+            lines[1] += lines[-1]
+        for lines in density, density.T:
+            lines[-1] = lines[1]
+
+    for _ in range(STEPS):
+        advance(np, x, v, np.zeros(2), np.zeros(WHOLE + 2), complete)
+    return x
+
+
+def owners(x):
+    row, column = (x // SIDE).astype(int).T
+    return row * cart.dims[1] + column
+
+
+class Simulation:
+    def __init__(self, xp, particles, add_ghosts, fill_ghosts, migrate):
+        self.xp, self.particles, self.density = xp, particles, xp.zeros((SIDE + 2,) * 2)
+        self.add_ghosts, self.fill_ghosts, self.migrate = add_ghosts, fill_ghosts, migrate
+
+    def complete(self, density):
+        self.add_ghosts(density)
+        self.fill_ghosts(density)
+
+    def step(self):
+        x, v, ids = self.particles
+        advance(self.xp, x, v, SIDE * np.array(cart.coords), self.density, self.complete)
+        self.particles = self.migrate(cart, owners(x), x, v, ids)
 
 
 def main():
-    # Multiples of a power of two, so that every device computes them exactly.
     rng = np.random.default_rng(0)
-    start = rng.integers(0, 1024 * comm.size, (COUNT, 3)) / 1024
-    speed = (rng.integers(-1024, 1024, (COUNT, 3)) / 1024).astype("f4")
-    end = start.copy()
-    for time_step in TIME_STEPS:
-        drift(end, speed, time_step)
+    x, v = rng.random((COUNT, 2)) * WHOLE, rng.normal(0, 0.5, (COUNT, 2))
+    expected = serial_run(x.copy(), v.copy())
+    ids = np.flatnonzero(owners(x) == cart.rank)
 
     for xp in ARRAY_LIBRARIES:
-        ids = np.flatnonzero(start[:, 0] // 1 == comm.rank).astype("i4")
-        fields = [xp.asarray(field) for field in (start[ids], speed[ids], ids)]
-        for time_step in TIME_STEPS:
-            drift(*fields[:2], time_step)
-            fields = migrate(xp, fields, fields[0][:, 0] // 1)
-
-        ids, order = np.flatnonzero(end[:, 0] // 1 == comm.rank), xp.argsort(fields[2])
-        pairs = zip(fields, (end[ids], speed[ids], ids), strict=True)
-        right = all(xp.array_equal(field[order], xp.asarray(wanted)) for field, wanted in pairs)
-        if not comm.allreduce(right, MPI.LAND):
-            raise SystemExit(f"{xp.__name__}: the result differs from the serial run")
-        if comm.rank == 0:
-            print(f"{xp.__name__} on {comm.size} rank(s): the result matches the serial run")
+        grid, (sends, receives) = xp.zeros((SIDE + 2,) * 2), by_hand.halo_pieces(cart)
+        halo = transports.halo(cart, grid)
+        ways = {
+            "patterns": (halo.reversed(op="sum"), halo, transports.migrate),
+            "by hand": (
+                partial(by_hand.Exchange(xp, cart, grid, receives, grid, sends), add=True),
+                by_hand.Exchange(xp, cart, grid, sends, grid, receives),
+                partial(by_hand.migrate, xp),
+            ),
+        }
+        is_right, steps = True, {}
+        for name, way in ways.items():
+            simulation = Simulation(xp, [xp.array(each) for each in (x[ids], v[ids], ids)], *way)
+            for _ in range(STEPS):
+                simulation.step()
+            positions, _, mine = simulation.particles
+            is_right &= len(mine) == np.count_nonzero(owners(expected) == cart.rank)
+            is_right &= bool(xp.allclose(positions, xp.asarray(expected)[mine]))
+            steps[name] = simulation.step
+        report(xp, is_right, {"a step": steps})
 
 
 if __name__ == "__main__":

@@ -9,6 +9,23 @@ from .connected.communicator import connect
 from .core.request import Prequest, Request
 from .exchange.planning import Plan
 from .file import File
+from .patterns.ghosts import ghosts
+from .patterns.halo import halo
+from .patterns.migrate import migrate
+from .patterns.redistribute import redistribute
 from .window import Window
 
-__all__ = ["Communicator", "File", "Plan", "Prequest", "Request", "Window", "connect", "wrap"]
+__all__ = [
+    "Communicator",
+    "File",
+    "Plan",
+    "Prequest",
+    "Request",
+    "Window",
+    "connect",
+    "ghosts",
+    "halo",
+    "migrate",
+    "redistribute",
+    "wrap",
+]

@@ -8,9 +8,26 @@ from mpi4py import MPI
 from . import signatures as _ours
 from .core.request import Prequest, Request
 from .exchange.planning import Plan
+from .patterns.ghosts import ghosts
+from .patterns.halo import halo
+from .patterns.migrate import migrate
+from .patterns.redistribute import redistribute
 from .signatures import Communicator, File, Window
 
-__all__ = ["Communicator", "File", "Plan", "Prequest", "Request", "Window", "connect", "wrap"]
+__all__ = [
+    "Communicator",
+    "File",
+    "Plan",
+    "Prequest",
+    "Request",
+    "Window",
+    "connect",
+    "ghosts",
+    "halo",
+    "migrate",
+    "redistribute",
+    "wrap",
+]
 
 class _Options(TypedDict, total=False):
     gpu_aware: bool | None

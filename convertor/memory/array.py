@@ -20,6 +20,12 @@ class Array(NamedTuple):
         """The layout of its elements in C order, with the padding of records."""
         return strided_bytes(self.shape, self.strides, self.dtype.itemsize)
 
+    def box(self, ranges: dict[int, range]) -> "Array":
+        """The view of some axes' ranges, which have a step of 1 and lie within them."""
+        offset = sum(each.start * self.strides[axis] for axis, each in ranges.items())
+        shape = [len(ranges[axis]) if axis in ranges else n for axis, n in enumerate(self.shape)]
+        return Array(self.pointer + offset, tuple(shape), self.strides, self.dtype)
+
 
 def contiguous(pointer: Pointer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """A C-contiguous array over existing memory."""

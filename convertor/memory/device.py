@@ -77,6 +77,17 @@ class Device(ABC):
         None leaves them to the host, which also names an index that is out of range.
         """
 
+    def rows_by_key(self, keys: Array, size: int) -> tuple[Pointer, list[int]] | None:
+        """The int64 numbers of the keys in stable order, and how often each below `size` occurs.
+
+        None leaves them to the host, which also names a key that is out of range.
+        """
+        return None
+
+    def as_int64(self, values: Array) -> Any:
+        """A copy of some integers, as an array that NumPy's functions take; or None."""
+        return None
+
     def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Timeline | None:
         """For repeated work on `stream`, or the current one. None if each move orders itself."""
         return None

@@ -17,6 +17,8 @@ from . import dlpack
 
 def from_protocol(source: Any, name: str) -> Array:
     """A view of `source`, which errors call `name`. It copies nothing."""
+    if isinstance(source, Array):
+        return source
     library = str(type(source).__module__).partition(".")[0]
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.Tensor):

@@ -14,7 +14,7 @@ from .region cimport Region
 from datatypes.arguments import fitting, integer
 
 from .indices import check_range, read_indices
-from .recipes import taken
+from .recipes import Runs, taken
 
 cnp.import_array()
 
@@ -72,7 +72,7 @@ def take(array, indices, axis=0):
     elif isinstance(chosen, range):
         offset, chosen = chosen.start * stride, (number, chosen.step * stride)
     else:
-        if entry.program.size and not outer:
+        if entry.program.size and not outer and type(chosen) is not Runs:
             region._program = picked = DeviceGather.__new__(DeviceGather)
             picked.choose(chosen, length, stride, entry.program)
         chosen = chosen, length, stride

@@ -11,7 +11,7 @@ CLOSED: int
 BROKEN: int
 UNMAPPED: int
 
-class Deserted(MPI.Exception):
+class PlanError(MPI.Exception):
     def __init__(self, text: str) -> None: ...
 
 class Step:

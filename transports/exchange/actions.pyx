@@ -222,7 +222,7 @@ cdef class Raise(Action):
         return True
 
 
-class Deserted(MPI.Exception):
+class PlanError(MPI.Exception):
     """A plan cannot go on, for a reason that MPI has no words for."""
 
     def __init__(self, text):
@@ -263,7 +263,7 @@ cdef class Await(Action):
                 if not (state & BROKEN and self.by_stream):
                     continue
             if state:
-                raise Deserted(f"rank {rank} has freed or cancelled the plan, or ended, too early")
+                raise PlanError(f"rank {rank} has freed or cancelled the plan, or ended, too early")
             if not (self.by_stream and step.waits):
                 self.polls += 1
                 if self.polls % POLLS == 0:

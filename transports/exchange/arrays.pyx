@@ -119,9 +119,10 @@ cdef class Arrays:
             if ends is None:
                 ends = [first.address + each for each in outermost(region, place.view.block < 0)]
             inside = sum([place.holds(each) for each in ends])
-            in_part |= inside > 0
             if inside == len(ends):
                 homes.append(number)
+            elif inside or meets(place.region, region):
+                in_part = True
         return None if in_part and not homes else homes
 
     cdef bind(self, tuple given):
@@ -192,6 +193,17 @@ cdef class Arrays:
         if self.is_bound:
             for place in self.arrays:
                 (<Place>place).now.check()
+
+
+cdef bint meets(Region array, Region piece) except -1:
+    """True only if they share a byte, which is known for a view."""
+    cdef int64_t distance = piece._first.address - array._first.address
+    ours, theirs = array._program, piece._program
+    if not ours.low - theirs.high < distance < ours.high - theirs.low:
+        return False
+    return not theirs.indexed and is_regular(theirs.layout) and may_meet(
+        ours.layout, theirs.layout, distance
+    )
 
 
 cdef list outermost(Region region, bint among_gaps):

@@ -16,6 +16,8 @@ from ..core.waits import Testall, Waitall
 
 KEY = MPI.Comm.Create_keyval()
 SET_UP_TAGS = 2  # in turn, since a rank may be one round ahead of another
+MIGRATION_TAG = SET_UP_TAGS
+FIRST_TAG = MIGRATION_TAG + 1  # of plans
 
 
 class Context:
@@ -36,7 +38,9 @@ class Context:
             both.Free()
         else:
             self.comm = MPI.Intracomm(comm).Dup()
+        self.size = self.comm.size
         self.nccl: Any = None
+        self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
         self._rounds, self._tags = count(), 0
 
     def __del__(self) -> None:
@@ -55,9 +59,9 @@ class Context:
         """A plan's own. They come round again, which is harmless since plans start in one order."""
         most = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
         assert isinstance(most, int)
-        first = self._tags if SET_UP_TAGS + self._tags + number <= most else 0
+        first = self._tags if FIRST_TAG + self._tags + number <= most else 0
         self._tags = first + number
-        return range(SET_UP_TAGS + first, SET_UP_TAGS + first + number)
+        return range(FIRST_TAG + first, FIRST_TAG + first + number)
 
     def swap(self, letters: dict[int, Any]) -> dict[int, Any]:
         """Send an object to each of some ranks, and return those that were sent to this one.
@@ -85,7 +89,7 @@ class Context:
     @contextmanager
     def together(self) -> Iterator[None]:
         """If the block fails on any rank, every rank raises the first one's error."""
-        failure, size = None, self.comm.size
+        failure, size = None, self.size
         try:
             yield
         except Exception as error:

@@ -35,6 +35,8 @@ def read_pieces(given: Iterable[Any], name: str, order: str | None, peers: int) 
             tag = natural("the tag", entry[2]) if len(entry) > 2 else 0
             if rank == MPI.PROC_NULL:
                 continue
+            if rank == MPI.ANY_SOURCE:
+                raise ValueError("the rank must be named, since a plan takes no ANY_SOURCE")
             if not 0 <= rank < peers:
                 raise ValueError(f"the rank must be from 0 to {peers - 1} or PROC_NULL, got {rank}")
             pieces.append(Piece(as_region(entry[0], order), rank, tag, number))

@@ -8,7 +8,7 @@ from .arrays cimport Arrays
 
 from mpi4py import MPI
 
-from .actions import Deserted
+from .actions import PlanError
 from .watch import tidy
 
 cdef enum:
@@ -100,7 +100,7 @@ cdef class Exchange(Transfer):
         if self.schedule is not None:
             for transport in self.schedule.transports:
                 transport.cancel()
-            self.schedule.failure = Deserted("the plan has been cancelled")
+            self.schedule.failure = PlanError("the plan has been cancelled")
             self.end()
 
     def Free(self):
@@ -117,7 +117,7 @@ cdef class Exchange(Transfer):
     cdef start_on(self, tuple arrays):
         cdef Schedule schedule = self.schedule
         if schedule is None:
-            raise Deserted("the plan has been freed")
+            raise PlanError("the plan has been freed")
         if schedule.failure is not None:
             raise schedule.failure
         if self.state == INACTIVE:
@@ -131,7 +131,7 @@ cdef class Exchange(Transfer):
                 raise
             self.state = ACTIVE
         elif schedule.done >= schedule.starts:  # or else an exception has cut the last one short
-            raise Deserted("the plan is active; call Wait before the next Start")
+            raise PlanError("the plan is active; call Wait before the next Start")
         schedule.run(schedule.starts)
 
     cdef bint is_complete(self, bint waits) except -1:
@@ -147,7 +147,7 @@ cdef class Exchange(Transfer):
             except BufferError as error:
                 if self.persistent:
                     raise
-                self.error = Deserted(str(error))  # nobody could mend it
+                self.error = PlanError(str(error))  # nobody could mend it
             else:
                 self.state = ARRIVED
         return True

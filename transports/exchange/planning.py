@@ -15,7 +15,7 @@ from datatypes.arguments import choice
 
 from ..core.argument import Options
 from ..core.request import Prequest
-from .actions import Deserted, Step
+from .actions import PlanError, Step
 from .arrays import Arrays
 from .context import Context
 from .edge import Edge, Setting, Transport
@@ -66,7 +66,7 @@ class Plan(Exchange, Prequest):
 
     def _made_from(self) -> Origin:
         if self._origin is None:
-            raise Deserted("the plan has been freed")
+            raise PlanError("the plan has been freed")
         origin: Origin = self._origin
         return origin
 

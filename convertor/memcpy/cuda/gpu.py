@@ -25,7 +25,7 @@ from ..kernels.source import text
 from ..module import Move
 from ..operations import Elements
 from ..program import parts_of
-from . import boxes, commands, events, indices, ipc, ordering, pages
+from . import boxes, commands, events, indices, ipc, ordering, pages, sorting
 from .accumulate import ELEMENTS, combined
 from .blocks import Blocks
 from .errors import checked, running_out
@@ -203,6 +203,12 @@ class Gpu(Launcher, Accelerator):
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
         arrays = [(self._ready(values), length, step) for values, length, step in given]
         return self.as_current(indices.checked, arrays, origin, self)
+
+    def rows_by_key(self, keys: Array, size: int) -> tuple[Pointer, list[int]] | None:
+        return self.as_current(sorting.rows_by_key, self._ready(keys), size, self)
+
+    def as_int64(self, values: Array) -> Any:
+        return self.as_current(self._ready(values).astype, "i8")
 
     def _ready(self, values: Array) -> Any:
         """A whole array as CuPy's, for work on its current stream."""

@@ -206,6 +206,8 @@ MISTAKES = {
     r"rank 0, receives\[0\]: .*read-only": {"receives": [(bytes(32), PREVIOUS)]},
     r"rank 0, sends\[0\]: .*order=": {"sends": [(U[:2, :2].T, NEXT)]},
     r"rank 0, sends\[0\]: it lies only in part": {"arrays": [U[:, :2]]},
+    r"rank 0, sends.0.: it lies only in part": {"arrays": [U[:, 1:-1]]},
+    r"rank 0, receives.0.: .*no ANY_SOURCE": {"receives": [(U[1], MPI.ANY_SOURCE)]},
     r"rank 0, .*not defined for DOUBLE": {"op": "band"},
     r"rank 0, via must be one of": {"via": "pigeon"},
     r"rank 0, .*not iterable": {"sends": None},

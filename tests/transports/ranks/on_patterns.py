@@ -1,0 +1,302 @@
+"""Each pattern beside a serial model. All ranks draw the same cases, and fail together."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from mpi4py import MPI
+
+import transports
+from tests.support.places import HOST_AND_DEVICE, NO_GPU, get, needs, put, reinterpreted
+from tests.support.plans import world
+from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
+
+RECORD = np.dtype("i2,f8", align=True)
+dtypes = st.sampled_from(["f8", "i1", "c8", RECORD])
+on_all_places = pytest.mark.parametrize("place", HOST_AND_DEVICE)
+seeds = st.integers(0, 2**32)
+
+
+def together(examples, **strategies):
+    """Nothing is shrunk, since that depends on the clock."""
+    return lambda test: settings(max_examples=examples, phases=[Phase.generate])(
+        given(**strategies)(test)
+    )
+
+
+def values(rng, shape, dtype):
+    return rng.integers(1, 9, shape).astype(dtype)
+
+
+def laid(array, place, rng):
+    """In a random order of axes, and perhaps with gaps."""
+    order, step = rng.permutation(array.ndim), int(rng.integers(1, 3))
+    if not array.size:
+        return array.copy()
+    wide = np.zeros((*array.transpose(order).shape, step), array.dtype)
+    wide[..., 0] = array.transpose(order)
+    strides = wide[..., 0].transpose(np.argsort(order)).strides
+    memory = put(wide.reshape(-1).view("u1"), place)
+    return reinterpreted(memory, array.shape, array.dtype, strides)
+
+
+def fetched(array):
+    if hasattr(array, "data") and hasattr(array.data, "ptr") and array.size:  # CuPy gets no records
+        flat = type(array)(
+            array.data.mem.size - (array.data.ptr - array.data.mem.ptr), "u1", array.data
+        )
+        return np.ndarray(array.shape, array.dtype, flat.get(), 0, array.strides)
+    return get(array) if array.size else np.empty(array.shape, array.dtype)
+
+
+def assert_all_equal(arrays, wanted):
+    pairs = zip(map(fetched, arrays), wanted, strict=True)
+    right = all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
+    assert world().allgather(right) == [True] * SIZE
+
+
+def assert_mirrors(plan, arrays, model, origins):
+    """`origins` has, by array and rank, the number among all ranks' cells that each mirrors."""
+    plan()
+    assert_all_equal(arrays, [flat(each)[o[RANK]] for each, o in zip(model, origins, strict=True)])
+
+
+def flat(blocks):
+    return np.concatenate([block.ravel() for block in blocks], dtype=blocks[0].dtype)
+
+
+def numbered(blocks):
+    ends = np.cumsum([block.size for block in blocks])
+    return [np.arange(e - b.size, e).reshape(b.shape) for e, b in zip(ends, blocks, strict=True)]
+
+
+def assert_sums_back(plan, arrays, model, origins):
+    wanted = []
+    for blocks, origin in zip(model, origins, strict=True):
+        after, own = flat(blocks)[flat(origin)], flat(numbered(blocks))
+        is_ghost = flat(origin) != own
+        for cells in [after[name] for name in after.dtype.names] if after.dtype.names else [after]:
+            np.add.at(cells, flat(origin)[is_ghost], cells[is_ghost])
+        wanted.append(after[numbered(blocks)[RANK]])
+    plan.reversed(op="sum")()
+    assert_all_equal(arrays, wanted)
+
+
+def halo_origins(cart, blocks, axes, widths, corners):
+    """An exchange of whole slabs, axis after axis; or of the faces' interiors."""
+    origins = [np.moveaxis(each, axes, range(len(axes))) for each in numbered(blocks)]
+    for axis, (count, periodic) in enumerate(zip(cart.dims, cart.periods, strict=True)):
+        for rank, step in itertools.product(range(SIZE), (-1, 1)):
+            there = np.array(cart.Get_coords(rank))
+            there[axis] += step
+            if not (periodic or 0 <= there[axis] < count):
+                continue
+            other = cart.Get_cart_rank(there)
+            ours, theirs = (
+                origins[r][
+                    *(
+                        slice(None) if corners or i == axis else slice(low, n - high)
+                        for i, ((low, high), n) in enumerate(
+                            zip(widths[r], origins[r].shape, strict=False)
+                        )
+                    )
+                ].swapaxes(0, axis)[::step]
+                for r in (rank, other)
+            )
+            layers, skipped = widths[rank][axis][step > 0], widths[other][axis][step < 0]
+            ours[len(ours) - layers :] = theirs[skipped:][:layers]
+    return [np.moveaxis(each, range(len(axes)), axes) for each in origins]
+
+
+@on_all_places
+@together(
+    20,
+    seed=seeds,
+    ndim=st.integers(1, 3),
+    corners=st.booleans(),
+    kinds=st.lists(dtypes, min_size=1, max_size=2),
+)
+def test_halo(place, seed, ndim, corners, kinds):
+    rng = np.random.default_rng(seed)
+    dims = rng.permutation(MPI.Compute_dims(SIZE, ndim)).tolist()
+    cart = MPI.COMM_WORLD.Create_cart(dims, (rng.random(ndim) < 0.6).tolist())
+    by_axis = [(rng.integers(2, 5, n), rng.integers(3, size=(n, 2))) for n in dims]
+    coords = [cart.Get_coords(rank) for rank in range(SIZE)]
+    widths = [[tuple(by_axis[i][1][c]) for i, c in enumerate(each)] for each in coords]
+    extra = rng.integers(4, size=rng.integers(2)).tolist()
+    axes = rng.permutation(ndim + len(extra))[:ndim].tolist()
+    model = []
+    for dtype in kinds:
+        stagger, blocks = rng.integers(2, size=ndim), []
+        for each, width in zip(coords, widths, strict=True):
+            shape = [by_axis[i][0][c] + sum(width[i]) + stagger[i] for i, c in enumerate(each)]
+            blocks.append(np.moveaxis(values(rng, shape + extra, dtype), range(ndim), axes))
+        model.append(blocks)
+    mine = np.random.default_rng([seed, RANK])
+    arrays = [laid(blocks[RANK], place, mine) for blocks in model]
+    plan = transports.halo(cart, *arrays, width=widths[RANK], corners=corners, axes=axes)
+    origins = [halo_origins(cart, blocks, axes, widths, corners) for blocks in model]
+    cart.Free()
+    assert_mirrors(plan, arrays, model, origins)
+    if place != "opencl" or seed % 8 == 0:  # which takes long
+        assert_sums_back(plan, arrays, model, origins)
+
+
+@on_all_places
+@together(20, seed=seeds, ndim=st.integers(1, 4), kinds=st.lists(dtypes, min_size=1, max_size=2))
+def test_redistribute(place, seed, ndim, kinds):
+    rng, mine = np.random.default_rng(seed), np.random.default_rng([seed, RANK])
+    shape, dims = rng.integers(1, 8, ndim), rng.permutation(MPI.Compute_dims(SIZE, ndim))
+    cuts = [
+        np.sort([1, n, *rng.integers(1, n + 1, d - 1)]) for n, d in zip(shape, dims, strict=True)
+    ]
+    place_of = np.unravel_index(rng.permutation(SIZE)[RANK], dims)
+    source = tuple(slice(*cut[i : i + 2]) for cut, i in zip(cuts, place_of, strict=True))
+    target = tuple(slice(*np.sort(mine.integers(n + 2, size=2))) for n in shape)
+    wholes = [values(rng, shape + 1, dtype) for dtype in kinds]
+    src = [laid(whole[source], place, mine) for whole in wholes]
+    dst = [laid(np.zeros_like(whole[target]), place, mine) for whole in wholes]
+    starts = [[axis.start - 3 for axis in box] for box in (source, target)]
+    plan = transports.redistribute(world(), src, starts[0], dst, np.array(starts[1]))
+    plan(*src, *dst)
+    covered, wanted = tuple(slice(1, n) for n in shape), [np.zeros_like(each) for each in wholes]
+    for each, whole in zip(wanted, wholes, strict=True):
+        each[covered] = whole[covered]
+    assert_all_equal(dst, [each[target] for each in wanted])
+
+
+def indices(numbers, place, rng):
+    if rng.random() < 0.3 or not len(numbers):
+        return numbers.tolist()
+    return put(numbers.astype(rng.choice(["i4", "u2", "i8"])), rng.choice(["host", place]))
+
+
+@on_all_places
+@together(15, seed=seeds, kinds=st.lists(dtypes, min_size=1, max_size=3))
+def test_ghosts(place, seed, kinds):
+    rng, mine = np.random.default_rng(seed), np.random.default_rng([seed, RANK])
+    owned, needed = (
+        rng.integers(1, 40, SIZE),
+        rng.integers(30, size=SIZE) * (rng.random(SIZE) < 0.8),
+    )
+    orders = [rng.permutation(n) for n in owned + needed]
+    owners = [rng.integers(SIZE, size=n) for n in needed]
+    sources = [np.array([orders[r][rng.integers(owned[r])] for r in each], int) for each in owners]
+    rows = [order[n:] for order, n in zip(orders, owned, strict=True)]
+    shapes = [rng.integers(1, 4, rng.integers(3)).tolist() for _ in kinds]
+    model = [
+        [values(rng, [len(order), *shape], dtype) for order in orders]
+        for dtype, shape in zip(kinds, shapes, strict=True)
+    ]
+    origins = [numbered(blocks) for blocks in model]
+    for origin, rank in itertools.product(origins, range(SIZE)):
+        for row, owner, source in zip(rows[rank], owners[rank], sources[rank], strict=True):
+            origin[rank][row] = origin[owner][source]
+    arrays = [laid(blocks[RANK], place, mine) for blocks in model]
+    named = {"rows": rows, "owners": owners, "sources": sources}
+    named = {name: indices(each[RANK], place, mine) for name, each in named.items()}
+    plan = transports.ghosts(MPI.COMM_WORLD, *arrays, **named)
+    assert_mirrors(plan, arrays, model, origins)
+    if place != "opencl" or seed % 8 == 0:
+        assert_sums_back(plan, arrays, model, origins)
+
+
+@on_all_places
+@together(
+    25,
+    seed=seeds,
+    kinds=st.lists(dtypes, min_size=1, max_size=3),
+    most=st.sampled_from([1, 50, 30_000]),
+    leaving=st.sampled_from([0, 0.01, 1]),
+)
+def test_migrate(place, seed, kinds, most, leaving):
+    rng, mine = np.random.default_rng(seed), np.random.default_rng([seed, RANK])
+    counts, homes = (
+        rng.integers(most + 1, size=SIZE),
+        rng.permutation(SIZE) if seed % 2 else range(SIZE),
+    )
+    ranks = [
+        np.where(rng.random(n) < leaving, rng.integers(SIZE, size=n), home)
+        for n, home in zip(counts, homes, strict=True)
+    ]
+    shapes = [rng.integers(4, size=rng.integers(2)).tolist() for _ in kinds]
+    model = [[values(rng, [n, *s], d) for n in counts] for d, s in zip(kinds, shapes, strict=True)]
+    arrays = [laid(blocks[RANK], mine.choice(["host", place, place]), mine) for blocks in model]
+    moved = transports.migrate(world(), indices(ranks[RANK], place, mine), *arrays)
+    stays = np.concatenate(ranks) == RANK
+    assert_all_equal(moved, [np.concatenate(each, dtype=each[0].dtype)[stays] for each in model])
+    assert list(map(type, moved)) == list(map(type, arrays))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs("device"))])
+@pytest.mark.skipif(SIZE != 2 and bool(NO_GPU), reason="PyTorch takes seconds to load")
+def test_tensors_and_connected_communicators(comm, device):
+    torch = pytest.importorskip("torch")
+    cart = comm.Create_cart([SIZE], [True])
+    u = torch.full((3, 5), RANK + 1.0, device=device).T
+    transports.halo(cart, u, width=[(1, 2)])()
+    assert u[:, 0].tolist() == [PREVIOUS + 1, RANK + 1, RANK + 1, NEXT + 1, NEXT + 1]
+    row, rank = torch.tensor([0], device=device), torch.tensor([NEXT], device=device)
+    transports.ghosts(comm, u, rows=row, owners=rank, sources=row + 1)()
+    assert u[0, 2] == NEXT + 1
+    (moved,) = transports.migrate(comm, rank.expand(2), u[1:3])
+    assert moved.device == u.device and moved.tolist() == [[PREVIOUS + 1] * 3] * 2
+    transports.redistribute(comm, u[1:3], (2 * RANK, 0), moved, (2 * NEXT, 0))()
+    assert moved.tolist() == [[NEXT + 1] * 3] * 2
+    cart.Free()
+
+
+U = np.zeros((6, 4))
+RIGHT = {
+    "halo": {"arrays": [U]},
+    "redistribute": {"src": U, "src_start": (6 * RANK, 0), "dst": U + 1, "dst_start": (0, 0)},
+    "ghosts": {"arrays": [U], "rows": [0, 1], "owners": [0, 1], "sources": [2, 3]},
+    "migrate": {"destinations": [0] * 6, "arrays": [U]},
+}
+MISTAKES = [
+    ("halo", {"arrays": [U.astype("f4")]}, r"rank 0, the dtypes are float64, .* rank 1, float32"),
+    ("halo", {"arrays": [U[:, :3]]}, r"arrays\[0\] is \(\*, 4\), .* rank 1, \(\*, 3\)"),
+    ("halo", {"arrays": [U[:2]]}, "rank 1, .* interior of 0 on axis 0, but rank 0 wants 1"),
+    ("halo", {"arrays": [U[:1]]}, "rank 1, .* no room"),
+    ("halo", {"width": (1, 2)}, r"rank 1, width must be .* \[\(1, 2\)\]"),
+    ("halo", {"width": -1}, "rank 1, width must not be negative"),
+    ("halo", {"axes": [2]}, "rank 1, axes .2. are out of range"),
+    ("halo", {"corners": False}, "corners is True, .* rank 1, False"),
+    ("redistribute", {"src_start": (5, 1)}, r"rank 0, src overlaps that of rank 1, from \(5, 1\)"),
+    ("redistribute", {"dst": U.astype("f4")}, "rank 1, src is float64.* dst is float32"),
+    ("redistribute", {"src": U > 0, "dst": U > 0}, "rank 1, .* bool.* rank 0 they are float64"),
+    ("redistribute", {"dst_start": 0}, "rank 1, dst_start must be an index"),
+    ("ghosts", {"owners": [0, SIZE]}, f"rank 1, owners must be .* got {SIZE} at index 1"),
+    ("ghosts", {"sources": [6, 0]}, "rank 0, among the sources of rank 1, index 6 is out"),
+    ("ghosts", {"rows": [5, -1]}, "rank 1, rows has 5 more than once"),
+    ("ghosts", {"rows": [0]}, "rank 1, there are 1 rows, but 2 sources"),
+    ("ghosts", {"arrays": [U[:, :2]]}, r"rank 1, .* shape \(2,\), but on rank 0"),
+    ("migrate", {"destinations": [0] * 5 + [MPI.PROC_NULL]}, "rank 1, destinations .* at index 5"),
+    ("migrate", {"destinations": np.zeros(6)}, "rank 1, destinations must be integers"),
+    ("migrate", {"destinations": [0]}, r"rank 1, there are 1 destinations, for \[6\] rows"),
+    ("migrate", {"arrays": [U.view("i8")]}, "rank 1, .* int64 .* rank 0 they are float64"),
+]
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it takes two to disagree")
+@pytest.mark.parametrize(("name", "mistake", "text"), MISTAKES)
+def test_the_mistake_of_one_rank_raises_on_all(name, mistake, text):
+    def call(arrays=(), destinations=None, **named):
+        first = [] if destinations is None else [destinations]
+        getattr(transports, name)(cart, *first, *arrays, **named)
+
+    cart = MPI.COMM_WORLD.Create_cart([SIZE])
+    with pytest.raises(ValueError, match=text):
+        call(**RIGHT[name] | (mistake if RANK == 1 else {}))
+    call(**RIGHT[name])
+    cart.Free()
+
+
+@on_all_places
+def test_a_destination_on_a_device_is_checked(place):
+    destinations = np.zeros(5000, "i4")
+    destinations[4321] = -7 * (RANK == 0)
+    with pytest.raises(ValueError, match=r"rank 0, .* got -7 at index 4321"):
+        transports.migrate(world(), put(destinations, place), put(destinations, place))
