@@ -32,7 +32,7 @@ install: $(call installed)
 test: $(call installed,dev)
 	$(RUN) -m pytest $(ARGS)
 
-# Plans and `connect` on two simulated hosts, with one rank on each and with two.
+# Plans, patterns and `connect` on two simulated hosts, with one rank on each and with two.
 RANKS ?= 2 4
 
 test-hosts: $(call installed,dev)

@@ -30,7 +30,7 @@ def rows(xp: Any) -> Iterator[Row]:
         halo = Halo(side, depth, corners=True, grid=True)
         u, v = halo.field(xp, world.rank), halo.field(xp, world.rank)
         ways = {"ours": transports.halo(cart, u, width=depth)}
-        ways["written out"] = planned(transports.wrap(cart), halo, v)
+        ways["written out"] = planned(transports.wrap(cart), halo, v, arrays=[v])
         ways["ours"](), ways["written out"]()
         _check(xp.array_equal(u, v), "halo")
         times = steps_in_turns(xp, {name: partial(way, u) for name, way in ways.items()}, 25)

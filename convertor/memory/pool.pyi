@@ -18,5 +18,6 @@ class Pool:
     def clear(self) -> None: ...
 
 PAGEABLE: Pool
+tidiers: list[Callable[[], None]]
 
 def scratch(device: Device | None, nbytes: int) -> Pointer: ...

@@ -13,7 +13,7 @@ ctypedef fused Key:
 
 cdef enum:
     # So many rows, in runs so long, repay the making of a layout of runs (migration).
-    MANY_ROWS = 4096
+    MANY_ROWS = 32768
     LONG_RUN = 8
 
 

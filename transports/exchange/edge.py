@@ -131,3 +131,6 @@ class Transport:
 
     def cancel(self) -> None:
         """Stop waiting for peers, for good."""
+
+    def free(self) -> None:
+        """Keep nothing for a later plan."""

@@ -105,6 +105,9 @@ cdef class Exchange(Transfer):
 
     def Free(self):
         """Give back all that it holds. A step that has begun completes during later calls."""
+        for transport in () if self.schedule is None else self.schedule.transports:
+            transport.free()
+        transport = None
         Transfer.Free(self)
         tidy()
 

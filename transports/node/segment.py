@@ -42,10 +42,10 @@ class Segment:
     It counts against no limit of /dev/shm. All failures are an `OSError`.
     """
 
-    def __init__(self, descriptor: int, nbytes: int) -> None:
+    def __init__(self, descriptor: int, nbytes: int, name: str) -> None:
         access = mmap.PROT_READ | mmap.PROT_WRITE
         self.address = _checked(_libc.mmap(None, nbytes, access, mmap.MAP_SHARED, descriptor, 0))
-        self.nbytes = nbytes
+        self.nbytes, self.name = nbytes, name
         weakref.finalize(self, _libc.munmap, self.address, nbytes).atexit = False
 
     def words(self, count: int) -> np.ndarray[tuple[int], np.dtype[np.uint32]]:
@@ -66,7 +66,7 @@ class Offer:
         weakref.finalize(self, os.close, descriptor)
         os.ftruncate(descriptor, nbytes)
         self.commit(committed or nbytes)
-        self.segment = Segment(descriptor, nbytes)
+        self.segment = Segment(descriptor, nbytes, name)
         self.handle = Handle(f"/proc/{os.getpid()}/fd/{descriptor}", name, nbytes)
 
     def commit(self, nbytes: int) -> None:
@@ -78,5 +78,5 @@ def attach(handle: Handle) -> Segment:
     # In another container, the same path is a file of some other process, which must not be opened.
     if os.path.lexists(handle.path) and handle.name in os.readlink(handle.path):
         with open(handle.path, "r+b", buffering=0) as file:
-            return Segment(file.fileno(), handle.nbytes)
+            return Segment(file.fileno(), handle.nbytes, handle.name)
     raise OSError("it cannot see the peer's process, which may be in another container")

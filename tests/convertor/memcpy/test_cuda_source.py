@@ -107,3 +107,7 @@ def test_the_backend_imports_without_a_gpu(nvrtc):
 def test_tables_follow_the_description():
     datatype = dt.vector(10**6, 1, 3, dt.indexed(np.arange(1, 100), 200 * np.arange(99), dt.INT))
     assert len(Steps(datatype._placed.layout, wide=True).tables) < 10_000
+
+
+def test_the_counting_sort_compiles(nvrtc):
+    assert compiles(nvrtc, text("sorting.cuh", "convertor.memcpy.cuda"))

@@ -208,7 +208,7 @@ def test_ghosts(place, seed, kinds):
     25,
     seed=seeds,
     kinds=st.lists(dtypes, min_size=1, max_size=3),
-    most=st.sampled_from([1, 50, 30_000]),
+    most=st.sampled_from([1, 50, 70_000]),
     leaving=st.sampled_from([0, 0.01, 1]),
 )
 def test_migrate(place, seed, kinds, most, leaving):

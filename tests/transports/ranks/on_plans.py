@@ -1,7 +1,9 @@
 """Each rank's plan sends to the next one in a ring."""
 
 import gc
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import transports
 from tests.support.places import get, put
 from tests.support.plans import NODES, on_every_route, on_one_node, routes, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
+from transports.exchange import spares
 
 
 def field(rank, shape=(5, 6)):
@@ -307,3 +310,29 @@ def test_mpi_goes_on_while_a_rank_waits(place, via, plain):
         plan()
         assert convertor.pack(u[:, 0], np.zeros(5)).tobytes() == field(PREVIOUS)[:, -2].tobytes()
         MPI.Request.Waitall(requests)
+
+
+@on_one_node
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+def test_the_next_plan_takes_over_a_dropped_ones_memory_but_not_a_freed_ones(wrapped):
+    def segments():
+        wrapped.Barrier()
+        return set(re.findall(r"convertor-\w+", Path("/proc/self/maps").read_text()))
+
+    u, found, kept = field(RANK, (1 << 15, 3)), [], []
+    gc.collect()
+    before = segments()
+    for keeps in False, False, RANK == 0, False:
+        u[:, 0], plan = 0, ring(u, wrapped)
+        plan()
+        assert (u[:, 0] == field(PREVIOUS, u.shape)[:, 1]).all()
+        kept += [plan] * keeps
+        del plan
+        found.append(segments() - before)
+    assert found[0] and found[0] == found[1] and (RANK > 1 or found[3] != found[0])
+    ring(u, wrapped).Free()
+    ring(u, wrapped)
+    del kept
+    spares.tidy(), spares.tidy()
+    ring(u, wrapped).Free()
+    assert not segments() - before
