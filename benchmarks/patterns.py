@@ -58,14 +58,14 @@ def _alike(xp: Any, ways: dict[str, Call], result: Any, what: str) -> None:
         _check(xp.array_equal(result, first) and result.any(), what)
 
 
-def _reachable(xp: Any, call: Any, *pairs: tuple[Any, Any]) -> None:
+def _reachable(xp: Any, call: Any, *pairs: tuple[Any, Any], staged: bool = False) -> None:
     """An MPI call on a send and a receive, each as an array and its counts; staged if need be."""
     (sent, sent_counts), (received, counts) = pairs
-    if xp is np or is_gpu_aware("cuda"):
+    if xp is np or (is_gpu_aware("cuda") and not staged):
         xp is np or xp.cuda.get_current_stream().synchronize()
         return call([sent, sent_counts], [received, counts])
-    call([sent.get(), sent_counts], [staged := np.empty(received.shape, received.dtype), counts])
-    received.set(staged)
+    call([sent.get(), sent_counts], [on_host := np.empty(received.shape, received.dtype), counts])
+    received.set(on_host)
 
 
 def _transposes(xp: Any, n: int) -> Iterator[Row]:
@@ -144,21 +144,21 @@ def _migration(xp: Any, count: int) -> Row:
     fields = [xp.asarray(field) for field in on_host]
     destinations = xp.asarray(np.where(rng.random(count) < 0.01, OTHER, world.rank))
 
-    def by_hand() -> list[Any]:
-        order, sent = (
-            xp.argsort(destinations, kind="stable"),
-            xp.bincount(destinations, minlength=2),
-        )
+    def by_hand(staged: bool = True) -> list[Any]:
+        order = xp.argsort(destinations, kind="stable")
+        sent = xp.bincount(destinations, minlength=2)
         sent = sent if xp is np else sent.get()
         world.Alltoall(sent, received := np.empty_like(sent))
         total = int(received.sum())
         results = [xp.empty((total, *field.shape[1:]), field.dtype) for field in fields]
         for field, result, width in zip(fields, results, (3, 3, 1), strict=True):
             pairs = (field.take(order, 0), sent * width), (result, received * width)
-            _reachable(xp, world.Alltoallv, *pairs)
+            _reachable(xp, world.Alltoallv, *pairs, staged=staged)
         return results
 
     ways = {"ours": partial(transports.migrate, world, destinations, *fields), "by hand": by_hand}
+    if xp is not np and is_gpu_aware("cuda") and count < 10**5:  # from there on it is far slower
+        ways["CUDA-aware"] = partial(by_hand, False)
     _check(all(map(xp.array_equal, ways["ours"](), by_hand())), "migrate")
     times = steps_in_turns(xp, ways, 3 if count > 10**6 else 9)
     return Row("migrate", f"{count:.0e}", sum(field.nbytes for field in fields), times)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from datatypes.arguments import integers
+from datatypes.arguments import integer, integers
 
 from ..memcpy import opencl
 from ..memcpy.indices import Checked
@@ -19,9 +19,11 @@ Group = tuple[int, Any]  # a key, and its rows in order, as indices for `take`
 
 def grouped(keys: Any, size: int, name: str, lengths: Sequence[int]) -> list[Group]:
     """The rows of each key below `size` that occurs, for arrays of these `lengths`."""
-    keys = _as_integers(keys, name)
-    if lengths.count(len(keys)) < len(lengths):
-        raise ValueError(f"there are {len(keys)} {name}, for {lengths} rows")
+    is_one = isinstance(keys, int | np.integer)
+    keys = np.full(lengths[0], integer(name, keys)) if is_one else _as_integers(keys, name)
+    for length in lengths:
+        if length != len(keys):
+            raise ValueError(f"there are {len(keys)} {name}, but {length} rows")
     if not isinstance(keys, np.ndarray):
         given = as_array(keys, name)
         if (device := given.pointer.device) and (found := device.rows_by_key(given, size)):

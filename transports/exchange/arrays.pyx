@@ -128,9 +128,7 @@ cdef class Arrays:
     cdef bind(self, tuple given):
         """Move the pieces to other arrays. If those do not fit, this raises and changes nothing."""
         if len(given) != len(self.arrays):
-            raise ValueError(
-                f"the plan was made with {len(self.arrays)} array(s) in arrays=, got {len(given)}"
-            )
+            raise ValueError(f"the plan was made for {len(self.arrays)} array(s), got {len(given)}")
         cdef Py_ssize_t i, j
         cdef Place place
         cdef Pointer first

@@ -19,15 +19,28 @@ def context_of(comm: Any) -> Context:
     return Context.of(comm)
 
 
+def unnested(arrays: Sequence[Any]) -> Sequence[Any]:
+    """The arrays, which may have come as one list."""
+    return arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list | tuple) else arrays
+
+
 def read_arrays(arrays: Sequence[Any], name: str = "arrays", axes: int = 1) -> list[Array]:
     """At least one, each with at least so many axes."""
     if not arrays:
         raise TypeError(f"{name} must have at least one array")
     read = [as_array(array, f"{name}[{number}]") for number, array in enumerate(arrays)]
     for number, array in enumerate(read):
+        if type(arrays[number]).__name__ == "MaskedArray":
+            raise TypeError(f"{name}[{number}] would lose its mask; pass its data and its mask")
         if len(array.shape) < axes:
             raise ValueError(f"{name}[{number}] needs {axes} or more axes, got shape {array.shape}")
     return read
+
+
+def check_writable(arrays: Sequence[Array], name: str = "arrays") -> None:
+    for number, array in enumerate(arrays):
+        if array.pointer.readonly:
+            raise BufferError(f"{name}[{number}] is read-only")
 
 
 def rows_of(arrays: Sequence[Array]) -> str:

@@ -7,7 +7,7 @@ from convertor.messages.grouping import as_indices, check_distinct, new_rows
 
 from ..communicator import wrap
 from ..exchange.planning import Plan
-from .common import check_alike, context_of, read_arrays, rows_of
+from .common import check_alike, check_writable, context_of, read_arrays, rows_of, unnested
 from .migrate import moved
 
 
@@ -24,9 +24,9 @@ def ghosts(
 
     Only the rank that needs a row names it, and once.
     """
-    context = context_of(comm)
+    context, arrays = context_of(comm), (*unnested(arrays),)
     with context.together():
-        read = read_arrays(arrays)
+        check_writable(read := read_arrays(arrays))
         rows, sources = as_indices(rows, "rows"), as_indices(sources, "sources")
         if len(rows) != len(sources):
             raise ValueError(f"there are {len(rows)} rows, but {len(sources)} sources")

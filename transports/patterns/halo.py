@@ -13,7 +13,7 @@ from datatypes.arguments import integer, listed, natural
 
 from ..communicator import wrap
 from ..exchange.planning import Plan
-from .common import context_of, read_arrays
+from .common import check_writable, context_of, read_arrays, unnested
 
 Pair = tuple[int, int]  # for the low side and the high one
 
@@ -43,13 +43,13 @@ def halo(
     gives this rank's ghost layers: an integer, or for each axis an integer or a pair (low, high).
     Without `corners`, only the faces are filled.
     """
-    context = context_of(cart)
+    context, given = context_of(cart), unnested(arrays)
     if cart.topology != MPI.CART:
         raise TypeError("halo needs a Cartesian communicator; make one with Create_cart")
     grid = MPI.Cartcomm(cart)
     faces = [grid.Shift(axis, 1) for axis in range(grid.ndim)]
     with context.together():
-        read = read_arrays(arrays, axes=grid.ndim)
+        check_writable(read := read_arrays(given, axes=grid.ndim))
         along = [_axes(axes, array, grid.ndim) for array in read]
         dtypes, shapes = [array.dtype for array in read], [array.shape for array in read]
         ours = Block(_widths(width, grid.ndim), bool(corners), dtypes, shapes, along)
@@ -69,7 +69,7 @@ def halo(
                         box = array.box(dict(zip(along[number], ranges, strict=True)))
                         there = [at + sign * step for at, step in zip(here, way, strict=True)]
                         pieces.append((Region(box), grid.Get_cart_rank(there), tag))
-    plan: Plan = wrap(cart).Exchange_init(sends, receives, arrays=arrays, stream=stream, via=via)
+    plan: Plan = wrap(cart).Exchange_init(sends, receives, arrays=given, stream=stream, via=via)
     return plan
 
 

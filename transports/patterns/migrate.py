@@ -13,7 +13,7 @@ from convertor.messages.grouping import Group, grouped, new_rows
 from ..communicator import Communicator, wrap
 from ..core.waits import Waitall
 from ..exchange.context import MIGRATION_TAG, Context
-from .common import check_alike, context_of, read_arrays, rows_of
+from .common import check_alike, context_of, read_arrays, rows_of, unnested
 
 
 def migrate(comm: Any, destinations: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -21,7 +21,7 @@ def migrate(comm: Any, destinations: Any, *arrays: Any) -> tuple[Any, ...]:
 
     Row k of every array goes to rank `destinations[k]`. The call is collective.
     """
-    return moved(comm, context_of(comm), destinations, arrays, "destinations")[0]
+    return moved(comm, context_of(comm), destinations, unnested(arrays), "destinations")[0]
 
 
 def moved(

@@ -12,7 +12,7 @@ from datatypes.arguments import integers
 
 from ..communicator import wrap
 from ..exchange.planning import Plan
-from .common import check_alike, context_of, read_arrays
+from .common import check_alike, check_writable, context_of, read_arrays
 
 Boxes = NDArray[np.int64]  # [..., 0, :] is the first index of each, and [..., 1, :] the end
 
@@ -36,6 +36,7 @@ def redistribute(
     src, dst = ([*each] if isinstance(each, list | tuple) else [each] for each in (src, dst))
     with context.together():
         sources, targets = read_arrays(src, "src", 0), read_arrays(dst, "dst", 0)
+        check_writable(targets, "dst")
         if _fields(sources) != _fields(targets):
             raise ValueError(f"src is {_fields(sources)}, but dst is {_fields(targets)}")
         ours = np.array([_box(sources, src_start, "src"), _box(targets, dst_start, "dst")])
@@ -71,7 +72,7 @@ def _box(arrays: list[Array], start: Any, name: str) -> Boxes:
         arrays[0].shape,
     )
     if len(first) != len(shape):
-        raise ValueError(f"{name}_start must be an index for shape {shape}, got {first.tolist()}")
+        raise ValueError(f"{name}_start needs {len(shape)} integer(s), got {first.tolist()}")
     return np.array([first, first + np.array(shape, np.int64)])
 
 

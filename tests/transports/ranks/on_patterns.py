@@ -261,13 +261,15 @@ MISTAKES = [
     ("halo", {"arrays": [U[:2]]}, "rank 1, .* interior of 0 on axis 0, but rank 0 wants 1"),
     ("halo", {"arrays": [U[:1]]}, "rank 1, .* no room"),
     ("halo", {"width": (1, 2)}, r"rank 1, width must be .* \[\(1, 2\)\]"),
+    ("halo", {"arrays": [np.broadcast_to(U, U.shape)]}, r"rank 1, arrays.0. is read-only"),
+    ("migrate", {"arrays": [np.ma.array(U)]}, "rank 1, arrays.0. would lose its mask"),
     ("halo", {"width": -1}, "rank 1, width must not be negative"),
     ("halo", {"axes": [2]}, "rank 1, axes .2. are out of range"),
     ("halo", {"corners": False}, "corners is True, .* rank 1, False"),
     ("redistribute", {"src_start": (5, 1)}, r"rank 0, src overlaps that of rank 1, from \(5, 1\)"),
     ("redistribute", {"dst": U.astype("f4")}, "rank 1, src is float64.* dst is float32"),
     ("redistribute", {"src": U > 0, "dst": U > 0}, "rank 1, .* bool.* rank 0 they are float64"),
-    ("redistribute", {"dst_start": 0}, "rank 1, dst_start must be an index"),
+    ("redistribute", {"dst_start": 0}, "rank 1, dst_start needs 2"),
     ("ghosts", {"owners": [0, SIZE]}, f"rank 1, owners must be .* got {SIZE} at index 1"),
     ("ghosts", {"sources": [6, 0]}, "rank 0, among the sources of rank 1, index 6 is out"),
     ("ghosts", {"rows": [5, -1]}, "rank 1, rows has 5 more than once"),
@@ -275,7 +277,7 @@ MISTAKES = [
     ("ghosts", {"arrays": [U[:, :2]]}, r"rank 1, .* shape \(2,\), but on rank 0"),
     ("migrate", {"destinations": [0] * 5 + [MPI.PROC_NULL]}, "rank 1, destinations .* at index 5"),
     ("migrate", {"destinations": np.zeros(6)}, "rank 1, destinations must be integers"),
-    ("migrate", {"destinations": [0]}, r"rank 1, there are 1 destinations, for \[6\] rows"),
+    ("migrate", {"destinations": [0]}, "rank 1, there are 1 destinations, but 6 rows"),
     ("migrate", {"arrays": [U.view("i8")]}, "rank 1, .* int64 .* rank 0 they are float64"),
 ]
 
@@ -300,3 +302,10 @@ def test_a_destination_on_a_device_is_checked(place):
     destinations[4321] = -7 * (RANK == 0)
     with pytest.raises(ValueError, match=r"rank 0, .* got -7 at index 4321"):
         transports.migrate(world(), put(destinations, place), put(destinations, place))
+
+
+def test_a_list_of_arrays_and_one_rank_for_all_rows():
+    u, v = np.full(3, RANK), np.full((3, 2), RANK + 0.5)
+    transports.ghosts(world(), [u, v], rows=(0, -1), owners=np.int8(NEXT), sources=[1, -2])()
+    moved = transports.migrate(world(), PREVIOUS, (u[1:2], v[1:2]))
+    assert u.tolist() == [NEXT, RANK, NEXT] and moved[1].tolist() == v[:1].tolist()
