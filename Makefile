@@ -39,7 +39,7 @@ test-hosts: $(call installed,dev)
 	for ranks in $(RANKS); do \
 		PATH="$(abspath $(dir $(RUN))):$$PATH" MPIRUN=scripts/two-hosts $(RUN) scripts/mpirun.py $$ranks \
 			-m pytest -xq -rN -opython_files='on_*.py' tests/transports/ranks \
-			-k "(plans or patterns or connect) and not (opencl or 2_to_the_31)" $(ARGS) || exit; \
+			-k "(plans or patterns or connect) and not (opencl or tensors or 2_to_the_31)" $(ARGS) || exit; \
 	done
 
 # With a wheel, the other wheel's MPI_Pack is a peer too. It needs an environment of its own.

@@ -24,7 +24,7 @@ def test_an_edge_that_cannot_be_shared_takes_mpi_on_both_ends():
     program = """
 from transports.node import segment
 u = field(RANK, (1 << 21, 3))
-ring(u)
+ring(u).Free()
 
 def limited(kind, soft):
     before = resource.getrlimit(kind)

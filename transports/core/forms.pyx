@@ -144,6 +144,7 @@ cdef Argument to_reduce(message, Options options, bint direct, int use, stream, 
     else:
         # An MPI that only moves device memory may crash when it computes there.
         direct = direct and is_usual and region._first.device is not None and is_gpu_aware("cuda")
+        direct &= region._program.contiguous or argument.nbytes > PINNED_BYTES
         argument.place(options, direct)
         argument.count, argument.datatype = argument.nbytes // unit.size, unit.own
     if peers > 1:
