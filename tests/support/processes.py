@@ -21,6 +21,7 @@ def launch(ranks, *arguments, **variables):
     # MPI in this process has put variables into the C environment that would confuse a new job.
     # `os.environ` is from before that.
     environment = os.environ | {"MPIRUN_TIME_LIMIT": str(TIME_LIMIT)} | variables
+    environment.pop("PYTHONUNBUFFERED", None)  # with it, the ranks' lines mix word by word
     # Some of Open MPI's warnings hold stray bytes.
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, errors="replace")
 
