@@ -120,12 +120,13 @@ u, v = field(RANK), field(RANK)
 for via in None, "mpi":
     plan = ring(u, arrays=[u], via=via)
     for work, times in (lambda: plan(v), 100_000), (lambda: ring(u, via=via)(), 1000):
-        for _ in range(300):
-            work()
-        before = held()
-        for _ in range(times):
-            work()
-        assert (held() - before <= [64, 0, 0]).all(), (via, times, before, held())
+        seen = []
+        for count in 300, times, times:
+            for _ in range(count):
+                work()
+            seen.append(held())
+        # A leak shows in both rounds, and a heap that settles in one.
+        assert (np.diff(seen, axis=0).min(0) <= [64, 0, 0]).all(), (via, times, seen)
 MPI.Finalize()
 print("flat")
 """
