@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from convertor.memcpy.host import engine
 
+from .applications import applications
 from .calls import calls
 from .chart import draw
 from .churn import churn
@@ -40,8 +41,11 @@ from .staging import staging
 from .steady import steady
 from .table import compare
 from .variants import SHAPES, SWEEP
+from .views import permutations, views
 
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
+# Layouts that we did not choose.
+OUTSIDE = {each.__name__: each for each in (applications, views, permutations)}
 OTHERS = {
     each.__name__: each
     for each in (
@@ -68,7 +72,7 @@ OTHERS = {
         ring,
     )
 }
-SECTIONS = [*TABLES, *OTHERS]
+SECTIONS = [*TABLES, *OUTSIDE, *OTHERS]
 GPU_ONLY = {"staging", "halo", "mirror", "ring"}
 
 
@@ -102,7 +106,7 @@ def main() -> None:
 
     others = [OtherMPI(options.other_mpi)] if options.other_mpi and "host" in options.on else []
     sections = {name: partial(compare, table, others=others) for name, table in TABLES.items()}
-    sections |= OTHERS
+    sections |= OUTSIDE | OTHERS
     machine = {place: hardware(available[place]) for place in options.on}
     versions = {xp.__name__: xp.__version__ for xp in available.values()} | dict([MPI.get_vendor()])
     results: dict[str, dict[str, Any]] = {place: {} for place in options.on}
@@ -113,7 +117,7 @@ def main() -> None:
     for done, (place, section) in enumerate(work, 1):
         title = f"[{done}/{len(work)}] {section} on {machine[place]}"
         rows = show(title, sections[section](available[place]))
-        if section in TABLES:
+        if section not in OTHERS:
             summarise(rows)
         results[place][section] = [row._asdict() for row in rows]
         everything = {"machine": machine, "versions": versions, "results": results}

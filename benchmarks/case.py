@@ -12,8 +12,6 @@ import convertor
 from .layouts import Layout
 from .timing import Call, noise
 
-OPERATIONS = ("pack", "unpack")
-
 
 class Case:
     """A layout's arrays, and each contender's pack and unpack."""

@@ -8,9 +8,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from .case import OPERATIONS
 from .report import large
-from .timing import CONTIGUOUS, Row
+from .timing import CONTIGUOUS, OPERATIONS, Row
 
 COLOURS = {"pack": "#1f6fb2", "unpack": "#e08a1e"}
 

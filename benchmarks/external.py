@@ -9,9 +9,8 @@ from mpi4py import MPI
 
 import convertor
 
-from .case import OPERATIONS
 from .layouts import LAYOUTS, Layout, record_fields
-from .timing import CONTIGUOUS, Row, device_times, host_times, noise
+from .timing import CONTIGUOUS, OPERATIONS, Row, device_times, host_times, noise
 
 
 def _contiguous(name: str, dtype: str, element: str) -> Layout:

@@ -1,9 +1,10 @@
 """Rows as a table, printed one by one as they are measured."""
 
+import itertools
 import statistics
 from collections.abc import Iterable
 
-from .timing import Row
+from .timing import OPERATIONS, Row
 
 
 def show(title: str, rows: Iterable[Row]) -> list[Row]:
@@ -13,10 +14,10 @@ def show(title: str, rows: Iterable[Row]) -> list[Row]:
     for row in rows:
         if not row.times.keys() <= columns.keys():
             columns = {name: max(11, len(name) + 2) for name in row.times}
-            print(f"{'':23}{'MiB':>9}" + "".join(f"{name:>{w}}" for name, w in columns.items()))
+            print(f"{'':26}{'MiB':>9}" + "".join(f"{name:>{w}}" for name, w in columns.items()))
         cells = "".join(f"{_figure(row.times.get(name)):>{w}}" for name, w in columns.items())
         ratios = "".join(f"{ratio:8.2f}x" for ratio in row.speedups().values())
-        line = f"{row.case:16}{row.operation:7}{row.nbytes / 2**20:9.3f}{cells}{ratios}  {row.note}"
+        line = f"{row.case:19}{row.operation:7}{row.nbytes / 2**20:9.3f}{cells}{ratios}  {row.note}"
         print(line.rstrip(), flush=True)
         shown.append(row)
     return shown
@@ -27,13 +28,13 @@ def large(rows: Iterable[Row]) -> list[Row]:
 
 
 def summarise(rows: list[Row]) -> None:
-    speedups = [row.speedups() for row in large(rows)]
-    for name in speedups[0]:
-        ratios = [row[name] for row in speedups]
-        mean = statistics.geometric_mean(ratios)
-        print(
-            f"{name}: geometric mean {mean:.2f}x, least {min(ratios):.2f}x, of {len(ratios)} rows"
-        )
+    """For each of ours and each direction, the geometric mean and the worst five rows."""
+    for name, operation in itertools.product(rows[0].speedups(), OPERATIONS):
+        chosen = [row for row in large(rows) if row.operation == operation]
+        ratios = sorted((row.speedups()[name], row.case) for row in chosen)
+        mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+        worst = ", ".join(f"{case} {ratio:.2f}x" for ratio, case in ratios[:5])
+        print(f"{name}, {operation}: geometric mean {mean:.2f}x of {len(ratios)}; worst: {worst}")
 
 
 def _figure(time: float | None) -> str:

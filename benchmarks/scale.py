@@ -10,8 +10,7 @@ import numpy as np
 
 import convertor
 
-from .case import OPERATIONS
-from .timing import CONTIGUOUS, Call, Row, device_times, host_times, noise
+from .timing import CONTIGUOUS, OPERATIONS, Call, Row, device_times, host_times, noise
 
 SIZES = 128 << 20, 1 << 30, 4608 << 20
 # Each as the shape of one entry along the first axis, its dtype, and the view.

@@ -11,13 +11,15 @@ from mpi4py import MPI
 import datatypes as dt
 from convertor.awareness import is_gpu_aware
 
-from .case import OPERATIONS, Case
+from .case import Case
 from .layouts import Layout
 from .other_mpi import OtherMPI
-from .timing import CONTIGUOUS, Row, device_times, host_times
+from .timing import CONTIGUOUS, OPERATIONS, Call, Row, device_times, host_times
 
 # On a GPU, MPI_Pack takes over 10 us a segment. It runs once, and only on layouts up to this many.
 MOST_SEGMENTS_FOR_MPI = 300_000
+
+Pair = tuple[Call, Call]  # a pack and an unpack
 
 
 def compare(layouts: Sequence[Layout], xp: Any, others: Sequence[OtherMPI]) -> Iterator[Row]:
@@ -44,6 +46,14 @@ def compare(layouts: Sequence[Layout], xp: Any, others: Sequence[OtherMPI]) -> I
                 times = device_times(xp, calls)
             times |= {name: pair[i] for name, pair in once.items()}
             yield Row(layout.name, operation, case.region.size, times)
+
+
+def both_ways(xp: Any, name: str, nbytes: int, ways: dict[str, Pair]) -> Iterator[Row]:
+    for i, operation in enumerate(OPERATIONS):
+        calls = {way: pair[i] for way, pair in ways.items()}
+        yield Row(
+            name, operation, nbytes, host_times(calls) if xp is np else device_times(xp, calls)
+        )
 
 
 def _has_few_segments(case: Case) -> bool:

@@ -18,6 +18,7 @@ SAMPLE_SECONDS = 0.01
 ROUNDS = 7
 GPU_ROUNDS = 25
 
+OPERATIONS = ("pack", "unpack")
 CONTIGUOUS = "contiguous copy"
 THREADS = {"ours, 1 thread": 1, "ours, 2 threads": 2}
 
