@@ -14,6 +14,7 @@ from mpi4py import MPI
 from convertor.memcpy.host import engine
 
 from .applications import applications
+from .busy import busy
 from .calls import calls
 from .chart import draw
 from .churn import churn
@@ -51,6 +52,7 @@ OTHERS = {
     for each in (
         calls,
         new_shapes,
+        busy,
         fragments,
         copies,
         staging,
@@ -73,7 +75,7 @@ OTHERS = {
     )
 }
 SECTIONS = [*TABLES, *OUTSIDE, *OTHERS]
-GPU_ONLY = {"staging", "halo", "mirror", "ring"}
+NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy"}}
 
 
 def libraries() -> dict[str, ModuleType]:
@@ -113,7 +115,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     saved, chart = options.out / "results.json", options.out / "chart.svg"
 
-    work = [(p, s) for p in options.on for s in options.only if p == "gpu" or s not in GPU_ONLY]
+    work = [(p, s) for p in options.on for s in options.only if s not in NOT_ON[p]]
     for done, (place, section) in enumerate(work, 1):
         title = f"[{done}/{len(work)}] {section} on {machine[place]}"
         rows = show(title, sections[section](available[place]))

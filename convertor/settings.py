@@ -26,7 +26,11 @@ def memcpy() -> str | None:
 
 
 def threads() -> int:
-    return _number("CONVERTOR_THREADS") or min(share_of_cores(), MOST_THREADS_BY_DEFAULT)
+    if chosen := _number("CONVERTOR_THREADS"):
+        return chosen
+    # It may list a number for each level of nesting. A bad one is for OpenMP to complain of.
+    openmp = re.match(r"\s*0*([1-9]\d{0,8})\s*(,|$)", os.environ.get("OMP_NUM_THREADS", ""))
+    return min(share_of_cores(), MOST_THREADS_BY_DEFAULT, *([int(openmp[1])] if openmp else []))
 
 
 def eager_bytes() -> int | None:
@@ -69,11 +73,23 @@ SETTINGS = [
 def share_of_cores() -> int:
     """How many cores this process may keep busy without taking them from other ranks."""
     # Ranks that are bound to one socket have it in common, so the launcher's cores are divided too.
-    everyones = min(_cores(os.getppid()), _quota())
+    everyones = min(_cores(_launcher()), _quota())
     ranks = _local_ranks()
     if ranks is None:
         return 1
     return max(1, min(_cores(0), everyones // ranks if ranks > 1 else _quota()))
+
+
+def _launcher() -> int:
+    """The process that started this rank, above any scripts that wrap it."""
+    name = next((name for name in LOCAL_SIZE if name in os.environ), None)
+    process = os.getppid()
+    while name and f"\0{name}=" in "\0" + _read(f"/proc/{process}/environ"):
+        parent = re.search(r"^PPid:\s*([1-9]\d*)", _read(f"/proc/{process}/status"), re.M)
+        if not parent:
+            break
+        process = int(parent[1])
+    return process
 
 
 def _local_ranks() -> int | None:
@@ -104,6 +120,6 @@ def _quota() -> int:
 
 def _read(path: str) -> str:
     try:
-        return Path(path).read_text()
+        return Path(path).read_text(errors="replace")
     except OSError:
         return ""

@@ -72,5 +72,6 @@ def unpack(packed, message, op=None, stream=None):
     check_packed(dtype, size, region, "packed")
     if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
         shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
-        check_shapes(shape, theirs, size, "message and packed")
+        if shape != theirs:
+            check_shapes(shape, theirs, size, "message and packed")
     packer.run(packer.move(source, 0, size, False, stream))

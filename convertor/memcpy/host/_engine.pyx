@@ -34,6 +34,7 @@ cdef extern from "engine.h" nogil:
         const int64_t *starts
         const Node *child
         const Node **children
+        const Node *strided
 
     ctypedef struct Fragment:
         const Node *layout
@@ -61,15 +62,15 @@ cdef extern from "engine.h" nogil:
 
 
 cdef extern from "tuning.h":
-    enum: FEW_RUNS, CONVERTED_BYTES
+    enum: LINE, FEW_RUNS, SHORT_ROW, CONVERTED_BYTES
 
 
 LARGEST_PERIOD = CONVERTED_BYTES
 
 
 cdef enum:
-    # A smaller copy takes less time than handing the GIL over and getting it back.
-    RELEASE_GIL_BYTES = 16 << 10
+    # A smaller copy is over in microseconds, a few times what handing over the GIL takes.
+    RELEASE_GIL_BYTES = 128 << 10
     UNPOOLED_BYTES = 64 << 10  # malloc reuses such blocks by itself
 
 
@@ -114,7 +115,7 @@ cdef class Tree:
     """A layout as C nodes. This is its root, which keeps its children and its tables alive."""
 
     cdef Node node
-    cdef object children, displacements, starts
+    cdef object children, displacements, starts, strided
     cdef int looks  # how often `can_share` has looked for a byte that is in it twice
     cdef bint disjoint
 
@@ -190,6 +191,9 @@ def compile_tree(layout):
 
 def compile_child(layout):
     """A child of a few runs becomes a plain list of them, which the walker moves in batches."""
+    is_row = isinstance(layout, Repeat) and isinstance(layout.child, Run)
+    if is_row and layout.count >= SHORT_ROW and abs(layout.stride) * layout.count > LINE:
+        return compile_tree(layout)  # long enough for a loop of its own, and too wide to shuffle
     runs = None if isinstance(layout, Run) else few_runs(layout, FEW_RUNS)
     if runs is None:
         return compile_tree(layout)
@@ -203,8 +207,18 @@ def compile_child(layout):
     tree.node.displacements, tree.node.starts = entries(tree.displacements), entries(tree.starts)
     tree.node.size, tree.node.child, tree.children = layout.size, &byte.node, byte
     tree.node.low, tree.node.high, _, _ = layout.reach
+    tree.strided = as_repeats(layout)
+    tree.node.strided = &(<Tree>tree.strided).node if tree.strided is not None else NULL
     study_node(&tree.node)
     return tree
+
+
+cdef Tree as_repeats(layout):
+    """The nodes of a strided layout with all its axes, which tiles need; or else None."""
+    if not isinstance(layout, Repeat):
+        return layout.compiled(compile_tree) if isinstance(layout, Run) else None
+    cdef Tree child = as_repeats(layout.child)
+    return None if child is None else child.repeated(layout.count, layout.stride)
 
 
 cdef const int64_t *entries(cnp.ndarray table) except NULL:

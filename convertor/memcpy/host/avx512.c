@@ -4,10 +4,10 @@
 #include <string.h>
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,avx512f,avx512bw,avx512vbmi"))), \
+#pragma clang attribute push(__attribute__((target("avx2,avx512f,avx512bw,avx512vl,avx512vbmi"))), \
                              apply_to = function)
 #else
-#pragma GCC target("avx2,avx512f,avx512bw,avx512vbmi")
+#pragma GCC target("avx2,avx512f,avx512bw,avx512vl,avx512vbmi")
 #endif
 
 #define AVX512

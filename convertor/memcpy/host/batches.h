@@ -40,13 +40,13 @@ typedef enum { NOT_AT_ALL, AS_A_RANGE, RUN_BY_RUN } Prefetch;
 
 INLINE bool shuffles(const Walk *w, const Node *node)
 {
-    return w->shuffle.node == node && w->shuffle.items;
+    return w->shuffled == node && w->shuffle.items;
 }
 
 INLINE Prefetch prefetch_for(const Walk *w, const Node *node, int64_t count)
 {
     int64_t stride = magnitude(node->stride);
-    if (node->kind == TABLE || (w->cold && stride > NEAR_STRIDE))
+    if (w->cold && (node->kind == TABLE || stride > NEAR_STRIDE))
         return RUN_BY_RUN;
     /* On a long row the processor's own prefetcher keeps up, unless a fast loop reads from memory.
      * From L3, ours would cost two fifths (collectives). */
@@ -68,7 +68,7 @@ INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, i
         int64_t done = shuffle_items(&w->shuffle, places.base, packed, count, w->packing);
         places = skipping(places, done), packed += done * item->size, count -= done;
     }
-    for (int64_t run = 0; run < item->count; run++) {
+    for (int64_t run = 0; count && run < item->count; run++) {
         int64_t offset = item->displacements[run];
         int64_t length = item->starts[run + 1] - item->starts[run];
         char *first = packed + item->starts[run];
@@ -77,6 +77,8 @@ INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, i
         if (how == RUN_BY_RUN)
             move_far_runs(shifted(places, offset), shifted(later, offset), first, item->size, count,
                           length, w->packing);
+        else if (places.displacements)
+            move_listed_runs(shifted(places, offset), first, item->size, count, length, w->packing);
         else if (w->packing)
             copy_near(first, item->size, places.base + offset, node->stride, count, length);
         else
@@ -86,9 +88,11 @@ INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, i
 
 INLINE void consider_shuffle(Walk *w, const Node *node, int64_t count)
 {
-    if (SPAN > 0 && (w->packing || SHUFFLES_UNPACK) && node->kind != TABLE &&
-        magnitude(node->stride) < SPAN && count >= SHUFFLED_ITEMS && w->shuffle.node != node)
-        plan_shuffle(&w->shuffle, node, w->packing);
+    if (node->kind != TABLE && count >= SHUFFLED_ITEMS && w->shuffled != node) {
+        int64_t row = node->kind == REPEAT ? node->count : count;
+        plan_shuffle(&w->shuffle, node->child, node->stride, row, w->packing);
+        w->shuffled = node;
+    }
 }
 
 /* Whether a node is a row of flat items that makes no more than one batch. */
@@ -96,6 +100,8 @@ INLINE bool is_short_row(const Walk *w, const Node *node)
 {
     if (node->kind != REPEAT || !is_flat(w, node->child))
         return false;
+    if (!w->cold && !w->target && node->child->count == 1) /* then nothing limits a batch */
+        return true;
     if (magnitude(node->stride) <= NEAR_STRIDE)
         return node->count <= node->batch;
     return node->count <= FAR_ROW && node->child->count == 1 && !w->target;

@@ -2,21 +2,25 @@
 #include "engine.h"
 
 #include <stddef.h>
+#include <unistd.h>
 
 #include "pool.h"
 #include "tuning.h"
 
-/* Whether a repeat's items lie closer together than the runs within one item do. */
-static bool interleaves(const Node *node)
+/* Whether a strided repeat is slow to walk in order: its items share lines, as a transpose's do,
+ * or its inner loops are short. */
+static bool needs_tiles(const Node *node)
 {
-    const Node *last = node;
-    while (last->kind == REPEAT && last->child->kind != RUN)
-        last = last->child;
-    if (last == node || last->kind != REPEAT)
+    const Node *item = node->child;
+    int64_t stride = magnitude(node->stride), span = item->high - item->low;
+    if (item->kind == RUN || node->run >= BATCH_BYTES)
         return false;
-    int64_t near = magnitude(node->stride), far = magnitude(last->stride);
-    return last->child->size <= near && near < LINE && near < far && last->count > FEW_RUNS &&
-           node->count * near > LINE / 2;
+    if (item->tiled || (node->run <= stride && stride < TILE_READ && span > greater(stride, LINE)))
+        return true;
+    if (item->kind != REPEAT)
+        return false;
+    bool is_row = item->child->kind != REPEAT;
+    return is_row ? item->count < SHORT_ROW : item->size < SMALL_PLANE * node->run;
 }
 
 void study_node(Node *node)
@@ -24,7 +28,7 @@ void study_node(Node *node)
     double traffic = 0; /* a type may describe more than 2^63 bytes of lines */
     if (node->kind == RUN) {
         traffic = node->size + LINE - 1, node->run = node->size;
-        node->count = 1, node->one_run[1] = node->size;
+        node->strided = node, node->count = 1, node->one_run[1] = node->size;
         node->displacements = node->starts = node->one_run;
     } else if (node->kind == SEQUENCE) {
         node->run = node->size;
@@ -43,7 +47,8 @@ void study_node(Node *node)
         node->run = contiguous ? node->size / node->count : node->child->run;
         node->batch = greater(1, BATCH_BYTES / each);
         node->ahead = (AHEAD_BYTES - 1) / each + 1;
-        node->tiled = interleaves(node);
+        if (node->kind == REPEAT && node->child->strided)
+            node->strided = node, node->tiled = needs_tiles(node);
         node->has_tiles = node->tiled || node->child->has_tiles;
         bool far = node->kind == TABLE || magnitude(node->stride) > NEAR_STRIDE;
         node->scattered = node->child->size < STREAMED_RUN ? far : node->child->scattered;
@@ -67,19 +72,27 @@ static const Path paths[] = {
 
 static const Path *path;
 static int64_t scale; /* divides the sizes at which a move counts as large */
+static int64_t cold_bytes = COLD_BYTES;
 
 const Path *usable_paths(void)
 {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2"))
         return paths + 2;
-    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vbmi"))
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl") ||
+        !__builtin_cpu_supports("avx512vbmi"))
         return paths + 1;
 #endif
     return paths;
 }
 
-void use_path(const Path *chosen, int64_t by) { path = chosen, scale = by; }
+void use_path(const Path *chosen, int64_t by)
+{
+    path = chosen, scale = by;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    cold_bytes = greater(COLD_BYTES, sysconf(_SC_LEVEL2_CACHE_SIZE));
+#endif
+}
 
 INLINE bool reaches(int64_t nbytes, int64_t threshold)
 {
@@ -100,7 +113,7 @@ Method method_for(const Fragment *w)
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
     bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
-    bool cold = reaches(layout->traffic, COLD_BYTES), amd = false;
+    bool cold = reaches(layout->traffic, cold_bytes), amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3
@@ -109,7 +122,7 @@ Method method_for(const Fragment *w)
     streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
 #endif
     /* On face-y the loop gains Zen 3 up to a fifth. It has not been timed on Intel. */
-    return (Method){cold, streaming, cold && (amd || scale > 1)};
+    return (Method){cold, streaming, cold && (amd || scale > 1), 0, 1};
 }
 
 typedef struct {
@@ -129,15 +142,32 @@ static void move_piece(const void *job, int64_t i)
     path->move(&piece, pieces->method);
 }
 
+static void move_share(const void *job, int64_t i)
+{
+    const Pieces *pieces = job;
+    Method method = pieces->method;
+    method.share = (uint16_t)i;
+    path->move(&pieces->fragment, method);
+}
+
 void move_fragment(const Fragment *w, int threads)
 {
     if (threads == 1) {
         path->move(w, method_for(w));
         return;
     }
-    /* Several pieces to a thread even out a late start. Whole items keep tiles whole. */
+    /* Several pieces to a thread even out a late start. */
     const Node *item = w->layout->child;
-    int64_t length = (w->stop - w->start) / (threads * (w->layout->tiled ? 1 : 8)) + 1;
+    int64_t count = lesser(8 * threads, UINT16_MAX);
+    if (w->layout->tiled && w->start % item->size == 0 && w->stop % item->size == 0 &&
+        moves_in_tiles(w->layout, (w->stop - w->start) / item->size)) {
+        Pieces pieces = {*w, method_for(w), 0, 0};
+        pieces.method.shares = (uint16_t)count;
+        run_tasks(move_share, &pieces, count, threads);
+        return;
+    }
+    /* Long pieces of whole items keep tiles whole. */
+    int64_t length = (w->stop - w->start) / (w->layout->tiled ? threads : count) + 1;
     int64_t unit = item && item->size <= length ? item->size : 1;
     length += unit - 1 - (length - 1) % unit;
     Pieces pieces = {*w, method_for(w), w->start - w->start % unit, length};

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "tuning.h"
+
 typedef enum { RUN, REPEAT, TABLE, RAGGED, SEQUENCE } Kind;
 
 /* One node of datatypes.layout. Fields that its kind lacks are zero. */
@@ -14,6 +16,7 @@ typedef struct Node {
     const int64_t *displacements, *starts;
     const struct Node *child;
     const struct Node **children;
+    const struct Node *strided; /* the same bytes as repeats of one run, if they are that */
     int64_t one_run[2]; /* 0 and the size: a run is also a table of one, for the loops over runs */
 
     /* What `study_node` works out. */
@@ -21,7 +24,7 @@ typedef struct Node {
     int64_t run;     /* about how long its runs are */
     int64_t batch;   /* how many copies of the child to move at a time */
     int64_t ahead;   /* and how many to prefetch ahead */
-    bool tiled;      /* its items interleave in memory, as a transpose's do */
+    bool tiled;      /* it is strided, and better not moved in its own order */
     bool has_tiles;  /* it, or a node below it, is tiled */
     bool scattered;  /* it is made of short runs that are far apart */
 } Node;
@@ -37,6 +40,12 @@ static inline int64_t block_at(const Node *node, int64_t position)
             high = middle - 1;
     }
     return low;
+}
+
+/* Whether so many items of a node move in tiles. A few would not repay the planning. */
+static inline bool moves_in_tiles(const Node *node, int64_t count)
+{
+    return node->tiled && count > 1 && count * node->child->size / TILED_RUNS >= node->run;
 }
 
 /* Packed bytes `start` to `stop` of a layout. `user` is the layout's first byte, and `packed`
@@ -76,6 +85,8 @@ typedef struct {
     bool cold : 1;      /* the user's memory is out of the cache, so prefetch it */
     bool streaming : 1; /* the output would not stay there, so write past it */
     bool by_lines : 1;  /* copy long runs in a loop that prefetches the next one, not with memcpy */
+    /* Threads that have the same fragment each move one share of its tiles. */
+    uint16_t share, shares;
 } Method;
 
 typedef void Walker(const Fragment *fragment, Method method);

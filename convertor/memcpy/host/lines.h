@@ -73,9 +73,19 @@ INLINE void prefetch_ends(const char *run, int64_t length)
         prefetch(run + length);
 }
 
-/* From `width` to twice `width` bytes, as two fixed-size moves that may overlap. */
+/* From `width` to twice `width` bytes, as one masked move, or two fixed ones that may overlap. */
 INLINE void copy_ends(char *to, const char *from, int64_t length, int width)
 {
+#ifdef AVX512
+    if (width == 8 || width == 16) {
+        uint32_t mask = (uint32_t)((UINT64_C(1) << length) - 1);
+        if (width == 8)
+            _mm_mask_storeu_epi8(to, mask, _mm_maskz_loadu_epi8(mask, from));
+        else
+            _mm256_mask_storeu_epi8(to, mask, _mm256_maskz_loadu_epi8(mask, from));
+        return;
+    }
+#endif
     copy_fixed(to, from, width);
     copy_fixed(to + length - width, from + length - width, width);
 }

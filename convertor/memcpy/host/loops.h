@@ -77,6 +77,26 @@ LOOP move_near_rows(char *user, int64_t pitch, int64_t rows, int64_t stride, int
 #undef PAIR
 }
 
+/* The same for runs at displacements, which are `pitch` apart in the packed buffer. */
+LOOP move_listed_runs(Places user, char *packed, int64_t pitch, int64_t count, int64_t length,
+                      bool packing)
+{
+#define RUNS(statement)                                                            \
+    _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; i++, packed += pitch) { \
+        char *run = user.base + user.displacements[i];                             \
+        statement;                                                                 \
+    }
+#define EACH(copy, ...) \
+    if (packing) RUNS(copy(packed, run, __VA_ARGS__)) else RUNS(copy(run, packed, __VA_ARGS__))
+#define EXACT(width) EACH(memcpy, width)
+#define PAIR(width) EACH(copy_ends, length, width)
+    BY_LENGTH(EXACT, PAIR, EACH(copy_bytes, length))
+#undef RUNS
+#undef EACH
+#undef EXACT
+#undef PAIR
+}
+
 /* For runs that are far apart: each copy prefetches one of `later`. */
 INLINE void copy_far(Places user, Places later, char *packed, int64_t pitch, int64_t count,
                      int64_t length, bool packing)

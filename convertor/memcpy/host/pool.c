@@ -4,6 +4,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <time.h>
+
+#include "tuning.h"
 
 #define STACK_BYTES (1 << 20)
 
@@ -11,7 +14,7 @@ typedef struct {
     Task task;
     const void *job;
     int64_t count;
-    _Atomic int64_t next;
+    _Atomic int64_t next, spent; /* the next task, and the processor time of all so far */
 } Work;
 
 /* One caller at a time has the helpers. The lock guards every field. */
@@ -20,6 +23,7 @@ typedef struct {
     pthread_cond_t posted, finished;
     Work *work;
     int helpers, wanted, working;
+    int64_t rested_at;
 } Pool;
 
 #define NEW_POOL                                                        \
@@ -28,10 +32,19 @@ typedef struct {
 
 static Pool pool = NEW_POOL;
 
+static int64_t nanoseconds(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
 static void take_tasks(Work *work)
 {
+    int64_t start = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
     for (int64_t index; (index = atomic_fetch_add(&work->next, 1)) < work->count;)
         work->task(work->job, index);
+    work->spent += nanoseconds(CLOCK_THREAD_CPUTIME_ID) - start;
 }
 
 static void *help(void *unused)
@@ -77,9 +90,10 @@ __attribute__((constructor)) static void watch_forks(void)
 
 void run_tasks(Task task, const void *job, int64_t count, int threads)
 {
-    Work work = {task, job, count, 0};
+    Work work = {task, job, count, 0, 0};
+    int64_t start = nanoseconds(CLOCK_MONOTONIC);
     pthread_mutex_lock(&pool.lock);
-    bool helped = !pool.work;
+    bool helped = !pool.work && start >= pool.rested_at;
     if (helped) {
         while (pool.helpers < threads - 1 && start_helper())
             pool.helpers++;
@@ -96,6 +110,9 @@ void run_tasks(Task task, const void *job, int64_t count, int threads)
         while (pool.working)
             pthread_cond_wait(&pool.finished, &pool.lock);
         pool.work = NULL;
+        /* One thread would have taken about as long as all have spent. */
+        int64_t end = nanoseconds(CLOCK_MONOTONIC), lost = end - start - work.spent;
+        pool.rested_at = end + lesser(lost * REST_FACTOR, LONGEST_REST);
         pthread_mutex_unlock(&pool.lock);
     }
 }

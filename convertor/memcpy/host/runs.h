@@ -8,10 +8,12 @@
 typedef struct {
     char *packed; /* the next packed byte */
     bool packing, cold, streaming, by_lines;
+    int share, shares;
     /* A streaming pack collects short runs in `buffer`, and streams whole lines from there to
      * `target`. Then `packed` points into the buffer. Otherwise `target` is null. */
     char *buffer, *target;
-    Shuffle shuffle; /* the last that was planned */
+    Shuffle shuffle;       /* the last that was planned, */
+    const Node *shuffled; /* and for whose items */
 } Walk;
 
 /* Streams the buffer's whole lines, and keeps the rest. */

@@ -6,43 +6,45 @@
 #include "lines.h"
 
 /* A shuffle covers SPAN bytes of user memory and up to WIDTH packed ones. Only AVX-512 can store
- * single bytes of a vector, which an unpack needs to leave the gaps alone. */
+ * single bytes of a vector, which an unpack needs to leave the gaps alone. It pays if it
+ * replaces SHUFFLED_RUNS moves (views). */
 #if defined(AVX512)
-enum { SPAN = 64, WIDTH = 64, SHUFFLES_UNPACK = true };
+enum { SPAN = 64, WIDTH = 64, SHUFFLED_RUNS = 5, SHUFFLES_UNPACK = true };
 #elif defined(AVX2)
-enum { SPAN = 32, WIDTH = 16, SHUFFLES_UNPACK = false };
+enum { SPAN = 32, WIDTH = 16, SHUFFLED_RUNS = 4, SHUFFLES_UNPACK = false };
 #else
-enum { SPAN = 0, WIDTH = 0, SHUFFLES_UNPACK = false };
+enum { SPAN = 0, WIDTH = 0, SHUFFLED_RUNS = 1, SHUFFLES_UNPACK = false };
 #endif
 
 typedef struct {
-    const Node *node;     /* whose items it is for */
     int64_t items;        /* how many it moves at once, or 0 if that does not pay */
+    int64_t stride, size; /* of an item */
     int64_t covered;      /* how many items its vectors extend over, on either side */
     int64_t low;          /* where its span begins, from the first item */
     uint64_t wanted;      /* which bytes of the span belong to the items */
     uint8_t sources[64];  /* for each byte of the result */
 } Shuffle;
 
-/* Plans for the children of `node`, which are a run or a few, and stand at a stride. */
-static void plan_shuffle(Shuffle *shuffle, const Node *node, bool packing)
+/* Plans for rows of `count` items, which are a run or a few, and stand `stride` apart. */
+static void plan_shuffle(Shuffle *shuffle, const Node *item, int64_t stride, int64_t count,
+                         bool packing)
 {
-    const Node *item = node->child;
     int64_t runs = item->count, span = item->high - item->low;
-    *shuffle = (Shuffle){.node = node};
-    if (span > SPAN || !node->stride)
+    shuffle->items = 0;
+    if (span > SPAN || !stride || magnitude(stride) >= SPAN || !(packing || SHUFFLES_UNPACK))
         return;
-    int64_t items = lesser((SPAN - span) / magnitude(node->stride) + 1, WIDTH / item->size);
+    int64_t items = lesser((SPAN - span) / magnitude(stride) + 1, WIDTH / item->size);
+    items = lesser(items, count);
     if (items * runs < SHUFFLED_RUNS)
         return;
 
-    shuffle->items = items;
-    shuffle->covered = 1 + greater((SPAN - span - 1) / magnitude(node->stride) + 1,
-                                   (WIDTH - 1) / item->size);
-    shuffle->low = node->stride > 0 ? item->low : item->high - SPAN;
+    *shuffle = (Shuffle){.items = items, .stride = stride, .size = item->size};
+    shuffle->covered =
+        1 + greater((SPAN - span - 1) / magnitude(stride) + 1, (WIDTH - 1) / item->size);
+    shuffle->low = stride > 0 ? item->low : item->high - SPAN;
     for (int64_t i = 0, position = 0; i < items; i++)
         for (int64_t run = 0; run < runs; run++) {
-            int64_t at = i * node->stride - shuffle->low;
+            int64_t at = i * stride - shuffle->low;
             int64_t end = i * item->size + item->starts[run + 1];
             for (at += item->displacements[run]; position < end; at++) {
                 shuffle->wanted |= UINT64_C(1) << at;
@@ -58,8 +60,7 @@ INLINE int64_t shuffle_items(const Shuffle *shuffle, char *user, char *packed, i
 {
     int64_t done = 0;
 #if defined(AVX512) || defined(AVX2)
-    int64_t items = shuffle->items, stride = shuffle->node->stride;
-    int64_t size = shuffle->node->child->size;
+    int64_t items = shuffle->items, stride = shuffle->stride, size = shuffle->size;
     user += shuffle->low;
 #endif
 #if defined(AVX512)
@@ -67,12 +68,17 @@ INLINE int64_t shuffle_items(const Shuffle *shuffle, char *user, char *packed, i
     __mmask64 wanted = shuffle->wanted, contiguous = ~UINT64_C(0) >> (64 - items * size);
     __mmask64 read = packing ? wanted : contiguous, written = packing ? contiguous : wanted;
     char *from = packing ? user : packed, *to = packing ? packed : user;
-    int64_t from_step = items * (packing ? stride : size),
-            to_step = items * (packing ? size : stride);
-    for (; done + items <= count; done += items, from += from_step, to += to_step) {
-        __m512i bytes = _mm512_maskz_loadu_epi8(read, from);
-        _mm512_mask_storeu_epi8(to, written, _mm512_permutexvar_epi8(sources, bytes));
-    }
+    int64_t from_step = packing ? stride : size, to_step = packing ? size : stride;
+#define SHUFFLE(i)                                    \
+    _mm512_mask_storeu_epi8(to + (i) * to_step, written, \
+        _mm512_permutexvar_epi8(sources, _mm512_maskz_loadu_epi8(read, from + (i) * from_step)))
+    if (count < items)
+        return 0;
+    for (; done + items < count; done += items)
+        SHUFFLE(done);
+    SHUFFLE(count - items); /* which overlaps the one before */
+    done = count;
+#undef SHUFFLE
 #elif defined(AVX2)
     /* Whole vectors overrun into the items that follow, so the last few are left to the caller.
      * An index with its top bit set selects zero. */

@@ -1,153 +1,135 @@
-/* Permuted axes, through a tile in the cache, so that both sides are touched in whole lines. */
+/* Moves a strided layout tile by tile. */
 #ifndef CONVERTOR_TILES_H
 #define CONVERTOR_TILES_H
 
-#include "engine.h"
-#include "loops.h"
+#include "runs.h"
+#include "strips.h"
 
-/* One side of a transposition: rows `pitch` apart, of elements `stride` apart. */
 typedef struct {
-    char *base;
-    int64_t pitch, stride;
-} Rows;
+    Tiling tiling;
+    Strips strips;
+    /* To be streamed, a tile is put together here. Otherwise it is null. */
+    char *buffer;
+    int64_t in_buffer[2][TILE_SIDE];
+    /* A tile is moved once the next is known, whose lines are prefetched meanwhile. */
+    char *now[2], *next[2];
+    Lines lines[2];
+    int64_t fetched[2], lead[2];
+    int64_t first[MOST_AXES], count[MOST_AXES]; /* the tiles that `cover` has, along each axis */
+} Tiles;
 
-#ifdef __SSE2__
-/* Transposes the square of `size`-byte elements whose rows are one vector each. */
-INLINE void transpose_square(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,
-                             int size)
+/* Prefetches into L2 what is due once `done` of the `count` entries across have been moved. */
+INLINE void fetch_ahead(Tiles *t, int end, int64_t done, int64_t count)
 {
-    const int side = 16 / size;
-    __m128i rows[16], next[16];
-    _Pragma("GCC unroll 16") for (int i = 0; i < side; i++)
-        rows[i] = _mm_loadu_si128((const __m128i *)(from + i * from_pitch));
-    _Pragma("GCC unroll 4") for (int round = 1; round < side; round *= 2) {
-        _Pragma("GCC unroll 8") for (int i = 0; i < side / 2; i++) {
-            __m128i a = rows[i], b = rows[i + side / 2];
-#define INTERLEAVED(half)                                                             \
-    (size == 1 ? _mm_unpack##half##_epi8(a, b) : size == 2 ? _mm_unpack##half##_epi16(a, b) \
-     : size == 4 ? _mm_unpack##half##_epi32(a, b) : _mm_unpack##half##_epi64(a, b))
-            next[2 * i] = INTERLEAVED(lo), next[2 * i + 1] = INTERLEAVED(hi);
-#undef INTERLEAVED
+    const int64_t lines = t->lines[end].count, *offsets = t->lines[end].offsets;
+    if (!lines)
+        return;
+    int64_t due = (uint32_t)(lines * done) / (uint32_t)count + t->lead[end], i = t->fetched[end];
+    for (; i < lesser(due, lines); i++)
+        __builtin_prefetch(t->now[end] + offsets[i], 0, 2);
+    for (; i < due; i++)
+        __builtin_prefetch(t->next[end] + offsets[i - lines], 0, 2);
+    t->fetched[end] = done == count ? i - lines : i;
+}
+
+static void stream_buffer(const Tiles *t)
+{
+    const Side *rows = &t->tiling.sides[TO], *columns = &t->tiling.sides[FROM];
+    int64_t length = rows->stretch * t->tiling.run->size;
+    for (int64_t j = 0; j < columns->count; j++)
+        for (int64_t i = 0; i < rows->count; i += rows->stretch) {
+            int64_t offset = columns->offsets[TO][j] + rows->offsets[TO][i];
+            prefetch_ends(t->next[TO] + offset, length);
+            stream_bytes(t->now[TO] + offset,
+                         t->buffer + t->in_buffer[FROM][j] + t->in_buffer[TO][i], length);
         }
-        _Pragma("GCC unroll 16") for (int i = 0; i < side; i++)
-            rows[i] = next[i];
+}
+
+/* Moves the tile that has waited, and makes this one wait. */
+static void hand_over(Tiles *t, char *to, char *from)
+{
+    t->now[TO] = t->next[TO], t->now[FROM] = t->next[FROM];
+    t->next[TO] = to, t->next[FROM] = from;
+    if (!t->now[TO])
+        return;
+    for (int64_t i = 0, count = t->strips.across.count; i < count;) {
+        i = t->strips.loop(&t->strips, t->buffer ? t->buffer : t->now[TO], t->now[FROM], i);
+        fetch_ahead(t, FROM, i, count), fetch_ahead(t, TO, i, count);
     }
-    _Pragma("GCC unroll 16") for (int i = 0; i < side; i++)
-        _mm_storeu_si128((__m128i *)(to + i * to_pitch), rows[i]);
+    if (t->buffer)
+        stream_buffer(t);
 }
 
-/* Turns 16 / `size` contiguous rows into columns of the tile, up to the last whole square. */
-static int64_t transpose_squares(char *tile, int64_t pitch, Rows from, int64_t columns,
-                                 int64_t size)
+/* Halves the tiles along their longest axis, so that those near in time share lines and pages at
+ * both ends. Of `total` tiles, only those from `first` to `last` are this thread's. */
+static void cover(Tiles *t, int64_t total, int64_t first, int64_t last)
 {
-    int64_t done = 0;
-#define SIZED(width)                                                                           \
-    if (size == width)                                                                         \
-        for (; done + 16 / width <= columns; done += 16 / width)                               \
-            transpose_square(tile + done * pitch, pitch, from.base + done * width, from.pitch, \
-                             width);
-    SIZED(1) SIZED(2) SIZED(4) SIZED(8)
-#undef SIZED
-    return done;
-}
-#else
-static int64_t transpose_squares(char *tile, int64_t pitch, Rows from, int64_t columns,
-                                 int64_t size)
-{
-    return 0;
-}
-#endif
-
-/* Turns `rows` rows of `from` into columns of the tile. */
-static void fill_tile(char *tile, int64_t pitch, Rows from, int64_t rows, int64_t columns,
-                      int64_t size)
-{
-    int64_t side = from.stride == size && size <= 8 && 16 % size == 0 ? 16 / size : 1;
-    for (int64_t row = 0; row < rows;) {
-        int64_t group = row + side <= rows ? side : 1;
-        for (int64_t i = 0; i < group; i++)
-            prefetch_runs(from.base + (greater(TILE_AHEAD, side) + i) * from.pitch, from.stride,
-                          columns, size);
-        int64_t done =
-            group > 1 ? transpose_squares(tile + row * size, pitch, from, columns, size) : 0;
-        for (; group--; row++, from.base += from.pitch)
-            if (done < columns)
-                copy_near(tile + done * pitch + row * size, pitch, from.base + done * from.stride,
-                             from.stride, columns - done, size);
-    }
-}
-
-/* How long to make the first tile, so that the others begin on a line. */
-INLINE int64_t first_step(Rows side, int64_t step, int64_t size)
-{
-    int64_t past = (uintptr_t)side.base % LINE;
-    return side.stride == size && past % size == 0 && past / size < step ? step - past / size
-                                                                         : step;
-}
-
-/* Element j of row i of `from` becomes element i of row j of `to`. */
-static void transpose_band(Rows to, Rows from, int64_t rows, int64_t columns, int64_t size,
-                           bool streaming)
-{
-    _Alignas(LINE) char tile[TILE_BYTES];
-    int64_t height = lesser(rows + LINE, greater(2, TILE_WRITE / size));
-    int64_t pitch = (height * size + LINE - 1) / LINE * LINE | LINE; /* odd, to spread over sets */
-    int64_t width = lesser(greater(2, TILE_READ / size), TILE_BYTES / pitch);
-    width -= width >= 16 ? width % 16 : 0;
-    streaming = streaming && to.stride == size && rows * size >= 4 * LINE;
-
-    for (int64_t j = 0, wide = first_step(from, width, size); j < columns;
-         j += wide, wide = width) {
-        wide = lesser(wide, columns - j);
-        for (int64_t i = 0, high = first_step(to, height, size); i < rows;
-             i += high, high = height) {
-            high = lesser(high, rows - i);
-            Rows corner = {from.base + i * from.pitch + j * from.stride, from.pitch, from.stride};
-            fill_tile(tile, pitch, corner, high, wide, size);
-            char *row = to.base + j * to.pitch + i * to.stride;
-            for (int64_t k = 0; k < wide; k++, row += to.pitch) {
-                if (streaming)
-                    prefetch_ends(row + TILE_AHEAD * to.pitch, high * size);
-                else
-                    prefetch_runs(row + TILE_AHEAD * to.pitch, to.stride, high, size);
-                if (streaming)
-                    stream_bytes(row, tile + k * pitch, high * size);
-                else if (to.stride == size)
-                    copy_bytes(row, tile + k * pitch, high * size);
-                else
-                    copy_near(row, to.stride, tile + k * pitch, size, high, size);
-            }
+    const Axis *axes = t->tiling.axes;
+    if (last <= 0 || first >= total)
+        return;
+    if (total == 1) {
+        char *to = t->tiling.base[TO], *from = t->tiling.base[FROM];
+        for (int i = 0; i < t->tiling.rank; i++) {
+            int64_t item = first_item(&axes[i], t->first[i]);
+            to += item * axes[i].stride[TO], from += item * axes[i].stride[FROM];
         }
-    }
-}
-
-/* In bands of rows, whose pages stay in the TLB from one column of tiles to the next. */
-static void transpose(Rows to, Rows from, int64_t rows, int64_t columns, int64_t size,
-                      bool streaming)
-{
-    for (int64_t done = 0; done < rows; done += BAND_ROWS) {
-        transpose_band(to, from, lesser(BAND_ROWS, rows - done), columns, size, streaming);
-        to.base += BAND_ROWS * to.stride, from.base += BAND_ROWS * from.pitch;
-    }
-}
-
-/* `count` items of a tiled node, from its descendant `axis` down. */
-static void move_tiles(const Node *node, const Node *axis, char *user, char *packed, int64_t count,
-                       bool packing, bool streaming)
-{
-    const Node *inner = axis->child;
-    if (inner->kind != RUN) {
-        for (int64_t i = 0; i < axis->count; i++)
-            move_tiles(node, inner, user + i * axis->stride, packed + i * inner->size, count,
-                       packing, streaming);
+        hand_over(t, to, from);
         return;
     }
-    Rows laid_out = {user, axis->stride, node->stride};
-    Rows contiguous = {packed, node->child->size, inner->size};
-    if (packing)
-        transpose(contiguous, laid_out, axis->count, count, inner->size, streaming);
-    else
-        transpose(laid_out, contiguous, count, axis->count, inner->size, streaming);
+    int cut = 0;
+    int64_t longest = -1;
+    for (int i = 0; i < t->tiling.rank; i++) {
+        int64_t stride = lesser(magnitude(axes[i].stride[TO]), magnitude(axes[i].stride[FROM]));
+        int64_t length = (t->count[i] - 1) * axes[i].step * stride;
+        if (t->count[i] > 1 && length > longest)
+            cut = i, longest = length;
+    }
+    int64_t count = t->count[cut], half = count / 2, before = total / count * half;
+    t->count[cut] = half;
+    cover(t, before, first, last);
+    t->first[cut] += half, t->count[cut] = count - half;
+    cover(t, total - before, first - before, last - before);
+    t->first[cut] -= half, t->count[cut] = count;
+}
+
+INLINE Edge edge_of(const Side *side)
+{
+    return (Edge){side->count, side->row, side->stretch, side->offsets[TO], side->offsets[FROM]};
+}
+
+/* `count` items of a tiled node. Its large frame must stay out of the walker's recursion. */
+LOOP move_tiles(const Walk *w, const Node *node, char *user, int64_t count)
+{
+    _Alignas(LINE) char buffer[TILE_BYTES + 2 * LINE * TILE_SIDE];
+    Tiles t;
+    plan_tiles(&t.tiling, node, count, user, w->packed, w->packing, w->cold);
+    Edge rows = edge_of(&t.tiling.sides[TO]), columns = edge_of(&t.tiling.sides[FROM]);
+    int64_t size = t.tiling.run->size;
+
+    t.buffer = t.next[TO] = t.next[FROM] = NULL;
+    if (w->streaming && rows.stretch * size >= STREAMED_RUN) {
+        /* An odd number of lines, which spreads the columns over the cache's sets. */
+        int64_t pitch = (rows.count * size + LINE - 1) / LINE * LINE | LINE;
+        for (int64_t i = 0; i < rows.count; i++)
+            t.in_buffer[TO][i] = i * size;
+        for (int64_t j = 0; j < columns.count; j++)
+            t.in_buffer[FROM][j] = j * pitch;
+        t.buffer = buffer, rows.to = t.in_buffer[TO], columns.to = t.in_buffer[FROM];
+    }
+    plan_strips(&t.strips, t.tiling.run, rows, columns);
+
+    for (int end = TO; end <= FROM; end++) {
+        t.lines[end].count = t.fetched[end] = 0;
+        if (w->cold && !(end == TO && t.buffer))
+            list_lines(&t.lines[end], &t.tiling, end);
+        t.lead[end] = lesser(t.lines[end].count, t.buffer ? TILE_AHEAD : TILE_LINES);
+    }
+
+    int64_t total = 1;
+    for (int i = 0; i < t.tiling.rank; i++)
+        t.first[i] = 0, total *= t.count[i] = tiles_along(&t.tiling.axes[i]);
+    cover(&t, total, total * w->share / w->shares, total * (w->share + 1) / w->shares);
+    hand_over(&t, t.next[TO], t.next[FROM]);
 }
 
 #endif

@@ -8,12 +8,15 @@ enum {
     LINE = 64,
     PAGE = 4096,
 
-    /* A layout that touches this much has left L2, and is worth prefetching (the sweep). */
+    /* A layout that outgrows L2 is worth prefetching (the sweep). That is at least so large. */
     COLD_BYTES = 512 << 10,
     /* Output of this size is streamed past the cache. At 4 MiB that slows face-y by a fifth. */
     STREAM_BYTES = 16 << 20,
     /* A thread needs this much to make up for waking it (face-y). */
     THREAD_BYTES = 1 << 20,
+    /* Helpers rest for so many times what they have lost, up to so many nanoseconds (busy). */
+    REST_FACTOR = 50,
+    LONGEST_REST = 1000000000,
 
     /* How far ahead to prefetch, and how much to move at a time (colour-plane, record-fields). */
     AHEAD_BYTES = 2048,
@@ -32,18 +35,32 @@ enum {
 
     /* An item of so few runs moves run by run over a batch of items (record-fields). */
     FEW_RUNS = 16,
-    /* A shuffle must replace this many moves, and serve this many items to be worth planning. */
-    SHUFFLED_RUNS = 4,
+    /* A shuffle must serve this many items to be worth planning. */
     SHUFFLED_ITEMS = 32,
 
-    /* A tile's rows as they are read and as they are written, and how many to prefetch (transpose).
-     */
+    /* A tile's rows as they are read and as they are written (transpose); twice that in the cache.
+     * A side has from LEAST_SIDE to TILE_SIDE entries. */
     TILE_READ = 256,
     TILE_WRITE = 512,
     TILE_BYTES = 32 << 10,
-    TILE_AHEAD = 8,
-    /* So many rows of tiles at a time. Without that, a transpose of gigabytes halves its rate. */
-    BAND_ROWS = 1024,
+    LEAST_SIDE = 16,
+    TILE_SIDE = 256,
+    /* How many of a tile's lines are prefetched; and how far ahead, if it is streamed. Further
+     * ahead, rows whose pitch is a power of two evict each other (transpose). */
+    TILE_LINES = 1024,
+    TILE_AHEAD = 128,
+    /* Along an axis of so many tiles, one more is worth it to have them begin on lines. */
+    MANY_TILES = 8,
+
+    /* The rest are from `views`. The runs that repay planning tiles, and starting on one. */
+    TILED_RUNS = 64,
+    SMALL_TILE = 512,
+    /* A loop over fewer runs than this is mostly overhead, and likewise two nested ones. */
+    SHORT_ROW = 8,
+    SMALL_PLANE = 128,
+    /* Runs this wide, in rows this long, are best written one after another. */
+    WIDE_RUN = 8,
+    LONG_ROW = 24,
 
     /* How much to convert to external32 at a time; and if it has tiles, which need many rows. */
     CONVERTED_BYTES = 32 << 10,

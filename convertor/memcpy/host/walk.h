@@ -29,9 +29,8 @@ static void move_items(Walk *w, const Node *node, char *user, int64_t count, int
     if (first > end)
         return;
 
-    if (node->tiled && end - first > 1) {
-        move_tiles(node, item, place(items.places, first), w->packed, end - first, w->packing,
-                   w->streaming);
+    if (moves_in_tiles(node, end - first)) {
+        move_tiles(w, node, place(items.places, first), end - first);
         w->packed += (end - first) * item->size;
     } else if (is_flat(w, item)) {
         move_flat_items(w, node, items, first, end);
@@ -95,8 +94,9 @@ void MOVE(const Fragment *fragment, Method method)
     /* A store that straddles two pages would wait for all streamed lines to reach the memory. */
     char pages[2 * PAGE];
     Walk w;
-    w.packed = fragment->packed, w.packing = fragment->packing, w.target = NULL, w.shuffle.node = NULL;
+    w.packed = fragment->packed, w.packing = fragment->packing, w.target = NULL, w.shuffled = NULL;
     w.cold = method.cold, w.streaming = method.streaming, w.by_lines = method.by_lines;
+    w.share = method.share, w.shares = method.shares;
     w.buffer = pages + -(uintptr_t)pages % PAGE;
 
     int64_t start = fragment->start;

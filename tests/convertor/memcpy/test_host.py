@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import convertor
+from convertor.memcpy.host import engine
+from tests.support.checks import check_view, cuts
 from tests.support.places import HOST_PATHS, noise
 from tests.support.processes import python
 
@@ -59,6 +61,25 @@ def test_an_unpack_leaves_gaps_to_another_thread(route, length):
     for thread in threads:
         thread.join()
     assert lost == [False] * 298
+
+
+@on_every_path
+@pytest.mark.parametrize("scale", [1, 2**6, 2**14], ids=["cached", "prefetched", "streamed"])
+def test_tiles_of_any_axes(route, scale):
+    engine.use(route.vectors, scale)
+    for seed in range(120):
+        rng = np.random.default_rng([seed, scale])
+        shape = np.ceil(40_000 ** rng.dirichlet([2] * rng.integers(2, 7))).astype(int)
+        steps = rng.choice([1, 1, 1, 1, -1, 2, -3], len(shape))
+        window = tuple(slice(int(n > 3 and rng.random() < 0.2), None) for n in shape)
+        axes, dtype = rng.permutation(len(shape)), ["u1", "u2", "u4", "u8", "c16", "V12"][seed % 6]
+
+        def view(array, window=window, steps=steps, axes=axes):
+            return array[window][tuple(slice(None, None, step) for step in steps)].transpose(axes)
+
+        check_view(route, shape, dtype, view, shift=seed % 3 * 4)
+        check_view(route, shape, dtype, view, fragments=lambda size: cuts(size, size, 2))
+    engine.use(route.vectors, 2**14)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

@@ -39,8 +39,8 @@ def test_random_type_in_shuffled_fragments(route, description, count, user, pack
 
 @st.composite
 def views(draw):
-    rank = draw(st.integers(1, 5))
-    longest = [3000, 200, 40, 12, 7][rank - 1]
+    rank = draw(st.integers(1, 6))
+    longest = [3000, 200, 40, 12, 7, 6][rank - 1]
     shape = [draw(st.integers(1, longest)) for _ in range(rank)]
     steps = st.sampled_from([1, 1, 1, 2, 3, -1, -2])
     box = [slice(draw(st.integers(0, n // 3)), n - draw(st.integers(0, n // 3))) for n in shape]
@@ -73,6 +73,9 @@ def test_random_view(route, view, dtype, shift, seed):
         ((70, 90, 3), lambda a: a.transpose((1, 0, 2))),
         ((40, 7, 66), lambda a: a.transpose((2, 1, 0))),
         ((6, 45, 70), lambda a: a.transpose((0, 2, 1))),
+        ((2000, 3, 5), lambda a: a.transpose((0, 2, 1))),
+        ((5, 4, 7, 3, 6, 9), lambda a: a.transpose((4, 0, 5, 2, 1, 3))),
+        ((9, 11, 5, 4, 13), lambda a: a[1:, ::-1, :, :, ::-1].transpose((4, 3, 2, 1, 0))),
     ],
 )
 def test_permuted_axes(route, shape, view, dtype):
