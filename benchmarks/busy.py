@@ -14,8 +14,8 @@ import convertor
 
 from .timing import Call, Row, in_turns, noise
 
-SAMPLE_SECONDS = 0.5  # many of the scheduler's turns
-SPIN = "import time\nend = time.time() + 120\nwhile time.time() < end: pass"
+SAMPLE_SECONDS = 0.3  # many of the scheduler's turns
+SPIN = "import time\nend = time.time() + 300\nwhile time.time() < end: pass"
 
 
 def busy(xp: Any) -> Iterator[Row]:
@@ -28,7 +28,7 @@ def busy(xp: Any) -> Iterator[Row]:
             for name, view in ("interior", array[1:-1, 1:-1, 1:-1]), ("transpose", array.T):
                 pack = partial(convertor.pack, view, convertor.pack(view))
                 ways = {"ours": partial(_mean, pack, ""), "1 thread": partial(_mean, pack, "1")}
-                yield Row(name, "pack", view.nbytes, in_turns(dict(ways), 5))
+                yield Row(name, "pack", view.nbytes, in_turns(dict(ways), 15))
 
 
 def _mean(call: Call, threads: str) -> float:
