@@ -63,6 +63,6 @@ class Accelerator(Device, Target):
         if isinstance(move.layout, Run):
             return "one asynchronous memcpy"
         jobs, stop = self.compiled(move.layout, Jobs), move.start + move.nbytes
-        kernel = jobs.grid(move.user.address, move.packed.address, move.start, stop).kernel
-        tiles = ", through tiles" if kernel.tiled else ""
-        return f"one kernel launch, in words of {kernel.word_bytes} byte(s){tiles}"
+        word = jobs.word(move.user.address, move.packed.address, move.start)
+        tiles = ", through tiles" if jobs.tiles(move.start, stop, word) else ""
+        return f"one kernel launch, in words of {word} byte(s){tiles}"

@@ -1,4 +1,4 @@
-// The words that `kernels/locate.h` asks for, in CUDA.
+// The words that `kernels/words.h` asks for, in CUDA.
 
 typedef unsigned long long u64;
 typedef long long i64;
@@ -7,7 +7,6 @@ typedef char* Address;
 #define GLOBAL
 #define PARAMETER
 #define SHARED __shared__
-#define OPAQUE
 #define INLINE static __device__ __forceinline__
 #define NOT_INLINE static __device__ __noinline__
 

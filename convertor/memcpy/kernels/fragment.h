@@ -7,9 +7,6 @@ typedef struct {
     Position slab_size;
     Position start, stop;  // within the first slab, and within the last
     Position sparse;       // whether the runs are short and far apart
-#if TILED
-    Position row_bytes, slab_rows, first_row, end_row, row_bits, across;
-#endif
 } Fragment;
 
 typedef struct {
@@ -20,7 +17,6 @@ typedef struct {
 // This block's slab, and the part of the fragment that lies in it.
 typedef struct {
     GLOBAL char *user, *packed;
-    bool first, last;
     Position start, stop;
 } Slab;
 
@@ -28,7 +24,7 @@ INLINE Slab slab_of(GLOBAL char* user, GLOBAL char* packed, PARAMETER const Frag
 {
     const bool first = SLAB == 0, last = SLAB == SLABS - 1;
     const Slab slab = {user + SLAB * fragment->slab_stride,
-                       packed + (u64)SLAB * fragment->slab_size, first, last,
+                       packed + (u64)SLAB * fragment->slab_size,
                        first ? fragment->start : 0, last ? fragment->stop : fragment->slab_size};
     return slab;
 }

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from .grids import Kernel
 from .steps import INDEX, LONGEST_CHAIN, SEARCH, TABLE, Step
+from .tiles import LOOPS, TILE_AXES
 
 # Chains up to this long share their kernels, which have each step spelled out in locate.h. A
 # search is so much code that six of them would take seconds to compile.
 SHORT_CHAIN, SHORT_SEARCHING_CHAIN = 6, 2
 
-PAIRED = {word: Kernel(word, 4, 128, False) for word in (1, 2, 4, 8, 16)}
+PAIRED = {word: Kernel(word, 4, 128) for word in (1, 2, 4, 8, 16)}
 
 
 class Shape(NamedTuple):
@@ -49,9 +50,12 @@ def any_shape(wide: bool) -> Shape:
 
 
 def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
-    tile = defines(tile_bits=(kernel.threads * kernel.words).bit_length() - 1)
-    body = tile + text("in_tiles.h") if kernel.tiled else text("in_order.h")
-    return assembled(dialect, shape, kernel, text("fragment.h") + body)
+    return assembled(dialect, shape, kernel, text("fragment.h") + text("in_order.h"))
+
+
+def tiled_source(dialect: str, kernel: Kernel) -> str:
+    body = defines(tile_axes=TILE_AXES, loops=LOOPS) + text("in_tiles.h")
+    return _words(dialect, Shape.of([], False, 0), kernel) + body
 
 
 def paired_shape(first: Shape, second: Shape) -> Shape:
@@ -82,6 +86,10 @@ def text(name: str, package: str | None = __package__) -> str:
 
 
 def assembled(dialect: str, shape: Shape, kernel: Kernel, body: str) -> str:
+    return _words(dialect, shape, kernel) + text("locate.h") + body
+
+
+def _words(dialect: str, shape: Shape, kernel: Kernel) -> str:
     macros = shape._asdict() | kernel._asdict() | {"unrolled": shape.chain <= SHORT_CHAIN}
     numbers = {name: int(value) for name, value in macros.items()}
-    return defines(**numbers) + dialect + text("locate.h") + body
+    return defines(**numbers) + dialect + text("words.h")

@@ -30,7 +30,7 @@ FLATTENED_WORDS = 1024
 
 
 class Step(NamedTuple):
-    """Mirrors `Step` in locate.h."""
+    """Mirrors `Step` in words.h."""
 
     size: int = 0
     magic: int = 0

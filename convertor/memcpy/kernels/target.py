@@ -19,7 +19,7 @@ class Identity:
 
 
 class Target(ABC):
-    dialect: str  # the source that locate.h asks for
+    dialect: str  # the source that words.h asks for
 
     @abstractmethod
     def compile(self, source: str) -> Any:

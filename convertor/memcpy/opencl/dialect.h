@@ -1,4 +1,4 @@
-// The words that `kernels/locate.h` asks for, in OpenCL C 1.2.
+// The words that `kernels/words.h` asks for, in OpenCL C 1.2.
 
 typedef ulong u64;
 typedef long i64;
@@ -7,7 +7,6 @@ typedef long Address;
 #define GLOBAL __global
 #define PARAMETER __constant  // an argument may have as little as 1 KiB, which a job outgrows
 #define SHARED __local
-#define OPAQUE volatile
 #define INLINE static inline __attribute__((always_inline))
 #define NOT_INLINE static __attribute__((noinline))
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import datatypes as dt
 from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
 from convertor.memcpy.cuda.batches import batch_source
-from convertor.memcpy.kernels.grids import IN_ORDER, IN_TILES
+from convertor.memcpy.kernels.grids import IN_ORDER
+from convertor.memcpy.kernels.tiles import IN_TILES
 from convertor.memcpy.kernels.source import (
     PAIRED,
     Element,
@@ -20,6 +21,7 @@ from convertor.memcpy.kernels.source import (
     paired_source,
     source,
     text,
+    tiled_source,
 )
 from convertor.memcpy.kernels.steps import Steps, repeat_step
 from convertor.memcpy.operations import OPERATIONS
@@ -57,11 +59,11 @@ def compiles(nvrtc, code):
     return result == nvrtc.nvrtcResult.NVRTC_SUCCESS
 
 
-@pytest.mark.parametrize("kernel", [*IN_ORDER.values(), *IN_TILES.values()], ids=str)
-def test_kernels_compile(nvrtc, kernel):
+@pytest.mark.parametrize("word", IN_ORDER)
+def test_kernels_compile(nvrtc, word):
+    assert compiles(nvrtc, tiled_source(DIALECT, IN_TILES[word]))
     for shape in set(shapes()):
-        if not (kernel.tiled and shape.irregular and kernel.word_bytes < 16):  # those take longest
-            assert compiles(nvrtc, source(DIALECT, shape, kernel)), shape
+        assert compiles(nvrtc, source(DIALECT, shape, IN_ORDER[word])), shape
 
 
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
