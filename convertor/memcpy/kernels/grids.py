@@ -25,6 +25,9 @@ class Kernel(NamedTuple):
 
 # Fewer words starve odd-crop, record-fields and triangle; more slow down short-ragged.
 IN_ORDER = {w: Kernel(w, n, 128) for w, n in {1: 16, 2: 16, 4: 16, 8: 4, 16: 2}.items()}
+# A fragment below this size cannot fill the device, and ends sooner with more threads (views).
+SMALL_BYTES = 2 << 20
+FOR_SMALL = {w: kernel._replace(words=max(1, kernel.words // 4)) for w, kernel in IN_ORDER.items()}
 
 
 class Fragment(NamedTuple):
@@ -80,7 +83,7 @@ class Grids:
         if last > first:
             longest = size if last > first + 1 else max(size - fragment.start, fragment.stop)
 
-        kernel = IN_ORDER[word]
+        kernel = (FOR_SMALL if stop - start < SMALL_BYTES else IN_ORDER)[word]
         span = LANES * kernel.words * word
         warps = longest // span + -(-min(longest, span + word) // LANES)
         return Grid(kernel, -(-warps * LANES // kernel.threads), slabs, fragment)

@@ -10,11 +10,16 @@ from datatypes.axes import Axis as Repeat
 from .grids import Kernel
 from .steps import LARGEST_POSITION, repeat_step
 
-IN_TILES = {w: Kernel(w, n, 256) for w, n in {1: 16, 2: 16, 4: 8, 8: 8, 16: 4}.items()}
+IN_TILES = {
+    word: Kernel(word, *shape)
+    for word, shape in {1: (16, 128), 2: (16, 256), 4: (8, 256), 8: (8, 128), 16: (4, 128)}.items()
+}
 # The most axes within a tile, and along which there are several tiles.
 TILE_AXES, LOOPS = 7, 6
 # A block moves up to this many tiles, so long as there are blocks enough to fill the device.
-TILES_IN_A_BLOCK, ENOUGH_BLOCKS = 8, 1024
+TILES_IN_A_BLOCK, ENOUGH_BLOCKS = {1: 16, 2: 16, 4: 16, 8: 2, 16: 2}, 528
+# A smaller fragment is over before tiles have repaid their offsets.
+LEAST_BYTES = 256 << 10
 # Tiles pay if packed order leaves user memory before it has covered this many bytes.
 COALESCED_BYTES = 128
 # A fragment must fill one part in so many of the tiles that it touches.
@@ -66,7 +71,7 @@ class Tiling:
     def tiles(self, start: int, stop: int) -> Tiles | None:
         """None if the fragment is better moved in order."""
         word, lengths, volume = self.kernel.word_bytes, self.lengths, math.prod(self.lengths)
-        if not lengths or (start | stop) % word:
+        if not lengths or (start | stop) % word or stop - start < LEAST_BYTES:
             return None
         loops, (first, last) = [], (start, stop - 1)
         for axis, length in zip(reversed(self.axes), reversed(lengths), strict=True):
@@ -87,7 +92,7 @@ class Tiling:
         for loop in loops:
             within //= loop.tiles
             encoded += loop.encoded(within)
-        blocks = min(tiles, max(ENOUGH_BLOCKS, -(-tiles // TILES_IN_A_BLOCK)))
+        blocks = min(tiles, max(ENOUGH_BLOCKS, -(-tiles // TILES_IN_A_BLOCK[word])))
         span = word + sum((n - 1) * axis.packed for n, axis in zip(lengths, self.axes, strict=True))
         head = start, stop, tiles, blocks, volume, span, self._padding(), len(loops)
         orders = self._order(self.in_memory, 1) + self._order(range(len(lengths)), 2)
@@ -95,8 +100,6 @@ class Tiling:
 
     def _pays(self) -> bool:
         """Whether the words that a warp moves in order would be far apart in user memory."""
-        if FORCE is not None:
-            return FORCE and bool(self.axes)
         for in_order, nearest in enumerate(i for i in self.in_memory if self.axes[i].user):
             if abs(self.axes[nearest].user) >= COALESCED_BYTES:
                 break
@@ -153,6 +156,3 @@ class Tiling:
         apart = math.prod(self.lengths[:nearest])
         banks = 128 // max(4, self.kernel.word_bytes)
         return 31 if apart % 2 else min(max(apart & -apart, banks), 256).bit_length() - 1
-
-
-FORCE = None

@@ -171,7 +171,7 @@ def test_explain(cupy):
     array = cupy.zeros((4, 8))
     assert "module   cuda\ncopies   one asynchronous memcpy" in convertor.explain(array)
     assert "one kernel launch, in words of 16" in convertor.explain(array[:, :4])
-    assert "through tiles" in convertor.explain(cupy.zeros((64, 64)).T)
+    assert "through tiles" in convertor.explain(cupy.zeros((256, 256)).T)
 
 
 @pytest.mark.parametrize(
