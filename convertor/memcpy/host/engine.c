@@ -15,7 +15,8 @@ static bool needs_tiles(const Node *node)
     int64_t stride = magnitude(node->stride), span = item->high - item->low;
     if (item->kind == RUN || node->run >= BATCH_BYTES)
         return false;
-    if (item->tiled || (node->run <= stride && stride < TILE_READ && span > greater(stride, LINE)))
+    bool interleaves = node->run <= stride && stride < TILE_READ && span > greater(stride, LINE);
+    if (item->tiled || interleaves)
         return true;
     if (item->kind != REPEAT)
         return false;
@@ -113,7 +114,7 @@ Method method_for(const Fragment *w)
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
     bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
-    bool cold = reaches(layout->traffic, cold_bytes), amd = false;
+    bool cold = reaches(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes), amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3

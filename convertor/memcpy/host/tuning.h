@@ -8,7 +8,8 @@ enum {
     LINE = 64,
     PAGE = 4096,
 
-    /* A layout that outgrows L2 is worth prefetching (the sweep). That is at least so large. */
+    /* A layout that outgrows L2 is worth prefetching (the sweep), and L2 is at least so large.
+     * Scattered runs are worth it from here on in any case (plans). */
     COLD_BYTES = 512 << 10,
     /* Output of this size is streamed past the cache. At 4 MiB that slows face-y by a fifth. */
     STREAM_BYTES = 16 << 20,

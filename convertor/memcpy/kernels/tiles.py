@@ -5,11 +5,10 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from datatypes.axes import Axis as Repeat
-
 from .grids import Kernel
 from .steps import LARGEST_POSITION, repeat_step
 
+# These and the thresholds are from `views` and `permutations`, on an H200.
 IN_TILES = {
     word: Kernel(word, *shape)
     for word, shape in {1: (16, 128), 2: (16, 256), 4: (8, 256), 8: (8, 128), 16: (4, 128)}.items()
@@ -56,9 +55,9 @@ class Tiles(NamedTuple):
 
 
 class Tiling:
-    """The tiles of a layout in words of one size. It is given as `axes_of` does."""
+    """The tiles of a layout in words of one size. It is given as counts and strides."""
 
-    def __init__(self, repeats: list[Repeat], word: int) -> None:
+    def __init__(self, repeats: list[tuple[int, int]], word: int) -> None:
         self.kernel, size = IN_TILES[word], word
         self.axes: list[Axis] = []
         for count, stride in reversed(repeats):  # so the innermost comes first
@@ -113,7 +112,7 @@ class Tiling:
         orders = [list(range(len(lengths))), self.in_memory]
         while orders:
             # The side whose rows are shorter doubles them, as far as there is room.
-            words, i, order = min((*self._row(order, lengths), order) for order in orders)
+            _, i, order = min((*self._row(order, lengths), order) for order in orders)
             items, tiles = self.axes[i].items, -(-self.axes[i].items // lengths[i])
             most = room // (math.prod(lengths) // lengths[i])
             length = -(-items // max(-(-tiles // 2), -(-items // most)))  # equal ones overlap least
@@ -139,13 +138,14 @@ class Tiling:
 
     def _order(self, order: Iterable[int], side: int) -> bytes:
         """`Order` in in_tiles.h."""
-        carries, within, ends = [], 1, (0, 0)
+        carries: list[bytes] = []
+        within, ends = 1, [0, 0]
         for i in (i for i in order if self.lengths[i] > 1):
             steps = self.axes[i][side], math.prod(self.lengths[:i])
             jumps = [(step - end) % 2**32 for step, end in zip(steps, ends, strict=True)]
             if any(jumps) or not carries:
                 carries.append(struct.pack("3I", -(-(2**32) // within) % 2**32, *jumps))
-            within, ends = within * self.lengths[i], tuple(self.lengths[i] * step for step in steps)
+            within, ends = within * self.lengths[i], [self.lengths[i] * step for step in steps]
         lasts = ((n - 1) * axis[side] for n, axis in zip(self.lengths, self.axes, strict=True))
         first = -sum(last for last in lasts if last < 0)
         return struct.pack(f"2I{12 * TILE_AXES}s", len(carries), first, b"".join(carries))

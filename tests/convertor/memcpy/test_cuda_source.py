@@ -11,7 +11,6 @@ import datatypes as dt
 from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
 from convertor.memcpy.cuda.batches import batch_source
 from convertor.memcpy.kernels.grids import IN_ORDER
-from convertor.memcpy.kernels.tiles import IN_TILES
 from convertor.memcpy.kernels.source import (
     PAIRED,
     Element,
@@ -24,6 +23,7 @@ from convertor.memcpy.kernels.source import (
     tiled_source,
 )
 from convertor.memcpy.kernels.steps import Steps, repeat_step
+from convertor.memcpy.kernels.tiles import IN_TILES
 from convertor.memcpy.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
 from tests.support.typemap import CASES, build

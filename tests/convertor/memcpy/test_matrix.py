@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import convertor
 import datatypes as dt
+from convertor.memcpy.kernels import grids, tiles
 from tests.support.checks import check_datatype, check_view, cuts
 from tests.support.places import get, noise, put
 from tests.support.strategies import small_descriptions
@@ -18,6 +19,14 @@ from tests.support.typemap import CASES, build, expand, offsets_of
 # Millions of segments, for the built-in modules' special loops. To any other they are all alike.
 tuned = pytest.mark.tuned
 shifts = st.sampled_from([0, 0, 0, 8, 4]) | st.integers(0, 15)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """A device moves any fragment with the kernels for large ones, and has few blocks."""
+    monkeypatch.setattr(grids, "SMALL_BYTES", 0)
+    monkeypatch.setattr(tiles, "LEAST_BYTES", 0)
+    monkeypatch.setattr(tiles, "ENOUGH_BLOCKS", 3)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -78,7 +87,7 @@ def test_random_view(route, view, dtype, shift, seed):
         ((9, 11, 5, 4, 13), lambda a: a[1:, ::-1, :, :, ::-1].transpose((4, 3, 2, 1, 0))),
     ],
 )
-def test_permuted_axes(route, shape, view, dtype):
+def test_permuted_axes(route, shape, view, dtype, as_if_large):
     check_view(route, shape, dtype, view)
     size = np.dtype(dtype).itemsize
 
@@ -177,7 +186,7 @@ LARGE = {
 
 
 @pytest.mark.parametrize("name", LARGE)
-def test_large_irregular_type(route, name):
+def test_large_irregular_type(route, name, as_if_large):
     datatype, count = LARGE[name][0](), LARGE[name][1]
     offsets = offsets_of(datatype.segments(count))
     check_datatype(route, datatype, count, offsets)
