@@ -102,7 +102,7 @@ INLINE bool use(Strips *s, Loop *loop, Edge across, Edge along)
 /* For an edge whose first axis is contiguous at one end, and has small steps at the other. */
 static bool try_shuffles(Strips *s, const Node *run, Edge across, Edge along)
 {
-    if (along.row < SHORT_ROW || (along.to[1] != s->size && along.from[1] != s->size))
+    if (along.row < SHUFFLED_ROW || (along.to[1] != s->size && along.from[1] != s->size))
         return false;
     bool gathering = along.to[1] == s->size;
     plan_shuffle(&s->shuffle, run, gathering ? along.from[1] : along.to[1], along.row, gathering);

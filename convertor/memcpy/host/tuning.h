@@ -38,6 +38,8 @@ enum {
     FEW_RUNS = 16,
     /* A shuffle must serve this many items to be worth planning. */
     SHUFFLED_ITEMS = 32,
+    /* In a tile, each row of shuffles costs as much as about so many plain moves (views). */
+    SHUFFLED_ROW = 48,
 
     /* A tile's rows as they are read and as they are written (transpose); twice that in the cache.
      * A side has from LEAST_SIDE to TILE_SIDE entries. */
