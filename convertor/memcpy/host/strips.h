@@ -136,7 +136,7 @@ static void plan_strips(Strips *s, const Node *run, Edge rows, Edge columns)
 #undef TRY
     if (in_order)
         use(s, by_rows, columns, rows);
-    else if (columns.count >= lesser(2 * SHORT_ROW, rows.count))
+    else if (columns.count >= lesser(LEAST_SIDE, rows.count))
         use(s, by_runs, rows, columns); /* so that neighbours are written together */
     else
         use(s, by_runs, columns, rows);

@@ -70,7 +70,10 @@ static void choose_sides(Tiling *t, const int64_t reach[2], int64_t room[2])
             counts[end] = lesser(counts[end] * axis->count, TILE_SIDE);
             swap(axis, &t->axes[taken]);
             owners[taken++] = end, refusals = 0;
-            end = counts[FROM] < counts[TO] ? FROM : TO;
+            /* An axis that both want goes to the side along which strips run. */
+            bool contested = taken < t->rank && counts[FROM] < LEAST_SIDE &&
+                             closest(t, taken, TO) == closest(t, taken, FROM);
+            end = contested || counts[FROM] < counts[TO] ? FROM : TO;
         } else {
             end = !end, refusals++;
         }
