@@ -3,6 +3,8 @@
 These are also the conformance tests of an outside module, with `--memcpy`.
 """
 
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -185,10 +187,16 @@ LARGE = {
 }
 
 
+@cache  # it takes far longer than the moves of all routes
+def offsets_of_large(name):
+    make, count = LARGE[name]
+    return offsets_of(make().segments(count))
+
+
 @pytest.mark.parametrize("name", LARGE)
 def test_large_irregular_type(route, name, as_if_large):
     datatype, count = LARGE[name][0](), LARGE[name][1]
-    offsets = offsets_of(datatype.segments(count))
+    offsets = offsets_of_large(name)
     check_datatype(route, datatype, count, offsets)
     check_datatype(route, datatype, count, offsets, fragments=cuts(len(offsets), name))
 
