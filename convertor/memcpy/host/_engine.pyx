@@ -11,7 +11,7 @@ from ..program cimport Gather, Program
 
 import numpy as np
 
-from datatypes.axes import is_disjoint
+from datatypes.axes import axes_of, is_disjoint
 from datatypes.folding import BYTE, strided
 from datatypes.layout import Ragged, Repeat, Run, Table, few_runs
 
@@ -215,10 +215,13 @@ def compile_child(layout):
 
 cdef Tree as_repeats(layout):
     """The nodes of a strided layout with all its axes, which tiles need; or else None."""
-    if not isinstance(layout, Repeat):
-        return layout.compiled(compile_tree) if isinstance(layout, Run) else None
-    cdef Tree child = as_repeats(layout.child)
-    return None if child is None else child.repeated(layout.count, layout.stride)
+    axes = axes_of(layout)
+    if axes is None:
+        return None
+    cdef Tree tree = compile_tree(Run(axes.pop()[0]))
+    for count, stride in reversed(axes):
+        tree = tree.repeated(count, stride)
+    return tree
 
 
 cdef const int64_t *entries(cnp.ndarray table) except NULL:

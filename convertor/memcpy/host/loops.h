@@ -56,25 +56,24 @@ LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_strid
 #undef PAIR
 }
 
-/* The same for rows of runs, which follow each other in the packed buffer. */
+/* The copy in a loop RUNS(statement) over `run` and `packed`, in the direction of `packing`. */
+#define EITHER(copy, ...) \
+    if (packing) RUNS(copy(packed, run, __VA_ARGS__)) else RUNS(copy(run, packed, __VA_ARGS__))
+#define EITHER_EXACT(width) EITHER(memcpy, width)
+#define EITHER_PAIR(width) EITHER(copy_ends, length, width)
+
+/* Like `copy_near`, for rows of runs, which follow each other in the packed buffer. */
 LOOP move_near_rows(char *user, int64_t pitch, int64_t rows, int64_t stride, int64_t count,
                     char *packed, int64_t length, bool packing)
 {
-#define ROWS(statement)                                                            \
+#define RUNS(statement)                                                            \
     for (; rows--; user += pitch) {                                                \
         char *run = user;                                                          \
         _Pragma("GCC unroll 4") for (int64_t i = count; i--; run += stride)        \
             statement, packed += length;                                           \
     }
-#define EACH(copy, ...) \
-    if (packing) ROWS(copy(packed, run, __VA_ARGS__)) else ROWS(copy(run, packed, __VA_ARGS__))
-#define EXACT(width) EACH(memcpy, width)
-#define PAIR(width) EACH(copy_ends, length, width)
-    BY_LENGTH(EXACT, PAIR, EACH(copy_bytes, length))
-#undef ROWS
-#undef EACH
-#undef EXACT
-#undef PAIR
+    BY_LENGTH(EITHER_EXACT, EITHER_PAIR, EITHER(copy_bytes, length))
+#undef RUNS
 }
 
 /* The same for runs at displacements, which are `pitch` apart in the packed buffer. */
@@ -86,15 +85,8 @@ LOOP move_listed_runs(Places user, char *packed, int64_t pitch, int64_t count, i
         char *run = user.base + user.displacements[i];                             \
         statement;                                                                 \
     }
-#define EACH(copy, ...) \
-    if (packing) RUNS(copy(packed, run, __VA_ARGS__)) else RUNS(copy(run, packed, __VA_ARGS__))
-#define EXACT(width) EACH(memcpy, width)
-#define PAIR(width) EACH(copy_ends, length, width)
-    BY_LENGTH(EXACT, PAIR, EACH(copy_bytes, length))
+    BY_LENGTH(EITHER_EXACT, EITHER_PAIR, EITHER(copy_bytes, length))
 #undef RUNS
-#undef EACH
-#undef EXACT
-#undef PAIR
 }
 
 /* For runs that are far apart: each copy prefetches one of `later`. */

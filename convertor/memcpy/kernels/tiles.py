@@ -5,6 +5,8 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from datatypes.value import cached
+
 from .grids import Kernel
 from .steps import LARGEST_POSITION, repeat_step
 
@@ -29,6 +31,9 @@ class Axis(NamedTuple):
     items: int
     user: int  # its strides
     packed: int
+
+
+USER, PACKED = 1, 2  # where an `Axis` has the stride of each side
 
 
 class Loop(NamedTuple):
@@ -65,13 +70,13 @@ class Tiling:
                 self.axes.append(Axis(count, stride, size))
             size *= count
         self.in_memory = sorted(range(len(self.axes)), key=lambda i: abs(self.axes[i].user))
-        self.lengths = self._lengths() if self._pays() else []
 
     def tiles(self, start: int, stop: int) -> Tiles | None:
         """None if the fragment is better moved in order."""
-        word, lengths, volume = self.kernel.word_bytes, self.lengths, math.prod(self.lengths)
-        if not lengths or (start | stop) % word or stop - start < LEAST_BYTES:
+        word = self.kernel.word_bytes
+        if (start | stop) % word or stop - start < LEAST_BYTES or not self.lengths:
             return None
+        lengths, volume = self.lengths, math.prod(self.lengths)
         loops, (first, last) = [], (start, stop - 1)
         for axis, length in zip(reversed(self.axes), reversed(lengths), strict=True):
             (low, first), (high, last) = divmod(first, axis.packed), divmod(last, axis.packed)
@@ -92,9 +97,9 @@ class Tiling:
             within //= loop.tiles
             encoded += loop.encoded(within)
         blocks = min(tiles, max(ENOUGH_BLOCKS, -(-tiles // TILES_IN_A_BLOCK[word])))
-        span = word + sum((n - 1) * axis.packed for n, axis in zip(lengths, self.axes, strict=True))
+        span = word + sum(self._lasts(lengths, PACKED))
         head = start, stop, tiles, blocks, volume, span, self._padding(), len(loops)
-        orders = self._order(self.in_memory, 1) + self._order(range(len(lengths)), 2)
+        orders = self._order(self.in_memory, USER) + self._order(range(len(lengths)), PACKED)
         return Tiles(blocks, struct.pack("2q6I", *head) + orders + encoded.ljust(40 * LOOPS, b"\0"))
 
     def _pays(self) -> bool:
@@ -106,8 +111,11 @@ class Tiling:
                 return True
         return False
 
-    def _lengths(self) -> list[int]:
-        """How much of each axis a tile has; or nothing, if offsets within one need 64 bits."""
+    @cached
+    def lengths(self) -> list[int]:
+        """How much of each axis a tile has; or nothing, if tiles do not pay or need 64 bits."""
+        if not self._pays():
+            return []
         lengths, room = [1] * len(self.axes), self.kernel.threads * self.kernel.words
         orders = [list(range(len(lengths))), self.in_memory]
         while orders:
@@ -121,11 +129,12 @@ class Tiling:
                 lengths[i] = length
             else:
                 orders.remove(order)
-        spans = (
-            sum((n - 1) * abs(a[side]) for n, a in zip(lengths, self.axes, strict=True))
-            for side in (1, 2)
-        )
+        spans = (sum(map(abs, self._lasts(lengths, side))) for side in (USER, PACKED))
         return lengths if max(spans) < LARGEST_POSITION else []
+
+    def _lasts(self, lengths: list[int], side: int) -> list[int]:
+        """The offset of a tile's last item along each axis."""
+        return [(n - 1) * axis[side] for n, axis in zip(lengths, self.axes, strict=True)]
 
     def _row(self, order: list[int], lengths: list[int]) -> tuple[int, int]:
         """How many words of a tile follow each other in an order, and the axis that ends them."""
@@ -146,8 +155,7 @@ class Tiling:
             if any(jumps) or not carries:
                 carries.append(struct.pack("3I", -(-(2**32) // within) % 2**32, *jumps))
             within, ends = within * self.lengths[i], [self.lengths[i] * step for step in steps]
-        lasts = ((n - 1) * axis[side] for n, axis in zip(self.lengths, self.axes, strict=True))
-        first = -sum(last for last in lasts if last < 0)
+        first = -sum(last for last in self._lasts(self.lengths, side) if last < 0)
         return struct.pack(f"2I{12 * TILE_AXES}s", len(carries), first, b"".join(carries))
 
     def _padding(self) -> int:
