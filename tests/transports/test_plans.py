@@ -125,8 +125,9 @@ for via in None, "mpi":
             for _ in range(count):
                 work()
             seen.append(held())
-        # A leak shows in both rounds, and a heap that settles in one.
-        assert (np.diff(seen, axis=0).min(0) <= [64, 0, 0]).all(), (via, times, seen)
+        # A leak of pages shows in both rounds, and a heap that settles in one.
+        grown = np.diff(seen, axis=0)
+        assert grown[:, 0].min() <= 64 and (grown[:, 1:] <= 0).all(), (via, times, seen)
 MPI.Finalize()
 print("flat")
 """

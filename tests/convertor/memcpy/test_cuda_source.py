@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import datatypes as dt
 from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
 from convertor.memcpy.cuda.batches import batch_source
-from convertor.memcpy.kernels.grids import IN_ORDER
+from convertor.memcpy.kernels.grids import FOR_SMALL, IN_ORDER
 from convertor.memcpy.kernels.source import (
     PAIRED,
     Element,
@@ -62,6 +62,7 @@ def compiles(nvrtc, code):
 @pytest.mark.parametrize("word", IN_ORDER)
 def test_kernels_compile(nvrtc, word):
     assert compiles(nvrtc, tiled_source(DIALECT, IN_TILES[word]))
+    assert compiles(nvrtc, source(DIALECT, any_shape(False), FOR_SMALL[word]))
     for shape in set(shapes()):
         assert compiles(nvrtc, source(DIALECT, shape, IN_ORDER[word])), shape
 
