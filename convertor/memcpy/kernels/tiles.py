@@ -20,7 +20,7 @@ TILE_AXES, LOOPS = 7, 6
 # A block moves up to this many tiles, so long as there are blocks enough to fill the device.
 TILES_IN_A_BLOCK, ENOUGH_BLOCKS = {1: 16, 2: 16, 4: 16, 8: 2, 16: 2}, 528
 # A smaller fragment is over before tiles have repaid their offsets.
-LEAST_BYTES = 256 << 10
+LEAST_WORDS = 160 << 10
 # Tiles pay if packed order leaves user memory before it has covered this many bytes.
 COALESCED_BYTES = 128
 # A fragment must fill one part in so many of the tiles that it touches.
@@ -74,7 +74,7 @@ class Tiling:
     def tiles(self, start: int, stop: int) -> Tiles | None:
         """None if the fragment is better moved in order."""
         word = self.kernel.word_bytes
-        if (start | stop) % word or stop - start < LEAST_BYTES or not self.lengths:
+        if (start | stop) % word or stop - start < LEAST_WORDS * word or not self.lengths:
             return None
         lengths, volume = self.lengths, math.prod(self.lengths)
         loops, (first, last) = [], (start, stop - 1)

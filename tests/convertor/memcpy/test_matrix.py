@@ -27,7 +27,7 @@ shifts = st.sampled_from([0, 0, 0, 8, 4]) | st.integers(0, 15)
 def as_if_large(monkeypatch):
     """A device moves any fragment with the kernels for large ones, and has few blocks."""
     monkeypatch.setattr(grids, "SMALL_BYTES", 0)
-    monkeypatch.setattr(tiles, "LEAST_BYTES", 0)
+    monkeypatch.setattr(tiles, "LEAST_WORDS", 0)
     monkeypatch.setattr(tiles, "ENOUGH_BLOCKS", 3)
 
 
