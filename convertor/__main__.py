@@ -76,7 +76,8 @@ def mpi() -> Rows:
     yield "library", f"{vendor} {'.'.join(map(str, version))}"
     yield "standard", "{}.{}".format(*MPI.Get_version())
     yield "mpi4py", metadata.version("mpi4py")
-    yield "CUDA-aware", "yes" if is_gpu_aware("cuda") else "no"
+    for name in "CUDA", "ROCm":
+        yield f"{name}-aware", "yes" if is_gpu_aware(name.lower()) else "no"
 
 
 # MPI comes last, since it may end the process when it cannot start.

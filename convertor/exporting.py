@@ -9,7 +9,7 @@ from datatypes.axes import axes_of
 from datatypes.layout import run_divisor
 from datatypes.primitives import DTYPES
 
-from .memcpy import cuda
+from .memcpy import gpus
 from .memory.array import Array
 from .memory.pool import scratch
 from .messages.parsing import as_region
@@ -62,7 +62,7 @@ class Attached(Region):
         view = _as_strided(self)
         if view is None:
             raise BufferError(f"{self!r} is not strided, so it is no array; use `copy` on it")
-        return cuda.current().array(view)
+        return gpus.current_cuda().array(view)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -76,11 +76,11 @@ class Marker:
     """This point in a stream. Pickle it to another process on the node, which can wait for it."""
 
     def __init__(self, stream: Any = None) -> None:
-        self._event = cuda.current().mark(stream)
+        self._event = gpus.current_cuda().mark(stream)
 
     def wait(self, stream: Any = None) -> None:
         """Make later work on `stream` wait for all that came before. The host goes on."""
-        cuda.current().wait_for_mark(self._event, stream)
+        gpus.current_cuda().wait_for_mark(self._event, stream)
 
 
 def export(message: Any) -> Export:
@@ -106,7 +106,7 @@ def attach(handle: Export) -> Attached:
         raise TypeError(f"handle must be what `export` returned, got {type(handle).__name__}")
     # CUDA will not map a process's own memory.
     region, seal = _published.get(handle._token, handle)._owned or (
-        mapped(description, cuda.current()) for description in handle._descriptions
+        mapped(description, gpus.current_cuda()) for description in handle._descriptions
     )
     if (
         region is None

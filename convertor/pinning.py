@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .memcpy import cuda
+from .memcpy import gpus
 from .memory.array import Array
 from .memory.in_flight import InFlight
 from .memory.pointer import lineage
@@ -137,9 +137,9 @@ def _reconcile() -> None:
     for span in _locked.keys() - wanted.keys():
         if _locked.pop(span):
             InFlight.wait_for_host_memory(*span)
-            cuda.current().unlock(span[0])
-    for span in wanted.keys() - _locked.keys() if cuda.is_present() else ():
-        _locked[span] = cuda.current().lock(*span, wanted[span])
+            gpus.current_cuda().unlock(span[0])
+    for span in wanted.keys() - _locked.keys() if gpus.is_present("cuda") else ():
+        _locked[span] = gpus.current_cuda().lock(*span, wanted[span])
 
 
 def _holds(outer: Span, inner: Span) -> bool:

@@ -1,4 +1,4 @@
-"""The environment variables. Each is read when it is used, so a running program may change it."""
+"""The environment variables. Most are read when they are used, so a program may change them."""
 
 import os
 import re
@@ -42,9 +42,17 @@ def fragment_bytes() -> int:
 
 
 def same_node() -> bool:
-    text = os.environ.get("CONVERTOR_SAME_NODE", "").strip() or "1"
+    return _switch("CONVERTOR_SAME_NODE", "1")
+
+
+def forces_hip() -> bool:
+    return _switch("CONVERTOR_FORCE_HIP", "0")
+
+
+def _switch(name: str, default: str) -> bool:
+    text = os.environ.get(name, "").strip() or default
     if text not in ("0", "1"):
-        raise ValueError(f"CONVERTOR_SAME_NODE must be 0 or 1, got {text!r}")
+        raise ValueError(f"{name} must be 0 or 1, got {text!r}")
     return text == "1"
 
 
@@ -66,6 +74,7 @@ SETTINGS = [
     ("CONVERTOR_EAGER_BYTES", eager_bytes, "the largest message that `connect` sends whole"),
     ("CONVERTOR_FRAGMENT_BYTES", fragment_bytes, "the least fragment of a pipelined message"),
     ("CONVERTOR_SAME_NODE", same_node, "whether `connect` uses shared memory and CUDA IPC"),
+    ("CONVERTOR_FORCE_HIP", forces_hip, "whether NVIDIA's GPUs too are driven as AMD's are"),
 ]
 
 

@@ -1,6 +1,8 @@
 """The modules that come with the package."""
 
-from . import cuda, opencl
+from functools import partial
+
+from . import gpus, opencl
 from .host import Host
 from .module import Module
 from .numpy import NumPy
@@ -9,7 +11,8 @@ from .staged import Staged
 
 BUILT_IN: list[Module] = [
     Host("host", 50),
-    OnDevice("cuda", 40, cuda.devices),
+    OnDevice("cuda", 40, partial(gpus.devices, "cuda")),
+    OnDevice("hip", 40, partial(gpus.devices, "hip")),
     OnDevice("opencl", 30, opencl.devices),
     Staged("staged", 10),
     NumPy("numpy", 0),

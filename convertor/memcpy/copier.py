@@ -16,7 +16,7 @@ from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import Pointer
 from .module import Module, Move
 
-MEMORIES = "host", "cuda"  # those that have addresses
+MEMORIES = "host", "cuda", "hip"  # those that have addresses
 SEGMENTS_AT_ONCE = 4096  # two such batches may be in flight
 
 

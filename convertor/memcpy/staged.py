@@ -26,7 +26,7 @@ class Staged(Module):
 
     def copy(self, move: Move, source: Program) -> Completion:
         """Returns when the move is complete, since the host takes part in every step."""
-        # OpenCL copies to and from any host memory, but CUDA's kernels need their own.
+        # OpenCL copies to and from any host memory, but a GPU's kernels need their own.
         device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
         # Always of one size, which malloc returns to the system and a warm pool never lacks.
         ring = device.pinned(SLOTS * SLOT_BYTES)

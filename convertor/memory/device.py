@@ -33,6 +33,7 @@ class Device(ABC):
     """What the convertor needs from a device, besides the moves that its memcpy module does."""
 
     api: str  # the name of that module
+    memory: str  # as DLPack and MPI know it: "cuda", "rocm" or "opencl"
     flat: bool  # whether its addresses are real, so that one leads to any other
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""ROCm's memory, which no module can move. A GPU-aware MPI is given it where it lies."""
+"""ROCm's memory where there is no CuPy to move it. A GPU-aware MPI is given it where it lies."""
 
 from functools import cache
 from typing import Any, NoReturn
@@ -8,7 +8,7 @@ from .pointer import Pointer
 
 
 class RocmDevice(Device):
-    api, flat = "rocm", True
+    api, memory, flat = "rocm", "rocm", True
 
     def __init__(self, index: int) -> None:
         self._index = index
@@ -18,8 +18,9 @@ class RocmDevice(Device):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise BufferError(
-            f"{self} memory cannot be packed, staged or ordered on a stream. Only a contiguous "
-            "array can be sent, on an MPI that reads it: see gpu_aware= of wrap"
+            f"{self} memory cannot be packed, staged or ordered on a stream without CuPy for "
+            "ROCm. Only a contiguous array can be sent, on an MPI that reads it: see gpu_aware= "
+            "of wrap"
         )
 
     empty = bytes = scratch = pinned = stream = new_stream = indices = _refuse

@@ -9,7 +9,7 @@ import sys
 from datatypes import from_numpy
 from datatypes.datatype import sole
 
-from ..memcpy import cuda
+from ..memcpy import gpus
 from ..memory.array import Array
 from .orders import in_memory_order
 from .protocols import from_protocol
@@ -133,9 +133,8 @@ cdef dict modules = sys.modules
 
 
 cdef bint is_cupys(source) except -1:
-    """Whether it is a CuPy array in CUDA memory."""
     cupy = modules.get("cupy")
-    return cupy is not None and isinstance(source, cupy.ndarray) and not cupy.cuda.runtime.is_hip
+    return cupy is not None and isinstance(source, cupy.ndarray)
 
 
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
@@ -154,7 +153,7 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
     if is_cupys(source):
         memory = source.data
         first.owner, first.address, first.producer = source, memory.ptr, "cupy"
-        first.device = cuda.device(memory.device_id)
+        first.device = gpus.device(memory.device_id)
     else:
         source = from_protocol(source, name)
         first.assign(source.pointer)

@@ -9,7 +9,7 @@ from datatypes.numpy_types import bfloat16
 
 HOST_DEVICES = {1, 3, 11}  # the CPU, and memory that CUDA or ROCm has pinned
 DEVICE_APIS = {2: "cuda", 13: "cuda", 10: "rocm"}  # 13 is managed memory
-NO_ORDER, DEFAULT_STREAM = -1, 1
+DEFAULT_STREAMS = {"cuda": 1, "rocm": 0}
 READ_ONLY, COPIED = 1, 2
 BFLOAT16 = 4, 16, 1  # its code, bits and lanes
 KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -56,7 +56,7 @@ class Export(NamedTuple):
 
     def order(self, stream: int) -> None:
         """Make a stream wait for the producer's work."""
-        _capsule(self.source, stream=stream)
+        _capsule(self.source, stream=stream or DEFAULT_STREAMS[str(self.api)])
 
 
 _name = c.PYFUNCTYPE(c.c_char_p, c.py_object)(("PyCapsule_GetName", c.pythonapi))
@@ -69,9 +69,9 @@ def api_of(source: Any) -> str | None:
 
 
 def export(source: Any) -> Export:
-    """CUDA's default stream then waits for the producer's work. Each move orders its own."""
+    """A GPU's default stream then waits for the producer's work. Each move orders its own."""
     api = api_of(source)
-    options = {"stream": DEFAULT_STREAM if api == "cuda" else NO_ORDER} if api else {}
+    options = {"stream": DEFAULT_STREAMS[api]} if api else {}
     return read(source, _capsule(source, **options))
 
 

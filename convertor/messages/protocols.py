@@ -7,11 +7,10 @@ import numpy as np
 
 from datatypes.numpy_types import interface_dtype
 
-from ..memcpy import cuda, opencl
+from ..memcpy import gpus, opencl
 from ..memory.array import Array, contiguous
 from ..memory.pointer import Pointer, host_bytes, pointer_to
 from ..memory.resizing import TensorStorage
-from ..memory.rocm import rocm_device
 from . import dlpack
 
 
@@ -97,8 +96,7 @@ def _from_torch(tensor: Any, name: str) -> Array:
 def _from_export(export: dlpack.Export, producer: str, readonly: bool = False) -> Array:
     pointer = Pointer(export, export.address, None, readonly or export.readonly)
     if export.api:
-        device = cuda.device if export.api == "cuda" else rocm_device
-        pointer.device, pointer.producer = device(export.device), producer
+        pointer.device, pointer.producer = gpus.holder(export.api, export.device), producer
     else:
         pointer.hold(export.source)
     return _with_strides(pointer, export.shape, export.strides, export.dtype)
@@ -109,7 +107,7 @@ def _from_cuda_interface(source: Any, interface: dict[str, Any]) -> Array:
         raise BufferError("masked device arrays are not supported")
     address, readonly = interface["data"]
     dtype = interface_dtype(interface)
-    pointer = Pointer(source, address, cuda.device_at(address), readonly, "cuda_array_interface")
+    pointer = Pointer(source, address, gpus.device_at(address), readonly, "cuda_array_interface")
     return _with_strides(pointer, tuple(interface["shape"]), interface.get("strides"), dtype)
 
 

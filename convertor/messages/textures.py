@@ -12,7 +12,7 @@ import numpy as np
 from datatypes.arguments import integer
 from datatypes.layout import Run
 
-from ..memcpy import cuda
+from ..memcpy import gpus
 from ..memcpy.module import Move
 from ..memory.array import contiguous
 from ..memory.pointer import Pointer
@@ -51,20 +51,20 @@ class Box:
         return Region._of(like.pointer, (strided, *like[1:]), self._dtype)
 
     def _reaches(self, other: Region) -> bool:
-        first, gpu = other._first, cuda.current()
+        first, gpu = other._first, gpus.current_cuda()
         if not isinstance(other._layout, Run) or first.device:
             return isinstance(other._layout, Run) and first.device is gpu
         return gpu.reaches(Move.contiguous(Pointer(None, 0, gpu), first, other.size, None))
 
     def _bounce_buffer(self) -> Region:
         """From CuPy's pool, which gives the next copy the same block while this one is queued."""
-        memory = cuda.current().empty(self.size, Pointer(None, 0), None)
+        memory = gpus.current_cuda().empty(self.size, Pointer(None, 0), None)
         pointer = as_array(memory, "a buffer").pointer
         pointer.producer = "temporary"
         return Region._contiguous(pointer, self.size)
 
     def _move(self, packed: Pointer, packing: bool, stream: Any) -> None:
-        gpu = cuda.current()
+        gpu = gpus.current_cuda()
         gpu.move_box(self._array, self._ranges, self._itemsize, packed, packing, stream)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from datatypes.arguments import choice, naturals, positive
 from datatypes.layout import EMPTY
 
-from ..memcpy import cuda, opencl
+from ..memcpy import gpus, opencl
 from ..memory.array import Array, contiguous
 from ..memory.in_flight import InFlight
 from ..memory.pointer import Pointer, host_bytes
@@ -56,14 +56,14 @@ class Mirror:
     def zeros(
         cls, shape: Any, dtype: Any = float, strategy: str | Strategy = "lazy", queue: Any = None
     ) -> Mirror:
-        """A mirror of a new array: on the current CUDA device, or on an OpenCL `queue`."""
+        """A mirror of a new array: on the current GPU, or on an OpenCL `queue`."""
         strategy, dtype = as_strategy(strategy), np.dtype(dtype)
         shape = tuple(naturals("shape", np.atleast_1d(shape)).tolist()) + dtype.shape
         if dtype.hasobject:
             raise TypeError(f"dtype {dtype} holds Python objects, not bytes")
-        if queue is None and not cuda.is_present():
-            raise BufferError("there is no CUDA device for a mirror; pass an OpenCL `queue`")
-        stream = (cuda.current() if queue is None else opencl.device_of(queue)).new_stream(queue)
+        if queue is None and not gpus.is_present():
+            raise BufferError("there is no GPU for a mirror; pass an OpenCL `queue`")
+        stream = (gpus.current() if queue is None else opencl.device_of(queue)).new_stream(queue)
         mirror = cls.__new__(cls)
         if isinstance(strategy, Mapped):
             array, host = stream.mapped(shape, dtype.base)

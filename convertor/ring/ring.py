@@ -16,7 +16,7 @@ import numpy as np
 from datatypes.arguments import positive
 
 from .. import settings
-from ..memcpy import cuda
+from ..memcpy import gpus
 from ..memcpy.host import engine
 from ..memory.in_flight import InFlight
 from ..memory.pointer import host_bytes
@@ -64,7 +64,7 @@ class Ring:
                 "kernel before it ends; unset that variable"
             )
 
-        self._gpu = gpu = cuda.current()
+        self._gpu = gpu = gpus.current_cuda()
         # Streams that are made together get different hardware queues.
         self._stream, self._copy_stream = gpu.new_stream(None), gpu.new_stream(None)
         queues = [

@@ -13,7 +13,7 @@ import convertor
 import datatypes as dt
 from convertor.memory.in_flight import InFlight
 from tests.support.gpu import stall
-from tests.support.places import get, needs_gpu, noise, put
+from tests.support.places import get, needs_cuda, noise, put
 
 RECORD = dt.resized(0, 48, dt.struct([2, 1], [0, 24], [dt.DOUBLE, dt.INT]))
 MESSAGES = {
@@ -66,7 +66,7 @@ def negate_late(handle, ready):
         return convertor.Marker(), stream.done, region.array.shape
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("name", MESSAGES)
 def test_the_region_is_the_owners_memory_with_its_layout_and_types(anywhere, name):
     import cupy
@@ -86,7 +86,7 @@ def test_the_region_is_the_owners_memory_with_its_layout_and_types(anywhere, nam
         assert array.get().tobytes() == wanted.tobytes()
 
 
-@needs_gpu
+@needs_cuda
 def test_markers_order_kernels_on_the_array_without_blocking(anywhere):
     import cupy
 
@@ -102,7 +102,7 @@ def test_markers_order_kernels_on_the_array_without_blocking(anywhere):
     assert (result[5:25, ::-2] == -2).all() and (result == 2).sum() == 1500
 
 
-@needs_gpu
+@needs_cuda
 def test_a_marker_holds_after_its_event_has_been_used_again(there):
     import cupy
 
@@ -117,7 +117,7 @@ def test_a_marker_holds_after_its_event_has_been_used_again(there):
         assert array.tolist() == [-1] * 4
 
 
-@needs_gpu
+@needs_cuda
 def test_the_memory_lives_until_a_pickled_export_is_closed(anywhere):
     import cupy
 
@@ -136,7 +136,7 @@ def test_the_memory_lives_until_a_pickled_export_is_closed(anywhere):
         anywhere(read_and_double, pickle.loads(sent))
 
 
-@needs_gpu
+@needs_cuda
 def test_only_strided_regions_are_arrays():
     array = put(np.arange(180.0).reshape(30, 6), "device")
     vector = convertor.attach(convertor.export(MESSAGES["vector"](array, np))).array
@@ -148,7 +148,7 @@ def test_only_strided_regions_are_arrays():
             get(region.array)
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("allocator", ["malloc_managed", "malloc_async"])
 def test_memory_that_cuda_does_not_share(allocator):
     import cupy

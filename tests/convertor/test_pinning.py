@@ -15,8 +15,8 @@ import pytest
 
 import convertor
 from convertor import pinning
-from convertor.memcpy import cuda
-from tests.support.places import NO_GPU, needs_gpu, noise, put
+from convertor.memcpy import gpus
+from tests.support.places import NO_CUDA, needs_cuda, noise, put
 
 N = 1 << 18
 
@@ -37,10 +37,10 @@ class Ledger:
 @pytest.fixture
 def is_locked(monkeypatch):
     """Whether one registration holds so many bytes at an address."""
-    if NO_GPU:
+    if NO_CUDA:
         ledger = Ledger()
-        monkeypatch.setattr(cuda, "is_present", lambda: True)
-        monkeypatch.setattr(cuda, "current", lambda: ledger)
+        monkeypatch.setattr(gpus, "is_present", lambda api: True)
+        monkeypatch.setattr(gpus, "current_cuda", lambda: ledger)
         yield lambda at, n: any(a <= at and at + n <= b for a, b in ledger.spans.items())
     else:
         from convertor.memcpy.cuda.pages import is_mapped
@@ -172,7 +172,7 @@ def test_it_is_harmless_without_a_gpu():
     assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"False\n"
 
 
-@needs_gpu
+@needs_cuda
 def test_pinned_memory_skips_staging_and_reused_addresses_get_right_bytes(monkeypatch):
     monkeypatch.setenv("CONVERTOR_MEMCPY", "cuda")
     for seed in range(4):
@@ -188,7 +188,7 @@ def test_pinned_memory_skips_staging_and_reused_addresses_get_right_bytes(monkey
         del host
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("shift", [0, 1, 8, 16, 120])
 @pytest.mark.parametrize("view", [np.transpose, lambda a: a[:, 2:]], ids=["transpose", "rows"])
 def test_megabytes_at_any_alignment(view, shift):
@@ -202,7 +202,7 @@ def test_megabytes_at_any_alignment(view, shift):
     assert np.array_equal(device.get(), values)
 
 
-@needs_gpu
+@needs_cuda
 def test_memory_that_others_have_pinned(is_locked):
     import cupy
 
@@ -218,7 +218,7 @@ def test_memory_that_others_have_pinned(is_locked):
         convertor.pin(cupy.zeros(1))
 
 
-@needs_gpu
+@needs_cuda
 def test_a_release_waits_for_moves_in_flight():
     from tests.support.gpu import stall
 

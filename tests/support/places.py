@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from convertor.memcpy import gpus
+
 
 def _gpu_absence():
     try:
@@ -13,13 +15,17 @@ def _gpu_absence():
     except ImportError:
         return "CuPy is not installed"
     if not cupy.is_available():
-        return "there is no CUDA device"
+        return "there is no GPU"
     cupy.cuda.Device().synchronize()  # makes the context, which smcuda needs before MPI starts
     return None
 
 
 NO_GPU = _gpu_absence()
 needs_gpu = pytest.mark.skipif(NO_GPU is not None, reason=f"needs a GPU: {NO_GPU}")
+# The memcpy module for its memory. CONVERTOR_FORCE_HIP=1 runs the tests on AMD's with any GPU.
+GPU = "cuda" if NO_GPU else gpus.current().api
+NO_CUDA = NO_GPU or (GPU != "cuda" and "it is driven as AMD's are") or None
+needs_cuda = pytest.mark.skipif(NO_CUDA is not None, reason=f"needs CUDA: {NO_CUDA}")
 
 
 def _opencl_queue():
@@ -46,7 +52,7 @@ def needs(*places):
     return [*marks, needs_gpu] if {"device", "pinned", "managed"} & set(places) else marks
 
 
-# "device" is CUDA's.
+# "device" is a GPU's.
 HOST_AND_DEVICE = [pytest.param(each, marks=needs(each)) for each in ("host", "device", "opencl")]
 
 
@@ -110,9 +116,9 @@ ROUTES = [
     for route in [
         Route("numpy", "host", "host"),
         Route("host", "host", "host"),
-        Route("cuda", "device", "device"),
-        Route("cuda", "device", "pinned"),
-        Route("cuda", "pinned", "device"),
+        Route(GPU, "device", "device"),
+        Route("staged" if GPU == "hip" else GPU, "device", "pinned"),
+        Route("staged" if GPU == "hip" else GPU, "pinned", "device"),
         Route("staged", "device", "host"),
         Route("staged", "host", "device"),
         Route("opencl", "opencl", "opencl"),

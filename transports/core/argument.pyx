@@ -37,7 +37,7 @@ cdef class Options:
     cpdef bint reads(self, device) except -1:
         """Whether MPI can read a device's memory. Some libraries abort if asked without need."""
         if self.gpu_aware is None:
-            return is_gpu_aware(device.api)
+            return is_gpu_aware(device.memory)
         return self.gpu_aware and device.flat
 
 
@@ -86,7 +86,7 @@ cdef class Argument:
     cdef place(self, Options options, bint direct, bint staged=False):
         """Choose the bytes and their type. They are `staged` anyway, unless MPI can use its own.
 
-        Without `options`, MPI gets host memory. So it does for CUDA's, unless that may go `direct`.
+        Without `options`, MPI gets host memory. So it does for a GPU's, unless that may go `direct`.
         """
         cdef Region region = self.packer.region
         element = None if self.as_bytes else region._element
@@ -99,7 +99,7 @@ cdef class Argument:
                 options = None  # MPI is never given a derived type over device memory
         device = region._first.device
         cdef bint in_reach = device is None or (
-            options is not None and (direct or device.api != "cuda") and options.reads(device)
+            options is not None and (direct or device.api == "rocm") and options.reads(device)
         )
         self.staged = staged or self.packer.accumulator is not None
         self.staged |= not (in_reach and region._program.contiguous)

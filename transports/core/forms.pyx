@@ -143,7 +143,8 @@ cdef Argument to_reduce(message, Options options, bint direct, int use, stream, 
         raise TypeError(f"this MPI has no type to reduce {region!r} with")
     else:
         # An MPI that only moves device memory may crash when it computes there.
-        direct = direct and is_usual and region._first.device is not None and is_gpu_aware("cuda")
+        device = region._first.device
+        direct = direct and is_usual and device is not None and is_gpu_aware(device.memory)
         direct &= region._program.contiguous or argument.nbytes > PINNED_BYTES
         argument.place(options, direct)
         argument.count, argument.datatype = argument.nbytes // unit.size, unit.own

@@ -53,7 +53,7 @@ class Edge:
 
     @property
     def device(self) -> Any:
-        """The one CUDA device that has all its pieces, or None."""
+        """The one GPU that has all its pieces, or None."""
         device, *others = self.devices
         return device if device and device.flat and not others else None
 
@@ -74,7 +74,7 @@ def padded(nbytes: int, unit: int = ALIGNMENT) -> int:
 
 
 def staging(devices: set[Device | None], nbytes: int) -> Pointer:
-    """Host memory that the devices reach. OpenCL copies to any, but CUDA needs its own."""
+    """Host memory that the devices reach. OpenCL copies to any, but a GPU needs its own."""
     device = max(filter(None, devices), key=lambda each: each.flat, default=None)
     return device.pinned(nbytes) if device else scratch(None, nbytes)
 
@@ -89,7 +89,7 @@ class Setting(NamedTuple):
     memory: list[object]
 
     def lasting(self, pointer: Pointer) -> Pointer:
-        """CUDA memory that is kept for the streams from now on, so that no move need keep it."""
+        """GPU memory that is kept for the streams from now on, so that no move need keep it."""
         self.memory.append(pointer)
         return Pointer(pointer, pointer.address, pointer.device, False, "lasting")
 

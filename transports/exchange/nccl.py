@@ -5,7 +5,7 @@ from typing import Any
 
 from convertor.memory.in_flight import Event
 from convertor.memory.pool import scratch
-from convertor.sharing import current_gpu
+from convertor.sharing import current_cuda
 
 from .actions import Action, Call
 from .context import Context
@@ -18,7 +18,7 @@ class Shared(Waiter):
 
     def __init__(self, context: Context, gpu: Any) -> None:
         with context.together():
-            gpu = gpu or current_gpu()
+            gpu = gpu or current_cuda()
             identity = gpu.nccl.new_id()
         identity = context.comm.bcast(identity)
         with context.together():

@@ -1,31 +1,4 @@
-// The words that `kernels/words.h` asks for, in CUDA.
-
-typedef unsigned long long u64;
-typedef long long i64;
-typedef char* Address;
-
-#define GLOBAL
-#define PARAMETER
-#define SHARED __shared__
-#define INLINE static __device__ __forceinline__
-#define NOT_INLINE static __device__ __noinline__
-
-#define MOVE(Job) \
-    extern "C" __global__ void __launch_bounds__(THREADS) move(const Ends ends, const Job given)
-#define JOB (&given)
-#define WITHIN(buffer, address) (address)
-#define WHOLE(buffer, address) (address)
-
-#define THREAD threadIdx.x
-#define BLOCK blockIdx.x
-#define SLAB blockIdx.y
-#define SLABS gridDim.y
-#define BARRIER __syncthreads()
+// What CUDA adds to `gpu/dialect.cuh`.
 
 #define READ_OFTEN(pointer) __ldg(pointer)
 #define READ_ONCE(pointer) __ldcs(pointer)
-#if WIDE
-#define HIGH_PRODUCT __umul64hi
-#else
-#define HIGH_PRODUCT __umulhi
-#endif

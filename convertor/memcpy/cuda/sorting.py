@@ -7,8 +7,8 @@ import cupy
 
 from ...memory.device import Device
 from ...memory.pointer import Pointer
+from ..gpu.errors import running_out
 from ..kernels.source import text
-from .errors import running_out
 
 TILE_ROWS, WARP, BLOCK_WARPS = 1024, 32, 4
 

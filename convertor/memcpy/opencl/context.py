@@ -42,7 +42,7 @@ PAGE_LOCKED = "pinned", "mapped"
 
 
 class Context(Accelerator):
-    api, flat = "opencl", False
+    api, memory, flat = "opencl", "opencl", False
     dialect = text("dialect.h", __package__)
 
     _numbers = count()

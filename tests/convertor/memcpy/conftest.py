@@ -49,7 +49,7 @@ def routes_of(name):
     if not isinstance(module, Outside):
         raise pytest.UsageError(f"{name} is built in, and is tested without --memcpy")
     module.priority = 1000  # so that `staged` serves only a direction that it lacks
-    places, routes = {"host": "host", "cuda": "device"}, []
+    places, routes = {"host": "host", "cuda": "device", "hip": "device"}, []
     for pair in sorted(module.memories | {pair[::-1] for pair in module.memories}):
         allowed = name if {pair, pair[::-1]} <= module.memories else f"{name},staged"
         route = Route(allowed, *(places[each] for each in pair))

@@ -9,7 +9,7 @@ import pytest
 
 import convertor
 import datatypes as dt
-from convertor.memcpy import cuda
+from convertor.memcpy import gpus
 from tests.support.checks import cuts
 from tests.support.gpu import DLPack, Interface, stall
 from tests.support.places import get, needs_gpu, noise, put
@@ -112,17 +112,16 @@ def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
     ids=str,
 )
 def test_a_copy_engine_packs_small_boxes_for_the_host(cupy, monkeypatch, view, by_kernel):
-    from convertor.memcpy import cuda
-    from convertor.memcpy.cuda import commands
+    from convertor.memcpy.gpu import commands
 
     original, launches, real = noise((6, 7, 9), "u2"), [], commands.launch_kernel
     exact = cupy.cuda.MemoryPointer(cupy.cuda.Memory(original.nbytes), 0)
     array, out = cupy.ndarray(original.shape, "u2", exact), put(np.zeros(2000, "u1"), "pinned")
     array.set(original)
     monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
-    cuda.current().copies = 1  # as on a device that is shared
+    gpus.current().copies = 1  # as on a device that is shared
     packed = convertor.pack(convertor.concat(array[view], array[2]), out)
-    cuda.current().copies = 0
+    gpus.current().copies = 0
     assert packed.tobytes() == original[view].tobytes() + original[2].tobytes()
     assert bool(launches) == by_kernel
 
@@ -209,12 +208,12 @@ def test_gigabytes(cupy, shape, dtype, view):
 @pytest.mark.parametrize("dtype", ["u1", "f8"])
 def test_a_thousand_views_share_ten_kernels(cupy, dtype):
 
-    cuda.current()._kernels.clear()
+    gpus.current()._kernels.clear()
     rng, array = np.random.default_rng(0), cupy.zeros((80, 80, 80), dtype)
     for _ in range(1000):
         box = tuple(slice(rng.integers(9), rng.integers(9, 81)) for _ in range(3))
         convertor.pack(array[box].transpose(rng.permutation(3)))
-    assert 1 <= len(cuda.current()._kernels) <= 10
+    assert 1 <= len(gpus.current()._kernels) <= 10
 
 
 def test_a_prepared_move_allocates_nothing(cupy):
@@ -254,14 +253,14 @@ def test_copies_queue_behind_kernels(cupy, streams):
 @pytest.mark.parametrize("peers", [False, True], ids=["staged", "peer-access"])
 def test_between_two_devices(cupy, streams, monkeypatch, peers):
     """One card stands for both, which shows the choice of route and its order, but not the bus."""
-    from convertor.memcpy.cuda import gpu, ipc
+    from convertor.memcpy.cuda import device, ipc
 
     monkeypatch.setattr(ipc, "opens_peer", lambda *_: peers)
     monkeypatch.setenv("CONVERTOR_MEMCPY", "cuda" if peers else "staged")
     source, target = cupy.zeros((N, 2)), cupy.zeros((N, 3))
     for value, into in enumerate([target[:, 1], target.ravel()[:N]] * 2, 1):
         far = convertor.Region(source[:, 0])
-        far._first.device = gpu.Gpu(0)
+        far._first.device = device.Cuda(0)
         cupy.cuda.Device().synchronize()
         with streams[0]:
             stall()
@@ -282,12 +281,10 @@ def test_running_out_of_memory_without_cupys_pool(cupy):
 
 
 def test_a_kernel_that_fails_to_compile(cupy, monkeypatch):
-    from convertor.memcpy.cuda.gpu import Gpu
-
-    cuda.current()._kernels.clear()
+    gpus.current()._kernels.clear()
     view = cupy.arange(77 * 5, dtype="u2").reshape(77, 5)[:, 3]
     with monkeypatch.context() as patch, pytest.raises(cupy.cuda.compiler.CompileException):
-        patch.setattr(Gpu, "dialect", "#error broken\n")
+        patch.setattr(type(gpus.current()), "dialect", "#error broken\n")
         convertor.pack(view)
     assert cupy.array_equal(convertor.pack(view).view("u2"), view)
 
@@ -322,7 +319,7 @@ def test_a_tensor_that_is_resized_under_its_region(cupy):
 
 @pytest.mark.parametrize(("length", "by_kernel"), [(903, False), (904, True)])
 def test_small_atomics_stay_within_their_allocation(cupy, monkeypatch, length, by_kernel):
-    from convertor.memcpy.cuda import commands
+    from convertor.memcpy.gpu import commands
 
     array, launches = (
         cupy.ndarray(903, "u1", cupy.cuda.MemoryPointer(cupy.cuda.Memory(length), 0)),

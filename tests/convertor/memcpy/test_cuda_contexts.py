@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import convertor
-from convertor.memcpy import cuda
+from convertor.memcpy import gpus
 from tests.support.gpu import cuda_array
-from tests.support.places import needs_gpu, put
+from tests.support.places import needs_cuda, put
 from tests.support.processes import python
 
-pytestmark = needs_gpu
+pytestmark = needs_cuda
 
 
 def in_a_section(u):
@@ -44,7 +44,7 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_a_stream_that_is_in_use_stays_so(cupy, streams, call):
     u = cupy.ones((64, 64))
-    cuda.current().blocks.scratch.clear()
+    gpus.current().blocks.scratch.clear()
     streams[0].use()
     try:
         CALLS[call](u)
@@ -107,7 +107,7 @@ def test_a_tensor_need_not_be_on_the_current_device(cupy, monkeypatch):
 def test_system_memory_is_a_device_array_only_where_kernels_reach_it(cupy, monkeypatch, coherent):
     host = np.arange(6.0)
     array = SimpleNamespace(__cuda_array_interface__=host.__array_interface__)
-    gpu = cuda.current()
+    gpu = gpus.current()
     monkeypatch.setattr(cupy.cuda.runtime, "deviceGetAttribute", lambda *_: coherent)
     if coherent:
         assert convertor.Region(array)._first.device is gpu

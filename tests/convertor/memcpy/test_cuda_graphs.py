@@ -10,9 +10,9 @@ import pytest
 import convertor
 import datatypes as dt
 from tests.support.gpu import Interface, contents, cuda_array
-from tests.support.places import needs_gpu, noise
+from tests.support.places import needs_cuda, noise
 
-pytestmark = needs_gpu
+pytestmark = needs_cuda
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convertor
-from convertor.memcpy import cuda
+from convertor.memcpy import gpus
 from tests.support.places import needs_gpu
 
 pytestmark = needs_gpu
@@ -14,7 +14,7 @@ LARGE = 1 << 28
 @pytest.fixture
 def blocks(cupy):
     """With pools that take each lease for the end of a long time."""
-    blocks = cuda.current().blocks
+    blocks = gpus.current().blocks
     for pool in blocks.scratch, blocks.pinned:
         pool.clear()
         pool.idle_seconds, usual = 0, pool.idle_seconds
@@ -51,7 +51,7 @@ def test_an_allocation_of_the_program_that_fails_gets_the_idle_memory(cupy):
     array = cupy.zeros(LARGE, "u1")
     convertor.copy(array[1:], array[:-1])  # through a temporary
     cupy.cuda.Device().synchronize()
-    assert cuda.current().blocks._large.total_bytes() >= LARGE
+    assert gpus.current().blocks._large.total_bytes() >= LARGE
     with pytest.raises(MemoryError):
         cupy.empty(1 << 45, np.uint8)
-    assert cuda.current().blocks._large.total_bytes() == 0
+    assert gpus.current().blocks._large.total_bytes() == 0

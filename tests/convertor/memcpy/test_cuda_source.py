@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datatypes as dt
-from convertor.memcpy.cuda.accumulate import ELEMENTS, combined
-from convertor.memcpy.cuda.batches import batch_source
+from convertor.memcpy.gpu.accumulate import ELEMENTS, combined
+from convertor.memcpy.gpu.batches import batch_source
+from convertor.memcpy.gpu.dialects import dialect
 from convertor.memcpy.kernels.grids import FOR_SMALL, IN_ORDER
 from convertor.memcpy.kernels.source import (
     PAIRED,
@@ -28,7 +29,7 @@ from convertor.memcpy.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
 from tests.support.typemap import CASES, build
 
-DIALECT = text("dialect.cuh", "convertor.memcpy.cuda")
+DIALECT = dialect("cuda")
 
 
 def shapes():
@@ -104,7 +105,7 @@ def test_division_by_multiplication_is_exact(bits, data):
 
 def test_the_backend_imports_without_a_gpu(nvrtc):
     pytest.importorskip("cupy")
-    assert importlib.import_module("convertor.memcpy.cuda.gpu").Gpu.api == "cuda"
+    assert importlib.import_module("convertor.memcpy.cuda.device").Cuda.api == "cuda"
 
 
 def test_tables_follow_the_description():

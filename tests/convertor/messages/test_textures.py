@@ -3,7 +3,7 @@ import pytest
 
 import convertor
 from tests.support.gpu import contents, cuda_array, stall
-from tests.support.places import get, needs_gpu, noise, put
+from tests.support.places import get, needs_cuda, noise, put
 
 BOXES = [
     ((50,), np.s_[:]),
@@ -24,7 +24,7 @@ def filled(values):
     return array
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("place", ["device", "managed", "pinned", "host"])
 @pytest.mark.parametrize("step", [1, -2], ids=["contiguous", "strided"])
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u2", 2), ("f4", 4)])
@@ -44,7 +44,7 @@ def test_boxes(shape, where, dtype, channels, step, place):
     assert get(linear).tobytes() == values.tobytes()
 
 
-@needs_gpu
+@needs_cuda
 def test_textures_surfaces_and_overlapping_boxes():
     from cupy.cuda import runtime, texture
 
@@ -58,7 +58,7 @@ def test_textures_surfaces_and_overlapping_boxes():
     assert np.array_equal(contents(other, wanted.reshape(-1, 1)).ravel(), wanted.ravel())
 
 
-@needs_gpu
+@needs_cuda
 def test_copies_are_queued_on_the_stream():
     import cupy
 
@@ -78,7 +78,7 @@ def test_copies_are_queued_on_the_stream():
         assert (target[::2] == 2).all() and not target[1::2].any()
 
 
-@needs_gpu
+@needs_cuda
 def test_mistakes():
     array = cuda_array((4, 6), "u1")
     for where, error in (
@@ -96,7 +96,7 @@ def test_mistakes():
     convertor.copy(convertor.box(array, np.s_[2:2]), b"")
 
 
-@needs_gpu
+@needs_cuda
 def test_elements_and_shapes_must_agree():
     array = cuda_array((4, 6), "f4", 2)
     for other in noise((4, 6, 2), "f4"), noise((4, 6), "c8"), noise(48, "f4"), noise(192):

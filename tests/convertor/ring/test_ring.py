@@ -22,7 +22,7 @@ from convertor import Ring
 from convertor.memory.pointer import Pointer
 from convertor.ring.queues import new_queue
 from tests.convertor.memcpy.test_cuda_source import compiles, nvrtc  # noqa: F401
-from tests.support.places import get, needs_gpu, noise, put
+from tests.support.places import get, needs_cuda, noise, put
 from tests.support.processes import python
 
 SOURCE = Path(__file__).with_name("ring_kernels.cu").read_text()
@@ -109,7 +109,7 @@ def test_bad_arguments(arguments, error):
         Ring(**{"dtype": "f4"} | arguments)
 
 
-@needs_gpu
+@needs_cuda
 def test_ten_million_records_through_a_small_ring_with_a_slow_reader():
     with Ring(RECORD, 1000) as ring:
         outcome = launch(ring, "count", 40, 64, u64(10**7))
@@ -120,7 +120,7 @@ def test_ten_million_records_through_a_small_ring_with_a_slow_reader():
     assert outcome.tolist() == [2560, 0, 0, 0, 10**7]
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize(("capacity", "blocks", "records"), [(1, 2, 2000), (4096, 3000, 10**6)])
 def test_one_slot_and_more_blocks_than_fit(capacity, blocks, records):
     with Ring(RECORD, capacity) as ring:
@@ -128,7 +128,7 @@ def test_one_slot_and_more_blocks_than_fit(capacity, blocks, records):
         assert np.array_equal(np.sort(numbers(ring)), np.arange(records))
 
 
-@needs_gpu
+@needs_cuda
 def test_pushes_that_give_up_leave_no_hole():
     with Ring(RECORD, 16) as ring:
         outcome = launch(ring, "count_impatiently", 4, 32, u64(5000))
@@ -136,7 +136,7 @@ def test_pushes_that_give_up_leave_no_hole():
     assert outcome[OK] == 5000 and outcome[TIMED_OUT] > 0
 
 
-@needs_gpu
+@needs_cuda
 def test_each_sent_record_reaches_one_thread():
     with Ring(RECORD, 100, send_dtype=u64) as ring, ThreadPoolExecutor(1) as pool:
         ring.send(0), ring.send([1, 2]), ring.send(np.arange(3, 9, dtype="u4")[::-1])
@@ -151,7 +151,7 @@ def test_each_sent_record_reaches_one_thread():
     assert outcome[CLOSED] == 256
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("nbytes", [65536, 1004, 77])
 def test_blocks_move_large_records(nbytes):
     sent, spare = noise((500, nbytes)), put(np.zeros((6, nbytes), "u1"), "device")
@@ -162,7 +162,7 @@ def test_blocks_move_large_records(nbytes):
     assert sorted(map(bytes, ~received)) == sorted(map(bytes, sent))
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("ending", ["deadline", "close"])
 def test_a_kernel_ends_without_a_reader_and_what_it_pushed_is_kept(ending):
     ring = Ring(RECORD, 50, timeout=0.05 if ending == "deadline" else 50)
@@ -181,7 +181,7 @@ def test_a_kernel_ends_without_a_reader_and_what_it_pushed_is_kept(ending):
     assert len(set(seen.tolist())) == len(seen) == outcome[PUSHED] > 0
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("name", ["echo", "until_closed"])
 def test_a_dropped_ring_is_closed(name):
     ring = Ring(RECORD, timeout=50, send_dtype=u64)
@@ -192,7 +192,7 @@ def test_a_dropped_ring_is_closed(name):
     assert outcome[CLOSED] == 64
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("end", ["del ring", "pass"], ids=["dropped", "at exit"])
 def test_a_ring_that_is_not_closed_still_makes_its_copies(tmp_path, end):
     program = f"""
@@ -208,7 +208,7 @@ ring.stream.synchronize()
     assert np.fromfile(tmp_path / "target", "u1").all()
 
 
-@needs_gpu
+@needs_cuda
 def test_garbage_from_before_the_launch_is_not_freed_while_the_kernel_waits():
     with Ring(RECORD, timeout=3, send_dtype=u64) as ring:
         cycle = [convertor.Mirror.zeros(1000)]  # freeing its pinned copy waits for all kernels
@@ -221,7 +221,7 @@ def test_garbage_from_before_the_launch_is_not_freed_while_the_kernel_waits():
         assert numbers([ring.receive()]).tolist() == [3]
 
 
-@needs_gpu
+@needs_cuda
 def test_the_regions_of_a_closed_ring_go_with_it():
     array = np.zeros(3)
     alive = weakref.ref(array)
@@ -231,7 +231,7 @@ def test_the_regions_of_a_closed_ring_go_with_it():
     assert alive() is None
 
 
-@needs_gpu
+@needs_cuda
 def test_the_hosts_time_outs_and_mistakes():
     with Ring(RECORD, 4, send_dtype=u64) as ring:
         assert ring.receive() is None
@@ -254,7 +254,7 @@ def test_the_hosts_time_outs_and_mistakes():
         assert not list(ring) and outcome[WRONG_SIZE] == 1
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("host", ["host", "pinned"])
 @pytest.mark.parametrize("step", [1, 3], ids=["contiguous", "strided"])
 @pytest.mark.parametrize("length", [1001, 600_001])
@@ -268,7 +268,7 @@ def test_a_kernel_fetches_and_stores_while_the_host_does_something_else(host, st
     assert outcome[OK] == 1 and np.array_equal(target[:, ::step], 2 * values[:, ::step])
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("waiting", [0, 1])
 @pytest.mark.parametrize("nbytes", [0, 7])
 @pytest.mark.parametrize("view", [np.transpose, np.ravel])
@@ -285,7 +285,7 @@ def test_whole_regions_and_many_odd_fragments_on_the_device(view, nbytes, waitin
         assert outcome[OK] == np.prod(shape) and np.array_equal(get(target), view(values).ravel())
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize(
     ("asked", "error", "text"),
     [
@@ -310,7 +310,7 @@ def test_a_bad_request_closes_the_ring_and_is_raised(asked, error, text):
     assert outcome[CLOSED] == 1
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_host_that_is_interrupted_or_killed_leaves_the_gpu_usable(number):
     program = """
@@ -333,7 +333,7 @@ list(ring)
     assert get(convertor.pack(put(np.ones(4, "u1"), "device")[::2])).tolist() == [1, 1]
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_a_kernel_that_nvcc_builds_and_launches(tmp_path):
     starter = """

@@ -121,7 +121,7 @@ def test_a_persistent_receive_may_be_cancelled_or_dropped(comm, place):
 
 @needs_gpu
 def test_startall_and_waitall_launch_once_each(wrapped, monkeypatch):
-    from convertor.memcpy.cuda import commands
+    from convertor.memcpy.gpu import commands
 
     launches, real = [], commands.launch_kernel
     monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))

@@ -5,14 +5,14 @@ import gc
 import numpy as np
 import pytest
 
-from convertor.memcpy import cuda
+from convertor.memcpy import gpus
 from tests.support.gpu import stall
-from tests.support.places import needs_gpu, put
+from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
 
-pytestmark = [needs_gpu, on_one_node]
+pytestmark = [needs_cuda, on_one_node]
 
 
 @on_streams
@@ -129,7 +129,7 @@ def test_cancel_releases_a_stream_whose_peer_never_comes(cupy, streams, plain, c
 
 def test_device_memory_stays_flat_over_many_plans(cupy, plain):
     u, used = cupy.zeros((1 << 16, 3)), []
-    blocks = cuda.current().blocks
+    blocks = gpus.current().blocks
     for _ in range(3):
         for _ in range(40):
             world().Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])()

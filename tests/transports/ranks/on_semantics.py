@@ -10,7 +10,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from convertor.memcpy import cuda
+from convertor.memcpy import gpus
 from tests.support.places import NO_GPU, NO_OPENCL, get, needs_gpu, noise, put
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
 from transports import Prequest, Request
@@ -323,7 +323,7 @@ def test_thousands_of_mixed_messages(comm):
     lengths = [0, 1, 60, 125, 126, 900, 7000, 40_000]
 
     # See the manual on a CUDA-aware Open MPI's sends from the host to one's own device.
-    to_self = ["device"] if not NO_GPU and comm._options.reads(cuda.current()) else places
+    to_self = ["device"] if not NO_GPU and comm._options.reads(gpus.current()) else places
 
     def message(values, places=places):
         """Somewhere, in some layout."""

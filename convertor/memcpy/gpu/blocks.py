@@ -11,7 +11,6 @@ from ...memory.device import out_of_memory
 from ...memory.in_flight import InFlight, watch
 from ...memory.pool import Pool
 from .errors import running_out
-from .ordering import release_graphs
 from .stream import made_current
 
 LARGEST_LEASE = 24  # as a power of two. Larger blocks are not rounded up, since memory is scarce.
@@ -58,10 +57,10 @@ class Blocks:
         return self._release(self._host)
 
     def _release(self, *pools: Any) -> bool:
-        if os.getpid() != self._process or self.spinners or watch(tidy=True):  # a child has no CUDA
+        if os.getpid() != self._process or self.spinners or watch(tidy=True):  # a child has no GPU
             return False
         InFlight.release_all_finished()
-        release_graphs()
+        self._gpu.release_graphs()
         for pool in pools:
             if pool.n_free_blocks():
                 self._gpu.as_current(pool.free_all_blocks)

@@ -1,4 +1,4 @@
-"""A stream of the library's own on a CUDA device."""
+"""A stream of the library's own on a GPU."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from .errors import running_out
 from .events import Event
 
 
-class CudaStream(Stream):
+class GpuStream(Stream):
     def __init__(self, gpu: Any) -> None:
         """`gpu` is the `Gpu` that makes it."""
         self._gpu = gpu
@@ -32,7 +32,8 @@ class CudaStream(Stream):
         return ours
 
     def record(self, stream: Any) -> Event:
-        event: Event = self._gpu.as_current(Event, ordering.handle(stream, self._gpu.index))
+        handle = ordering.handle(stream, self._gpu.index)
+        event: Event = self._gpu.as_current(self._gpu.Event, handle)
         return event
 
     def follow(self, stream: Any, event: Any) -> None:

@@ -1,8 +1,8 @@
-"""The elements that a CUDA kernel can combine atomically. Nothing here needs a device."""
+"""The elements that a GPU kernel can combine atomically. Nothing here needs a device."""
 
 from ..kernels.source import Element, defines, text
 
-# Their dtypes, as CUDA spells them, and those that atomicAdd serves.
+# Their dtypes, as a kernel spells them, and those that atomicAdd serves.
 ELEMENTS = {
     "bool": "unsigned char",
     "int8": "signed char",

@@ -11,8 +11,8 @@ cdef enum:
 cpdef uintptr_t handle(stream, device) except? 2
 cdef keep(given, Pointer pointer, device)
 cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current, device)
-cdef uintptr_t follow(set producers, uintptr_t stream) except? 2
+cdef uintptr_t follow(gpu, set producers, uintptr_t stream) except? 2
 cdef finish(
-    list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
+    gpu, list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
 )
 cpdef bint is_capturing(uintptr_t stream) except -1

@@ -1,42 +1,26 @@
-"""Starts work on one CUDA device, in order with the work of its memory's producers."""
+"""Starts work on one GPU, in order with the work of its memory's producers."""
 
 from cpython.time cimport monotonic
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 
 from ...memory.pointer cimport Pointer
-from ...memory.pool cimport Pool
-from ..module cimport Move
 from .commands cimport enqueue, enqueue_copies
 from .ordering cimport finish, follow, handle, is_capturing, keep, producers_of
 
-from cuda.bindings.driver import cuCtxSynchronize, cuDevicePrimaryCtxRetain
-from cupy.cuda import driver, get_current_stream, runtime
+from cupy.cuda import get_current_stream, runtime
 
 from ...memory.in_flight import InFlight
-from .errors import checked
 
-cdef object current_context = driver.ctxGetCurrent, in_flight = InFlight._all
+cdef object in_flight = InFlight._all
 
 cdef enum:
     # A small pack to the host takes a kernel 12 us and a copy engine 21. But where ranks share a
     # device, a kernel waits 270 us for its turn. So after two late ones, copies take over a while.
     LATE_US = 150
-    COPIES = 256
-
-
-cdef struct Caller:  # its context, and whether that is another one on the same device
-    uintptr_t context
-    bint foreign
 
 
 cdef class Launcher:
     """The part of a `Gpu` that every move goes through."""
-
-    cdef readonly object index
-    cdef uintptr_t context  # the primary one, once it has been needed
-    cdef public Pool _scratch, _pinned
-    cdef int late  # how many awaited kernels in a row have been
-    cdef public int copies  # how many more awaited packs are offered to a copy engine
 
     def __init__(self, index):
         self.index = index
@@ -51,25 +35,15 @@ cdef class Launcher:
         return keep(given, pointer, self.index)
 
     cpdef Caller enter(self) except *:
-        """Make the device current, until `leave`.
-
-        This goes by contexts. To set the device back would make a context there, or replace one.
-        """
-        cdef Caller caller = Caller(current_context(), False)
-        if not self.context:
-            self.context = int(checked(*cuDevicePrimaryCtxRetain(self.index))[0])
-        if caller.context != self.context:
-            if runtime.getDevice() == self.index:
-                caller.foreign = caller.context != 0
-                caller.context = caller.context or self.context  # as CUDA gives it to a new thread
-            if caller.foreign:  # no stream of ours is ordered against its work
-                checked(*cuCtxSynchronize())
-            driver.ctxSetCurrent(self.context)
+        """Make the device current, until `leave`."""
+        cdef Caller caller = Caller(runtime.getDevice(), False)
+        if caller.context != self.index:
+            runtime.setDevice(self.index)
         return caller
 
     cpdef leave(self, Caller caller):
-        if caller.context != self.context:
-            driver.ctxSetCurrent(caller.context)
+        if caller.context != self.index:
+            runtime.setDevice(caller.context)
 
     def as_current(self, call, *arguments):
         cdef Caller caller = self.enter()
@@ -85,7 +59,7 @@ cdef class Launcher:
         return lease(self._pinned, nbytes)
 
     def reaches(self, Move move not None):
-        # Pinned memory of ours is mapped, so CUDA need not be asked.
+        # Pinned memory of ours is mapped, so the driver need not be asked.
         ours = move.user.device is move.packed.device or move.packed.producer == "pinned"
         return ours or self._reaches_other(move)
 
@@ -132,7 +106,7 @@ cdef class Launcher:
             runtime.deviceSynchronize()
             stream, blocking = 0, True
         elif producers := producers_of(ours, like.stream, stream, current, self.index):
-            stream = follow(producers, stream)
+            stream = follow(self, producers, stream)
         for pointer in ours:
             if pointer.producer in ("scratch", "pinned") and is_capturing(stream):
                 raise BufferError(  # the host takes part in most of these, which no replay repeats
@@ -149,10 +123,10 @@ cdef class Launcher:
         else:
             began = monotonic()
             enqueue(self, work, stream, memory)
-        completion = finish(ours, producers, memory, stream, like.watched, blocking)
+        completion = finish(self, ours, producers, memory, stream, like.watched, blocking)
         if began:
             self.late = self.late + 1 if monotonic() - began > 1e-6 * LATE_US else 0
-            self.copies = COPIES if self.late > 1 else self.copies
+            self.copies = self.copies_when_late if self.late > 1 else self.copies
         return completion
 
 

@@ -6,20 +6,19 @@ import sys
 from threading import get_ident
 from typing import NamedTuple
 
-from cuda.bindings import driver
 from cupy.cuda import get_current_stream, runtime
 
 from ...memory import in_flight
 from ...memory.in_flight import InFlight
-from .errors import checked
-from .events import Event
+from .vendor import API
 
 cdef object DONE = in_flight.DONE
 cdef list watchers = in_flight.watchers
+cdef bint captures = API == "cuda"  # on ROCm, CuPy can neither capture a stream nor ask about one
 
 
 cpdef uintptr_t handle(stream, device) except? 2:
-    """The CUDA handle of what a user passed as `stream`. None is CuPy's current one."""
+    """The handle of what a user passed as `stream`. None is CuPy's current one."""
     if stream is None:
         return get_current_stream(device).ptr
     if hasattr(stream, "__cuda_stream__"):
@@ -27,7 +26,7 @@ cpdef uintptr_t handle(stream, device) except? 2:
     else:
         number = getattr(stream, "ptr", getattr(stream, "cuda_stream", stream))
     if not isinstance(number, int) or isinstance(number, bool) or number < 0:
-        raise TypeError(f"stream must be a CUDA stream or its handle, got {stream!r}")
+        raise TypeError(f"stream must be a GPU stream or its handle, got {stream!r}")
     return 0 if number == LEGACY else number
 
 
@@ -88,14 +87,14 @@ cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current,
             named = pointer.owner.__cuda_array_interface__.get("stream")
             other = stream if named is None else handle(named, device)
         elif pointer.producer == "dlpack":
-            pointer.owner.order(stream or LEGACY)
+            pointer.owner.order(stream)
         if other != stream:
             theirs = theirs or set()
             theirs.add(other)
     return theirs
 
 
-cdef uintptr_t follow(set producers, uintptr_t stream) except? 2:
+cdef uintptr_t follow(gpu, set producers, uintptr_t stream) except? 2:
     """The stream for the work: one that is being captured, or else `stream`, after the producers.
 
     A captured move runs when its graph is launched, and whoever launches it orders it.
@@ -104,13 +103,13 @@ cdef uintptr_t follow(set producers, uintptr_t stream) except? 2:
         if is_capturing(each):
             return each
     for each in producers:
-        event = Event(each)
+        event = gpu.Event(each)
         runtime.streamWaitEvent(stream, event.ptr)
     return stream
 
 
 cdef finish(
-    list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
+    gpu, list pointers, set producers, list memory, uintptr_t stream, bint watched, bint blocking
 ):
     """The `Completion` of what has been enqueued. The producers' later work waits for it.
 
@@ -131,12 +130,12 @@ cdef finish(
         return DONE
     if is_capturing(stream):
         if memory:
-            graph_of(stream).memory.extend(memory)
+            gpu.keep_for_graph(stream, memory)
         return DONE
     if blocking and not watchers:
         runtime.streamSynchronize(stream)
         return DONE
-    event = Event(stream)
+    event = gpu.Event(stream)
     if blocking:  # Ctrl-C may end this wait, and the memory must outlast that
         InFlight(event, memory).wait()
         return DONE
@@ -146,41 +145,4 @@ cdef finish(
 
 
 cpdef bint is_capturing(uintptr_t stream) except -1:
-    return stream != 0 and runtime.streamIsCapturing(stream)  # the default stream never is
-
-
-cdef class Graph:
-    """The memory that a captured graph needs, until CUDA has `destroyed` it and all its copies."""
-
-    cdef list memory
-    cdef int destroyed
-
-
-cdef dict graphs = {}  # by the number of their capture
-
-
-cdef void on_destruction(void *flag) noexcept nogil:
-    """CUDA calls this on a thread of its own, which must not wait for the GIL or free memory."""
-    (<int *>flag)[0] = 1
-
-
-cdef Graph graph_of(uintptr_t stream):
-    _, number, captured, *_ = checked(*driver.cuStreamGetCaptureInfo(stream))
-    cdef Graph graph = graphs.get(int(number))
-    if graph is None:
-        release_graphs()
-        graph = graphs[int(number)] = Graph()
-        graph.memory = []
-        flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
-        flag, call = <uintptr_t>&graph.destroyed, <uintptr_t>on_destruction
-        (token,) = checked(*driver.cuUserObjectCreate(flag, call, 1, flags))
-        flags = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
-        checked(*driver.cuGraphRetainUserObject(captured, token, 1, flags))
-    return graph
-
-
-def release_graphs():
-    """Drop the memory of the graphs that are gone."""
-    for number, graph in list(graphs.items()):
-        if (<Graph>graph).destroyed:
-            graphs.pop(number, None)
+    return captures and stream != 0 and runtime.streamIsCapturing(stream)  # the default stream never is

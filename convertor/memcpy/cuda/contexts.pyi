@@ -1,0 +1,3 @@
+from ..gpu.launcher import Launcher
+
+class InContext(Launcher): ...

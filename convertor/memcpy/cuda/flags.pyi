@@ -1,0 +1,8 @@
+from typing import Any
+
+from ...memory import timeline
+from ...memory.pointer import Pointer
+
+def TimelineWithFlags(
+    gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any]
+) -> timeline.Timeline: ...

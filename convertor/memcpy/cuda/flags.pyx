@@ -1,0 +1,77 @@
+"""Flags in pinned memory that a stream writes and awaits."""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+
+from functools import cache
+
+from cuda.bindings import driver
+
+from ..gpu.timeline import Timeline
+from .errors import checked
+
+cdef enum:
+    WAIT_32 = 1  # CUstreamBatchMemOpType
+    WRITE_32 = 2
+    WAIT_64 = 4
+    MOST_OPERATIONS = 255  # of one call
+
+
+cdef struct Operation:  # CUstreamBatchMemOpParams, whose flags of 0 await at least the value
+    unsigned kind
+    uint64_t address, value, flags, alias, padding
+
+
+ctypedef int (*Submit)(uintptr_t stream, unsigned count, Operation *, unsigned flags) noexcept nogil
+
+
+class TimelineWithFlags(Timeline):
+    def writing(self, addresses, values=None):
+        return Operations(self, WRITE_32, addresses, values)
+
+    def awaiting(self, addresses, values=None):
+        return Operations(self, WAIT_32 if values is None else WAIT_64, addresses, values)
+
+
+@cache
+def submission():
+    """cuStreamBatchMemOp. cuda-bindings would convert the operations anew for each call."""
+    return int(checked(*driver.cuGetProcAddress(b"cuStreamBatchMemOp", 12000, 0))[0])
+
+
+@cython.final
+cdef class Operations:
+    """Writes of flags, or waits for them. Those without `values` take that of each call."""
+
+    cdef object timeline
+    cdef Submit submit
+    cdef Operation *operations
+    cdef Py_ssize_t count
+    cdef bint fixed
+
+    def __init__(self, timeline, unsigned kind, addresses, values):
+        self.timeline, self.submit = timeline, <Submit><uintptr_t>submission()
+        self.operations = <Operation *>PyMem_Calloc(len(addresses), sizeof(Operation))
+        if not self.operations:
+            raise MemoryError
+        self.count, self.fixed = len(addresses), values is not None
+        for i, address in enumerate(addresses):
+            self.operations[i] = Operation(kind, address, values[i] if self.fixed else 0, 0, 0, 0)
+
+    def __dealloc__(self):
+        PyMem_Free(self.operations)
+
+    def __call__(self, uint32_t value):
+        cdef Py_ssize_t i
+        cdef int error
+        cdef uintptr_t stream = self.timeline.stream
+        for i in range(0 if self.fixed else self.count):
+            self.operations[i].value = value
+        for i in range(0, self.count, MOST_OPERATIONS):
+            with nogil:  # it blocks while the stream's queue is full
+                error = self.submit(
+                    stream, min(self.count - i, MOST_OPERATIONS), self.operations + i, 0
+                )
+            if error:
+                checked(error)

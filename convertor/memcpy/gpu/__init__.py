@@ -1,0 +1,1 @@
+"""A GPU through CuPy's API alone, which is the same for NVIDIA's and AMD's."""

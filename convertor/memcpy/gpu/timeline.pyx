@@ -1,0 +1,87 @@
+"""Work that is repeated on one device, as a plan's steps are."""
+
+from libc.stdint cimport uintptr_t
+
+from ...memory.pointer cimport Pointer
+from .ordering cimport PER_THREAD, finish, follow, handle, is_capturing, producers_of
+
+import sys
+from threading import get_ident
+
+from cupy.cuda import get_current_stream, runtime
+
+cdef object is_finalizing = sys.is_finalizing
+
+
+cdef class Timeline:
+    """See `convertor.memory.timeline.Timeline`. Only CUDA's has flags."""
+
+    cdef object gpu, given, caller
+    cdef list pointers, memory, opened
+    cdef set producers
+    cdef readonly uintptr_t stream
+    cdef readonly bint capturing
+    # The last stream that was not being captured, what keeps it, and its thread.
+    cdef uintptr_t last
+    cdef object owner, thread
+
+    def __init__(self, gpu, given, list pointers, list memory):
+        self.gpu, self.given, self.pointers, self.memory = gpu, given, pointers, memory
+
+    def __cuda_stream__(self):
+        return 0, self.stream
+
+    def open(self):
+        self.caller = self.gpu.enter()
+        try:
+            self.choose_stream()
+        except BaseException:
+            self.gpu.leave(self.caller)
+            raise
+
+    cdef choose_stream(self):
+        index = self.gpu.index
+        current = get_current_stream(index)
+        owner = current if self.given is None else self.given
+        if self.given is None and (<Pointer>self.pointers[0]).producer == "torch":
+            owner = sys.modules["torch"].cuda.current_stream(index)
+        self.stream = current.ptr if owner is current else handle(owner, index)
+        self.opened, self.producers = self.pointers[:], None
+        if self.caller["foreign"]:  # see `Launcher.in_order`
+            runtime.deviceSynchronize()
+            self.stream = 0
+        else:
+            self.producers = producers_of(self.opened, None, self.stream, current.ptr, index)
+        if self.producers:
+            self.stream = follow(self.gpu, self.producers, self.stream)
+        self.capturing = is_capturing(self.stream)
+        if self.capturing:
+            return
+        thread = get_ident() if self.stream == PER_THREAD else None
+        if self.owner is not None and (self.stream != self.last or thread != self.thread):
+            if not is_capturing(self.last_from_anywhere()):
+                event = self.gpu.Event(self.last_from_anywhere())
+                runtime.streamWaitEvent(self.stream, event.ptr)
+        self.last, self.owner, self.thread = self.stream, owner, thread
+
+    cdef uintptr_t last_from_anywhere(self) noexcept:
+        """The legacy stream is ordered against every thread's default one."""
+        return 0 if self.last == PER_THREAD else self.last
+
+    def close(self):
+        memory, foreign = [self.memory] if self.capturing else [], self.caller["foreign"]
+        try:
+            finish(self.gpu, self.opened, self.producers, memory, self.stream, False, foreign)
+        finally:
+            self.gpu.leave(self.caller)
+
+    def __del__(self):
+        if self.owner is not None and not is_finalizing():
+            self.gpu.as_current(keep_until_done, self.gpu, self.memory, self.last_from_anywhere())
+
+    def record(self):
+        return self.gpu.Event(self.stream)
+
+
+def keep_until_done(gpu, list memory, uintptr_t stream):
+    finish(gpu, [], None, [memory], stream, False, False)

@@ -1,0 +1,4 @@
+// What HIP adds to `gpu/dialect.cuh`. It has no hints for the cache that take every word.
+
+#define READ_OFTEN(pointer) (*(pointer))
+#define READ_ONCE(pointer) (*(pointer))
