@@ -40,7 +40,11 @@ setup(
     ext_modules=cythonize(
         list(map(extension, sources)),
         build_dir=f"build/numpy-{numpy.__version__}",  # the C suits only that one's headers
-        compiler_directives={"language_level": 3, "auto_pickle": False},
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "freethreading_compatible": True,
+        },
     ),
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

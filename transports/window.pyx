@@ -13,7 +13,8 @@ from .core.own cimport is_mpi4pys
 from .core.targets cimport Target, is_plain, target_of
 from .core.transfer cimport keeping, new_transfer, progress
 
-from functools import cache, wraps
+import threading
+from functools import wraps
 from weakref import WeakValueDictionary
 
 from mpi4py import MPI
@@ -28,6 +29,7 @@ FOR_ONE = ["Flush", "Flush_local", "Unlock"]
 FOR_ALL = ["Complete", "Fence", "Flush_all", "Flush_local_all", "Free", "free", "Unlock_all"]
 
 cdef object PROC_NULL = MPI.PROC_NULL, SUM = MPI.SUM, get_attr = Win.Get_attr
+cdef object KEY = Win.Create_keyval(), beginning = threading.Lock()
 
 
 class Window(Wrapped):
@@ -83,7 +85,7 @@ cdef class Access:
         cdef Epoch epoch = epoch_of(win)
         request = self.theirs(win, **call)
         if not self.has_request:
-            return epoch.arguments.setdefault(int(rank), []).extend(arguments)
+            return epoch.add(int(rank), arguments)
         cdef Argument last = arguments[-1]
         if not (last.staged and last.use & RECEIVE):
             return keeping(request)
@@ -152,6 +154,10 @@ cdef class Epoch:
     def __init__(self):
         self.arguments, self.requests = {}, {}
 
+    @cython.critical_section
+    cdef add(self, rank, list arguments):
+        (<list>self.arguments.setdefault(rank, [])).extend(arguments)
+
     cdef ranks(self):
         return {*self.arguments, *self.requests}
 
@@ -159,6 +165,7 @@ cdef class Epoch:
         found = [self.requests[rank] for rank in ranks if rank in self.requests]
         return [request for each in found for request in each.values()]
 
+    @cython.critical_section
     cdef list take(self, ranks):
         """Remove the arguments for some targets, and return them with their ranks."""
         return [(rank, self.arguments.pop(rank)) for rank in ranks if rank in self.arguments]
@@ -166,22 +173,18 @@ cdef class Epoch:
 
 cdef Epoch epoch_of(win):
     """It is an attribute of MPI's, so all wrappers of a window share it, and it ends with that."""
-    epoch = get_attr(win, _keyval())
-    if epoch is None:
-        win.Set_attr(_keyval(), epoch := Epoch())
+    if (epoch := get_attr(win, KEY)) is None:
+        with beginning:
+            if (epoch := get_attr(win, KEY)) is None:
+                win.Set_attr(KEY, epoch := Epoch())
     return epoch
-
-
-@cache
-def _keyval():
-    return Win.Create_keyval()
 
 
 def synchronizing(theirs, bint for_one):
     """Our method for one of mpi4py's after which the results of earlier calls are in place."""
 
     def synchronize(self, *given, **named):
-        cdef Epoch epoch = get_attr(self, _keyval()) if self else None
+        cdef Epoch epoch = get_attr(self, KEY) if self else None
         if epoch is None:
             theirs(self, *given, **named)
             return progress(True)
@@ -191,7 +194,7 @@ def synchronizing(theirs, bint for_one):
             theirs(self, *given, **named)
         except BaseException:
             for rank, arguments in taken:
-                epoch.arguments.setdefault(rank, []).extend(arguments)
+                epoch.add(rank, arguments)
             raise
         deliver_all([each for _, arguments in taken for each in arguments])
         for request in requests:

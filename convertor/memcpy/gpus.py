@@ -12,9 +12,13 @@ if TYPE_CHECKING:
     from .gpu.device import Gpu
 
 
+_devices: "dict[int, Gpu]" = {}
+
+
 @cache
 def device(index: int) -> "Gpu":
-    return _kind()(int(index))
+    """Memory is told apart by the identity of its device, so threads must all get the first."""
+    return _devices.setdefault(index, _kind()(int(index)))
 
 
 def holder(memory: str, index: int) -> Device:

@@ -19,7 +19,8 @@ cdef class Program:
     """A layout, the numbers that every move asks of it, and the code that modules compile from it.
 
     It holds no address, so all arrays of one shape, strides and dtype share it. A module keeps its
-    code in `on_host` or `on_device`.
+    code in `on_host` or `on_device`. Threads share it too, and read what has been worked out without
+    a lock, so the first result stays.
     """
 
     def __init__(self, layout):
@@ -29,7 +30,9 @@ cdef class Program:
     @property
     def layout(self):
         if self.built is None:
-            self.built = self.build()
+            built = self.build()
+            with cython.critical_section(self):
+                self.built = built if self.built is None else self.built
         return self.built
 
     cdef build(self):
@@ -86,7 +89,9 @@ cdef class Joined(Program):
         begin[0] = 0
         if position:
             if self.starts is None:
-                self.starts = [0, *accumulate([region.size for region in self.regions])]
+                starts = [0, *accumulate([region.size for region in self.regions])]
+                with cython.critical_section(self):
+                    self.starts = starts if self.starts is None else self.starts
             number = bisect_right(self.starts, position) - 1
             begin[0] = self.starts[number]
         return number

@@ -71,7 +71,7 @@ class InFlight(Completion):
 
     @classmethod
     def wait_for_host_memory(cls, begin: int, end: int) -> None:
-        for move in tuple(cls._all):  # without the lock, since a finaliser may call this
+        for move in cls._all.copy():  # without the lock, since a finaliser may call this
             on_host = (each for each in move._memory if type(each) is Pointer and not each.device)
             if any(begin <= pointer.address < end for pointer in on_host):
                 with suppress(Exception):  # see `_has_ended`
@@ -79,7 +79,7 @@ class InFlight(Completion):
 
     @classmethod
     def release_all_finished(cls) -> None:
-        for move in tuple(cls._all):
+        for move in cls._all.copy():
             move._has_ended()
 
     @classmethod

@@ -89,7 +89,8 @@ cdef class Pool:
         """Drop the idle blocks."""
         cdef Shelf shelf
         for shelf in self.shelves:
-            shelf.top, shelf.count, shelf.fewest = None, 0, 0
+            while shelf.pop() is not None:
+                pass
         if self.release is not None:
             self.release()
 
@@ -123,12 +124,20 @@ cdef class Shelf:
     cdef int count, fewest, most
 
     cdef Block pop(self):
-        cdef Block block = self.top
-        if block is not None:
-            self.top, block.below = block.below, None
-            self.count -= 1
-            self.fewest = min(self.fewest, self.count)
+        cdef Block block
+        with cython.critical_section(self):
+            block = self.top
+            if block is not None:
+                self.top, block.below = block.below, None
+                self.count -= 1
+                self.fewest = min(self.fewest, self.count)
         return block
+
+    cdef void push(self, Block block) noexcept:
+        with cython.critical_section(self):
+            if self.count < self.most:
+                block.below, self.top = self.top, block
+                self.count += 1
 
 
 @cython.final
@@ -143,9 +152,8 @@ cdef class Lease:
         return self.block.owner
 
     def __dealloc__(self):
-        if self.shelf is not None and self.shelf.count < self.shelf.most:
-            self.block.below, self.shelf.top = self.shelf.top, self.block
-            self.shelf.count += 1
+        if self.shelf is not None:
+            self.shelf.push(self.block)
 
 
 def _aligned(nbytes):

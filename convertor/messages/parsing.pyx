@@ -31,6 +31,7 @@ from .recipes import named, strided
 cnp.import_array()
 
 cdef str LOCAL = "local"
+JOINING = "to join several messages, write concat(a, b)"
 cdef tuple TYPES = (str, type, np.dtype, Datatype)
 cdef set type_classes = set()  # those that have been met; asking an abstract class is slow
 cdef dict constants = {}  # mpi4py's predefined types by their identity, and ours for them
@@ -84,7 +85,7 @@ cdef tuple list_items(message, pairs=(list, tuple)):
     else:
         raise ValueError(
             "a message list is [buffer, type], [buffer, count, type] or "
-            f"[buffer, (count, displacement), type], got {len(message)} item(s)"
+            f"[buffer, (count, displacement), type], got {len(message)} item(s); {JOINING}"
         )
     if length(count) == 2 and isinstance(count, pairs):
         return buffer, count[0], count[1], datatype
@@ -117,6 +118,8 @@ cdef type_of(given):
     found = constants.get(identity(given))
     if found is not None:
         return found
+    if getattr(given, "shape", ()) and not isinstance(given, TYPES):
+        raise TypeError(f"a message list must end in a type, got an array; {JOINING}")
     given = COMPLEX_TYPECODES.get(given, given) if isinstance(given, str) else given
     datatype = as_datatype(given, "a message list's type")
     if is_mpi_datatype(given) and getattr(sys.modules["mpi4py.MPI"], datatype._name, None) is given:
@@ -346,7 +349,6 @@ cdef as_count(name, given):
     if getattr(given, "ndim", 0):
         raise TypeError(
             f"{name} must be an integer, got an array. A list is one message, such as [buffer, "
-            "count, type], except that the v and w forms take one for each rank; to join several "
-            "messages, write concat(a, b)"
+            f"count, type], except that the v and w forms take one for each rank; {JOINING}"
         )
     return natural(name, on_host(given, name))

@@ -64,12 +64,12 @@ def unpack(packed, message, op=None, stream=None):
     cdef Axes axes
     cdef int64_t size
     dtype = read_packed(packed, "packed", False, source, &axes, &size)
+    check_packed(dtype, size, region, "packed")
     if size != packer.nbytes:
         raise ValueError(
             f"packed has {size} bytes but the message has {packer.nbytes}; "
             "slice it, or unpack a part with a Convertor"
         )
-    check_packed(dtype, size, region, "packed")
     if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
         shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
         if shape != theirs:

@@ -1,5 +1,6 @@
 """A message in fragments."""
 
+cimport cython
 from libc.stdint cimport int64_t
 
 from ..memcpy.module cimport Move
@@ -18,6 +19,7 @@ from .external import External
 from .segments import Segments
 
 REPRESENTATIONS = {"native": None, "external32": None}
+SHARED = "another thread is using this Convertor; give each thread a clone()"
 
 
 class Completion:
@@ -140,8 +142,8 @@ them, separated by commas. The `representation` is "native" or "external32".
             # A message of several types may come in a fragment of each.
             if type(self.packer) is Packer and region._element:
                 check_packed(dtype, room, region, "fragment")
-        cdef int64_t nbytes = min(room, self.packer.nbytes - self.at)
-        return self.packer.move(packed, self.at, nbytes, packing, stream)
+        cdef int64_t at = self.at
+        return self.packer.move(packed, at, min(room, self.packer.nbytes - at), packing, stream)
 
     cdef run(self, Move move):
         self.advance(move, True)
@@ -152,12 +154,14 @@ them, separated by commas. The `representation` is "native" or "external32".
 
     cdef advance(self, Move move, bint waits):
         """Two threads that share a position would move one fragment twice, and skip the next."""
-        if self.busy:
-            raise RuntimeError("another thread is using this Convertor; give each thread a clone()")
-        self.busy = True
+        with cython.critical_section(self):
+            if self.busy or move.start != self.at:
+                raise RuntimeError(SHARED)
+            self.busy = True
         try:
             started = self.packer.run(move) if waits else self.packer.start(move)
+            self.at = move.start + move.nbytes
         finally:
-            self.busy = False
-        self.at += move.nbytes
+            with cython.critical_section(self):
+                self.busy = False
         return started

@@ -41,5 +41,6 @@ cdef class Arena:
 
     cdef Pointer block(self, int64_t number)
     cdef bint reserve(self, int64_t count) except -1
+    cdef int64_t try_to_reserve(self, int64_t count, int64_t committed) noexcept
     cdef int64_t take_first(self) noexcept
     cdef int64_t extend(self, int64_t first, int64_t most) noexcept

@@ -34,24 +34,32 @@ cdef class Arena:
 
     cdef bint reserve(self, int64_t count) except -1:
         """Whether there is room for so many blocks, which can then be taken without a wait."""
-        cdef int64_t seen, lacking
-        while True:
-            seen, lacking = 0, self.reserved + count
-            while lacking and seen < self.committed:
-                lacking -= acquire(self.header.blocks + seen) == FREE
-                seen += 1
-            if seen + lacking > BLOCKS:
+        cdef int64_t wanted = 0
+        while (wanted := self.try_to_reserve(count, wanted)):
+            if wanted > BLOCKS:
                 return False
-            self.needed = max(self.needed, seen + lacking)
-            if not lacking:
-                self.reserved += count
-                return True
-            try:  # which lets other threads run, so the blocks are counted again
-                self.offer.commit(HEADER_BYTES + (seen + lacking) * BLOCK_BYTES)
+            try:  # other threads go on meanwhile, so the blocks are counted again
+                self.offer.commit(HEADER_BYTES + wanted * BLOCK_BYTES)
             except OSError:
                 return False
-            self.committed = max(self.committed, seen + lacking)
+        return True
 
+    @cython.critical_section
+    cdef int64_t try_to_reserve(self, int64_t count, int64_t committed) noexcept:
+        """0 if that has worked, or else how many blocks must have been `committed` to it."""
+        cdef int64_t seen = 0, lacking = self.reserved + count
+        self.committed = max(self.committed, committed)
+        while lacking and seen < self.committed:
+            lacking -= acquire(self.header.blocks + seen) == FREE
+            seen += 1
+        if seen + lacking <= BLOCKS:
+            self.needed = max(self.needed, seen + lacking)
+        if lacking:
+            return seen + lacking
+        self.reserved += count
+        return 0
+
+    @cython.critical_section
     cdef int64_t take_first(self) noexcept:
         """The lowest free block. While a receiver keeps up, a few thus serve, from the cache."""
         cdef int64_t number = 0
@@ -60,6 +68,7 @@ cdef class Arena:
         self.header.blocks[number], self.reserved = TAKEN, self.reserved - 1
         return number
 
+    @cython.critical_section
     cdef int64_t extend(self, int64_t first, int64_t most) noexcept:
         """Take the free blocks that follow one, up to `most` in all, and count them all."""
         cdef int64_t end = first + 1
@@ -74,15 +83,18 @@ cdef class Arena:
 
     def trim(self):
         """Give back the memory of blocks that have not been needed since the last time."""
-        cdef int64_t end = self.committed
+        cdef int64_t end, nbytes
+        cdef int advice = mmap.MADV_REMOVE
         if self.process != os.getpid():  # a child shares the memory, but not the counts
             return
-        while end > self.needed and not self.reserved and self.header.blocks[end - 1] == FREE:
-            end -= 1
-        if end < self.committed:
-            nbytes, self.committed = (self.committed - end) * BLOCK_BYTES, end
-            madvise(<char *>self.first.address + end * BLOCK_BYTES, nbytes, mmap.MADV_REMOVE)
-        self.needed = 0
+        with cython.critical_section(self):
+            end = self.committed
+            while end > self.needed and not self.reserved and self.header.blocks[end - 1] == FREE:
+                end -= 1
+            if end < self.committed:
+                nbytes, self.committed = (self.committed - end) * BLOCK_BYTES, end
+                madvise(<char *>self.first.address + end * BLOCK_BYTES, nbytes, advice)
+            self.needed = 0
 
 
 @cache

@@ -53,7 +53,9 @@ cdef bint point_at(Fields *fields, Pointer buffer) except -1:
 cdef ask(Fields *fields, gpu, Arena theirs):
     """Add the question to a message of another route."""
     if (gpu, theirs) not in questions:
-        questions[gpu, theirs] = len(questions), gpu.scratch(1)
+        key, sample = (gpu, theirs), gpu.scratch(1)
+        with cython.critical_section(questions):
+            questions.setdefault(key, (len(questions), sample))
     fields.answer, sample = questions[gpu, theirs]
     point_at(fields, sample)
 
@@ -75,7 +77,7 @@ cdef mapped(Fields *fields, Arena theirs, gpu):
     if (base := known.get(allocation)) is None:
         for old in list(known):  # one at the same addresses has been freed
             if old.base < fields.base + fields.size and fields.base < old.base + old.nbytes:
-                del known[old]
+                known.pop(old, None)
         if (base := gpu.attach(allocation)) is None:
             return None
         known[allocation] = base
@@ -103,10 +105,11 @@ cdef int64_t sweep() except -1:
     cdef Packing each
     cdef int64_t nbytes = 0
     for each in list(unread.values()):
-        if acquire(each.ticket) == FREE:
-            unread.pop(each.fields.place, None)
-        else:
-            nbytes += each.fields.nbytes
+        with cython.critical_section(unread):
+            if acquire(each.ticket) != FREE:
+                nbytes += each.fields.nbytes
+            else:
+                unread.pop(each.fields.place, None)
     return nbytes
 
 
@@ -124,13 +127,15 @@ cdef Departure departure(Argument argument, Arena own, Arena theirs):
     if theirs is not own and not point_at(&packing.fields, packing.buffer):
         return None
     packing.fields.answer = 0 if theirs is own else questions[gpu, theirs][0]
-    while ticket in unread:
-        ticket += 1
-    if ticket == TICKETS:
-        return None
-    packing.argument, packing.reader, packing.ticket = argument, theirs, own.header.tickets + ticket
-    packing.fields.route, packing.fields.nbytes, packing.fields.place = DIRECT, nbytes, ticket
-    unread[ticket], packing.ticket[0] = packing, TAKEN
+    packing.argument, packing.reader = argument, theirs
+    packing.fields.route, packing.fields.nbytes = DIRECT, nbytes
+    with cython.critical_section(unread):
+        while ticket in unread:
+            ticket += 1
+        if ticket == TICKETS:
+            return None
+        packing.ticket, packing.fields.place = own.header.tickets + ticket, ticket
+        unread[ticket], packing.ticket[0] = packing, TAKEN
     return packing
 
 
@@ -179,7 +184,7 @@ cdef Arrival arrival(Fields *fields, Arena theirs):
 def is_awaited():
     """Whether a peer that has not ended has yet to read a buffer."""
     sweep()
-    return any([not (<Packing>each).reader.header.ended for each in unread.values()])
+    return any([not (<Packing>each).reader.header.ended for each in list(unread.values())])
 
 
 @tidiers.append

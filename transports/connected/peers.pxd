@@ -9,3 +9,6 @@ cdef class Peers:
     cdef int64_t fragment_bytes, smallest, most_tag, expected
     cdef bint is_forced
     cdef object __weakref__
+
+    cdef void expect(self, int receives) noexcept
+    cdef int64_t add_unreceived(self, peer, int64_t fragments) except -1

@@ -58,6 +58,15 @@ cdef class Peers:
                     keeping(request)  # and dropped, so it completes unwatched
             self.group.free()
 
+    @cython.critical_section
+    cdef void expect(self, int receives) noexcept:
+        self.expected += receives
+
+    @cython.critical_section
+    cdef int64_t add_unreceived(self, peer, int64_t fragments) except -1:
+        self.unreceived[peer] = total = self.unreceived.get(peer, 0) + fragments
+        return total
+
     def take_early(self):
         """Take the fragments that wait, which frees their senders. A receive still finds them."""
         status = MPI.Status()

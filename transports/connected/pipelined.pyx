@@ -60,7 +60,7 @@ cdef class Posting(Departure):
     cdef post(self, int64_t start, int64_t nbytes):
         fragment = host_bytes(self.buffer.shifted(start), nbytes), BYTE
         self.requests.append(self.peers.comm.Issend(fragment, self.peer, self.fields.place))
-        self.peers.unreceived[self.peer] += 1
+        self.peers.add_unreceived(self.peer, 1)
 
     cdef fill(self):
         cdef int64_t number, start
@@ -88,7 +88,7 @@ cdef class Posting(Departure):
         """Whether all has been received."""
         while self.complete < len(self.requests) and test(self.requests[self.complete]):
             self.complete += 1
-            self.peers.unreceived[self.peer] -= 1
+            self.peers.add_unreceived(self.peer, -1)
             self.deadline = monotonic() + PATIENCE_SECONDS + BYTE_SECONDS * self.fields.fragment
         return self.complete == self.count
 
@@ -98,7 +98,7 @@ cdef int64_t sweep() except -1:
     cdef Posting each
     cdef int64_t nbytes = 0
     with lock:
-        for each in under_way[:]:
+        for each in list(under_way):
             if each.advance():
                 under_way.remove(each)
             else:
@@ -110,7 +110,7 @@ def linger():
     """Stay in MPI while a receiver takes fragments, which may move only then. It has a deadline."""
     cdef int64_t spins = 0
     lingering.clear()
-    while sweep() and monotonic() < max([(<Posting>each).deadline for each in under_way] or [0]):
+    while sweep() and any([monotonic() < (<Posting>each).deadline for each in list(under_way)]):
         relax(&spins)
 
 
@@ -122,7 +122,7 @@ cdef Departure departure(Argument argument, Peers peers, peer):
     posting.count = 1 + (nbytes + fragment - 1) // fragment
     if waiting and waiting + nbytes > MOST_BYTES:
         return None
-    if peers.unreceived.setdefault(peer, 0) + posting.count > MOST_MESSAGES:
+    if peers.unreceived.get(peer, 0) + posting.count > MOST_MESSAGES:
         return None
     device = argument.packer.region._first.device
     posting.buffer = scratch(None, nbytes) if device is None else device.pinned(nbytes)

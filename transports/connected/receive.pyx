@@ -84,7 +84,7 @@ cdef class Receive(Transfer):
         message = None if self.recv is None else self.recv.spec()
         if self.recv is not None and not self.is_expected:
             self.is_expected = self.recv.nbytes >= channel.peers.smallest
-            channel.peers.expected += self.is_expected
+            channel.peers.expect(self.is_expected)
         with channel.lock:
             if (matched := channel.take(self.source, self.tag)) is None:
                 self._mpi, self.state = irecv(channel.comm, message, self.source, self.tag), ACTIVE
@@ -218,7 +218,7 @@ cdef class Receive(Transfer):
         Transfer.end(self)
         if self.is_expected:
             self.is_expected = False
-            self.channel.peers.expected -= 1
+            self.channel.peers.expect(-1)
         if not self.persistent:
             self.channel = self.arrival = None
 

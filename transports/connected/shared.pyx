@@ -81,7 +81,8 @@ cdef class Packing(Departure):
 
     cdef fail(self):
         cdef int64_t i
-        self.arena.reserved -= blocks_for(self.fields.nbytes - self.done) - self.count
+        with cython.critical_section(self.arena):
+            self.arena.reserved -= blocks_for(self.fields.nbytes - self.done) - self.count
         for i in range(1, self.count):
             self.arena.header.blocks[self.first + i] = FREE
         release(self.arena.header.blocks + self.first, FAILED)

@@ -5,6 +5,7 @@ signal handler can raise only between two polls or in an unpack, and either leav
 next wait goes on from. A wait inside MPI would block Ctrl-C, so a wait is a test, repeated.
 """
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
@@ -312,8 +313,9 @@ lingering = linger_calls  # of sends that are complete, but whose bytes move onl
 
 cdef linger():
     """At the end of a wait."""
-    for call in linger_calls:
-        call()
+    if linger_calls:
+        for call in list(linger_calls):
+            call()
 
 
 cdef then_progress(result):
@@ -345,9 +347,14 @@ def count_abandoned():
 
 
 cdef abandon(Transfer transfer):
-    global abandoned
     (receives if transfer.delivers() else sends).append(transfer)
-    abandoned += 1
+    add_abandoned(1)
+
+
+cdef void add_abandoned(int count) noexcept:
+    global abandoned
+    with cython.critical_section(sends):  # a finaliser must not wait for the lock
+        abandoned += count
 
 
 cdef progress(bint informed):
@@ -365,7 +372,6 @@ cdef progress(bint informed):
 
 cdef sweep(transfers, bint thorough):
     """Complete transfers up to the first that is not done, or go through all of them."""
-    global abandoned
     cdef Transfer transfer
     for _ in range(len(transfers)):
         transfer = transfers[0]
@@ -378,7 +384,7 @@ cdef sweep(transfers, bint thorough):
         except MPI.Exception as error:
             warn_of(error)
         transfers.popleft()
-        abandoned -= 1
+        add_abandoned(-1)
         try:
             if transfer.state == ARRIVED and transfer.recv is not None:
                 transfer.recv.deliver(transfer.recv.arrived)

@@ -36,15 +36,11 @@ cdef class Unit:
 
 
 cdef dict units = {}
-cdef Unit last = Unit(None)
 
 
 cpdef Unit unit_of(element):
     """The unit for the name of a predefined type, or for None, which stands for several."""
-    global last
-    if last.element is not element:
-        last = units.get(element) or units.setdefault(element, Unit(element))
-    return last
+    return units.get(element) or units.setdefault(element, Unit(element))
 
 
 @cache  # each stands for gigabytes, so they are few

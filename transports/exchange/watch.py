@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -42,22 +43,29 @@ class Waiter(ABC):
 
 
 _waiters: list[Waiter] = []
+_lock = threading.RLock()  # the collector may tidy meanwhile
 os.register_at_fork(after_in_child=_waiters.clear)
 
 
 def watch(waiter: Waiter) -> None:
-    _waiters.append(waiter)
-    if _progress not in watchers:
-        watchers.append(_progress)
+    with _lock:
+        _waiters.append(waiter)
+        if _progress not in watchers:
+            watchers.append(_progress)
 
 
 def tidy() -> None:
     """Unmapping and freeing wait for the whole device, so not while that waits for a peer."""
     if _waiters and not any(each.is_waiting() for each in _waiters):
         InFlight.release_all_finished()
-        for each in [each for each in _waiters if each.tidy()]:
+        _forget([each for each in _waiters.copy() if each.tidy()])
+
+
+def _forget(waiters: list[Waiter]) -> None:
+    with _lock:
+        for each in filter(_waiters.__contains__, waiters):  # unless another thread was first
             _waiters.remove(each)
-        if not _waiters:
+        if not _waiters and _progress in watchers:
             watchers.remove(_progress)
 
 

@@ -86,9 +86,14 @@ cdef class Code:
 
 
 cdef Code code_of(Program program, gpu):
-    if program.on_device is None or (<Code>program.on_device).gpu is not gpu:
-        program.on_device = program.layout.compiled(Code, gpu)
-    return <Code>program.on_device
+    cdef Code code
+    with cython.critical_section(program):  # another GPU's may take its place
+        code = <Code>program.on_device
+    if code is None or code.gpu is not gpu:
+        code = program.layout.compiled(Code, gpu)
+        with cython.critical_section(program):
+            program.on_device = code
+    return code
 
 
 cdef dict shapes = {}  # interned, and few
@@ -96,11 +101,16 @@ cdef dict shapes = {}  # interned, and few
 
 cdef Code kernels_of(Program program, gpu):
     cdef Code code = code_of(program, gpu)
-    if code.jobs is None:
+    with cython.critical_section(code):
+        jobs = code.jobs
+    if jobs is None:
         jobs = gpu.compiled(program.layout, Jobs)
-        code.shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
-        code.chain = jobs.chain.encoded(code.shape)
-        code.memory, code.widest, code.jobs = jobs.memory, jobs.widest, jobs
+        shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
+        chain, memory, widest = jobs.chain.encoded(shape), jobs.memory, jobs.widest
+        with cython.critical_section(code):
+            if code.chain is None:
+                code.shape, code.chain, code.memory, code.widest = shape, chain, memory, widest
+                code.jobs = jobs
     return code
 
 
@@ -180,10 +190,13 @@ cdef enqueue_alone(gpu, Move move, uintptr_t stream, list memory):
 
 
 cdef job_of(Code code, int64_t start, int64_t nbytes, int64_t word):
-    if not (code.start == start and code.nbytes == nbytes and code.word == word):
-        job = code.jobs.job(start, nbytes, word)
+    with cython.critical_section(code):
+        if code.start == start and code.nbytes == nbytes and code.word == word:
+            return code.job
+    job = code.jobs.job(start, nbytes, word)
+    with cython.critical_section(code):
         code.job, code.start, code.nbytes, code.word = job, start, nbytes, word
-    return code.job
+    return job
 
 
 cdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):

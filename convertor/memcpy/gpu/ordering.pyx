@@ -42,12 +42,11 @@ class Kept(NamedTuple):
         return 0, self.handle
 
 
-cdef object last_kept = None
+cdef list last_kept = [None]
 
 
 cdef keep(given, Pointer pointer, device):
     """See `Device.kept_stream`."""
-    global last_kept
     current = get_current_stream(device)
     stream = current if given is None else given
     cdef uintptr_t number = handle(stream, device)
@@ -57,9 +56,10 @@ cdef keep(given, Pointer pointer, device):
     others = frozenset(producers or ())
     thread = get_ident() if number == PER_THREAD or PER_THREAD in others else 0
     kept = Kept(number, others, thread, (stream, current))
-    if kept != last_kept:  # moves share a launch if they have the same object for a stream
-        last_kept = kept
-    return last_kept
+    if kept == (last := last_kept[0]):  # moves share a launch if their streams are one object
+        return last
+    last_kept[0] = kept
+    return kept
 
 
 cdef set producers_of(list pointers, given, uintptr_t stream, uintptr_t current, device):

@@ -6,7 +6,8 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t, uintptr_t
 
 from ...memory.pointer cimport Pointer
-from ..module cimport Module, Move, Part
+from ...memory.pool cimport scratch
+from ..module cimport Module, Move, Part, new_move
 from ..program cimport Gather, Program
 
 import numpy as np
@@ -71,6 +72,7 @@ LARGEST_PERIOD = CONVERTED_BYTES
 cdef enum:
     # A smaller copy is over in microseconds, a few times what handing over the GIL takes.
     RELEASE_GIL_BYTES = 128 << 10
+    BOUNCE_BYTES = 256 << 10
     UNPOOLED_BYTES = 64 << 10  # malloc reuses such blocks by itself
 
 
@@ -103,6 +105,17 @@ cdef class Host(Module):
                 <Program>part.program, <char *>(<Pointer>part.user).address, <char *>part.packed,
                 part.start, part.start + part.nbytes, move.packing,
             )
+        return DONE
+
+    def copy(self, Move move not None, Program source not None):
+        """By way of a buffer that stays in the cache."""
+        cdef Pointer bounce = scratch(None, min(move.nbytes, BOUNCE_BYTES))
+        cdef int64_t nbytes, start = 0
+        while start < move.nbytes:
+            nbytes = min(move.nbytes - start, BOUNCE_BYTES)
+            self.start(new_move(source, move.packed, bounce, start, nbytes, True, None))
+            self.start(new_move(move.program, move.user, bounce, start, nbytes, False, None))
+            start += nbytes
         return DONE
 
     def describe(self, move):
@@ -146,7 +159,9 @@ cdef class Tree:
 cdef inline Tree tree_of(Program program):
     if program.on_host is None:
         is_gather = type(program) is Gather
-        program.on_host = gathering(program) if is_gather else program.layout.compiled(compile_tree)
+        tree = gathering(program) if is_gather else program.layout.compiled(compile_tree)
+        with cython.critical_section(program):
+            program.on_host = tree if program.on_host is None else program.on_host
     return <Tree>program.on_host
 
 

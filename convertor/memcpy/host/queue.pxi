@@ -61,9 +61,10 @@ cdef class Queue:
         return count
 
     cpdef void advance(self, int64_t count) noexcept:
-        """Hand slots to the device. The GIL keeps this apart from `close`."""
-        self.position += count
-        store_release(self.limit, (self.position + self.capacity - self.lag) | self.flag)
+        """Hand slots to the device. Another thread may `close` it meanwhile."""
+        with cython.critical_section(self):
+            self.position += count
+            store_release(self.limit, (self.position + self.capacity - self.lag) | self.flag)
 
     def close(self):
         self.flag = CLOSED

@@ -134,3 +134,17 @@ def test_a_datatype_over_words_takes_the_same_words(move):
     for memory in np.zeros(2), bytearray(16):
         with pytest.raises(ValueError, match="disagree"):
             move([memory, 1, record], values(3, "i4"))
+
+
+def test_wrong_elements_are_named_before_a_wrong_size():
+    records = np.zeros((4, 4), np.dtype("f8,i4", align=True))
+    with pytest.raises(ValueError, match="without gaps"):
+        convertor.unpack(records.copy(), records.T)
+    with pytest.raises(ValueError, match="float64 and float32"):
+        convertor.unpack(np.zeros(10, "f4"), np.zeros(10, "c16").real)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5])
+def test_a_list_of_arrays_points_to_concat(count):
+    with pytest.raises((TypeError, ValueError), match=r"concat\(a, b\)"):
+        convertor.pack([np.zeros(3)] * count)
