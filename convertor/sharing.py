@@ -6,13 +6,12 @@ import io
 import pickle
 from typing import Any, NamedTuple
 
-from .memcpy.gpus import current_cuda
 from .memory.device import Allocation, Device
 from .memory.pointer import Pointer
 from .messages.region import Region
 from .messages.selections import concat
 
-__all__ = ["Shared", "current_cuda", "mapped", "share"]
+__all__ = ["Shared", "mapped", "share"]
 
 
 class Shared(NamedTuple):

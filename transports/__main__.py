@@ -1,6 +1,7 @@
 """Runs an unedited mpi4py program with its communicators, windows and files wrapped.
 
 usage: python -m transports (program.py | -m module | -c command) [argument ...]
+       python -m transports check   # try every route between the ranks
 """
 
 import sys
@@ -54,6 +55,9 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
         print(__doc__)
         sys.exit(0 if sys.argv[1:] else 2)
+    if sys.argv[1:] == ["check"]:
+        sys.argv[1:] = "-m", f"{__package__}.check"
+        return run.main()
     world = wrap(MPI.COMM_WORLD, order="K")
     probes = {
         "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),

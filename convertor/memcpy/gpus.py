@@ -41,6 +41,13 @@ def current() -> "Gpu":
     return device_at(0)
 
 
+def choose(number: int) -> "Gpu":
+    """Make one of the GPUs current, counting round, as the ranks of a node share them out."""
+    gpu = device(number % len(current().described()))
+    gpu.enter()
+    return gpu
+
+
 def current_cuda() -> "Cuda":
     """For what takes NVIDIA's driver."""
     if (gpu := current()).api != "cuda":

@@ -1,4 +1,6 @@
-"""`python -m transports` runs programs that know only mpi4py."""
+"""`python -m transports` runs programs that know only mpi4py, and checks the routes."""
+
+import re
 
 import pytest
 
@@ -62,3 +64,31 @@ def test_an_unedited_program(tmp_path, as_module, place):
 def test_the_exit_status_is_the_programs():
     assert launch(1, "-m", "transports", "-c", "raise SystemExit(3)").returncode == 3
     assert "usage: python -m transports" in launch(1, "-m", "transports").stdout
+
+
+def test_check_tries_each_route_and_says_why_not():
+    output = mpirun(3, "-m", "transports", "check", CONVERTOR_SAME_NODE="0")
+    assert len(re.findall(r"rank \d: .*, CPUs \d", output)) == 3
+    for route in "plan: local", "wrap", "plan: shared", "plan: mpi":
+        assert re.search(rf"host +{route} +right, +[\d.]+ us, +[\d.]+ GB/s", output)
+    assert re.search("connect: shared +closed: CONVERTOR_SAME_NODE is 0", output)
+    assert "Between nodes: closed, since no rank is on another node" in output
+    assert "to the next, in host memory: right" in output
+
+
+def test_check_fails_on_wrong_bytes():
+    program = """
+import sys, convertor
+from transports import check
+from tests.support.outside import Plain
+
+class Lossy(Plain):
+    name, priority = "lossy", 1000
+    def copy(self, *arguments):
+        pass
+
+convertor.memcpy.register(Lossy)
+sys.exit(check.main())
+"""
+    result = launch(1, "-c", program)
+    assert result.returncode == 1 and "WRONG BYTES" in result.stdout

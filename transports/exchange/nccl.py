@@ -3,9 +3,9 @@
 import weakref
 from typing import Any
 
+from convertor.memcpy.gpus import current_cuda
 from convertor.memory.in_flight import Event
 from convertor.memory.pool import scratch
-from convertor.sharing import current_cuda
 
 from .actions import Action, Call
 from .context import Context
