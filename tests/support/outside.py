@@ -3,6 +3,7 @@
 import ctypes
 
 from convertor.memcpy import Copier
+from tests.support.places import GPU
 
 
 class Lazy:
@@ -56,7 +57,7 @@ class Sloppy(Plain):
 
 class Cuda(Copier):
     name, priority = "by-cuda", 45
-    memories = (("host", "cuda"), ("cuda", "host"), ("cuda", "cuda"))
+    memories = (("host", GPU), (GPU, "host"), (GPU, GPU))
 
     def __init__(self):
         import cupy

@@ -7,7 +7,7 @@ import pytest
 from mpi4py import MPI
 
 import transports
-from tests.support.places import needs
+from tests.support.places import needs, needs_cuda
 
 # NCCL takes two ranks on one card only for two hosts.
 os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
@@ -19,7 +19,12 @@ on_one_node = pytest.mark.skipif(len(set(NODES)) > 1, reason="the ranks are on s
 
 
 def routes(*pairs):
-    cases = [pytest.param(*pair, marks=needs(pair[0]), id=f"{pair[0]}-{pair[1]}") for pair in pairs]
+    cases = [
+        pytest.param(
+            place, via, marks=needs_cuda if via == "nccl" else needs(place), id=f"{place}-{via}"
+        )
+        for place, via in pairs
+    ]
     return pytest.mark.parametrize(("place", "via"), cases)
 
 

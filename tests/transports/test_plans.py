@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import needs_gpu
+from tests.support.places import needs_cuda, needs_gpu
 from tests.support.processes import launch, mpirun, run_on_two
 from tests.transports.test_under_mpirun import PYTEST
 
@@ -135,7 +135,7 @@ print("flat")
     assert mpirun(2, "-c", PRELUDE + program, UCX_MEM_EVENTS="no").count("flat") == 2
 
 
-@needs_gpu
+@needs_cuda
 @pytest.mark.parametrize("steps", [1, 3])
 def test_a_program_ends_though_its_stream_waits_for_a_peer(steps):
     program = f"""

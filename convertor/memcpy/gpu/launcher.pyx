@@ -37,8 +37,7 @@ cdef class Launcher:
     cpdef Caller enter(self) except *:
         """Make the device current, until `leave`."""
         cdef Caller caller = Caller(runtime.getDevice(), False)
-        if caller.context != self.index:
-            runtime.setDevice(self.index)
+        runtime.setDevice(self.index)  # also if it is, since a new thread has no context yet
         return caller
 
     cpdef leave(self, Caller caller):

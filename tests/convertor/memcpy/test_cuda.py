@@ -12,7 +12,7 @@ import datatypes as dt
 from convertor.memcpy import gpus
 from tests.support.checks import cuts
 from tests.support.gpu import DLPack, Interface, stall
-from tests.support.places import get, needs_gpu, noise, put
+from tests.support.places import GPU, get, needs_cuda, needs_gpu, noise, put
 from tests.support.processes import python
 
 pytestmark = needs_gpu
@@ -56,6 +56,7 @@ def test_a_move_stays_between_pytorchs_work(cupy, streams, late):
     assert (out == 1).all()
 
 
+@needs_cuda
 def test_device_results_do_not_block_and_host_results_do(cupy, streams):
     array, out, pinned = cupy.ones((N, 2)), cupy.zeros(N), put(np.zeros(N), "pinned")
     cupy.cuda.Device().synchronize()
@@ -80,6 +81,7 @@ def test_nothing_waits_for_other_streams(cupy, streams):
     assert not busy.done
 
 
+@needs_cuda
 def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
     indices = np.random.default_rng(0).permutation(N)
     array, out = cupy.arange(float(N)), cupy.zeros(N)
@@ -99,6 +101,7 @@ def test_memory_that_is_dropped_lasts_until_the_move_is_done(cupy, streams):
     assert not alive()
 
 
+@needs_cuda
 @pytest.mark.parametrize(
     ("view", "by_kernel"),
     [
@@ -145,6 +148,7 @@ def test_takes_of_one_array_share_their_code_but_not_their_indices(cupy, dtype, 
     assert convertor.pack(convertor.concat(*regions)).get().tobytes() == b"".join(wanted)
 
 
+@needs_cuda
 def test_half_registered_memory_is_staged(cupy):
     array, host = cupy.arange(2.0**18), np.zeros(2**17)
     cupy.cuda.runtime.hostRegister(host.ctypes.data, host.nbytes // 2, 0)
@@ -168,9 +172,9 @@ def test_every_kind_of_stream(cupy):
 
 def test_explain(cupy):
     array = cupy.zeros((4, 8))
-    assert "module   cuda\ncopies   one asynchronous memcpy" in convertor.explain(array)
+    assert f"module   {GPU}\ncopies   one asynchronous memcpy" in convertor.explain(array)
     assert "one kernel launch, in words of 16" in convertor.explain(array[:, :4])
-    assert "through tiles" in convertor.explain(cupy.zeros((256, 256)).T)
+    assert "through tiles" in convertor.explain(cupy.zeros((512, 512)).T)
 
 
 @pytest.mark.parametrize(
@@ -250,6 +254,7 @@ def test_copies_queue_behind_kernels(cupy, streams):
         assert target.sum(axis=0).tolist() == [0, 2 * N, 0]
 
 
+@needs_cuda
 @pytest.mark.parametrize("peers", [False, True], ids=["staged", "peer-access"])
 def test_between_two_devices(cupy, streams, monkeypatch, peers):
     """One card stands for both, which shows the choice of route and its order, but not the bus."""
@@ -273,9 +278,9 @@ def test_between_two_devices(cupy, streams, monkeypatch, peers):
 def test_running_out_of_memory_without_cupys_pool(cupy):
     array = cupy.arange(4, dtype="u1")
     with cupy.cuda.using_allocator(None):
-        with pytest.raises(MemoryError, match=f"{2**50} bytes of cuda"):
+        with pytest.raises(MemoryError, match=f"{2**50} bytes of {GPU}"):
             convertor.pack(cupy.broadcast_to(array, (2**48, 4)))
-        with pytest.raises(MemoryError, match=f"{2**50} bytes of cuda"):
+        with pytest.raises(MemoryError, match=f"{2**50} bytes of {GPU}"):
             convertor.Mirror.zeros(2**47)
         assert convertor.pack(array[::2]).tolist() == [0, 2]
 
@@ -317,6 +322,7 @@ def test_a_tensor_that_is_resized_under_its_region(cupy):
     assert convertor.pack(kept).view("f4").tolist() == [1] * 8
 
 
+@needs_cuda
 @pytest.mark.parametrize(("length", "by_kernel"), [(903, False), (904, True)])
 def test_small_atomics_stay_within_their_allocation(cupy, monkeypatch, length, by_kernel):
     from convertor.memcpy.gpu import commands

@@ -39,7 +39,7 @@ def test_a_forced_module_never_falls_back(monkeypatch):
 
 
 def test_unknown_module():
-    with pytest.raises(ValueError, match=r"'dma'.*host, cuda, opencl, staged, numpy"):
+    with pytest.raises(ValueError, match=r"'dma'.*host, cuda, hip, opencl, staged, numpy"):
         convertor.Convertor(COLUMN, memcpy="dma")
     with pytest.raises(TypeError, match="memcpy"):
         convertor.Convertor(COLUMN, memcpy=3)

@@ -5,7 +5,7 @@ import pytest
 
 import convertor
 import datatypes as dt
-from tests.support.places import HOST_AND_DEVICE, get, needs_gpu, noise, put
+from tests.support.places import GPU, HOST_AND_DEVICE, get, needs_gpu, noise, put
 
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
@@ -214,7 +214,7 @@ def test_concat_edges():
 
 @needs_gpu
 def test_concat_needs_one_memory():
-    with pytest.raises(ValueError, match=r"host memory.*cuda"):
+    with pytest.raises(ValueError, match=f"host memory.*{GPU}"):
         convertor.concat(np.ones(2), put(np.ones(2), "device"))
 
 

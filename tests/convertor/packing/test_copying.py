@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 import convertor
 import datatypes as dt
 from convertor.packing import copying
+from datatypes.axes import may_meet
 from tests.support.places import HOST_AND_DEVICE, get, needs, needs_opencl, noise, put
 from tests.support.strategies import small_descriptions, views
 from tests.support.typemap import build
@@ -116,22 +118,16 @@ def test_overlapping_selections(place):
     assert np.array_equal(get(array), np.roll(order, 10))
 
 
-class NoTemporaries:
-    """`Region` for `isinstance`, without the constructor that a temporary is made with."""
-
-    def __instancecheck__(self, instance):
-        return isinstance(instance, convertor.Region)
-
-
 @everywhere
 def test_views_that_only_interleave_need_no_temporary(place, monkeypatch):
     wanted = noise((8, 8, 8), "u8")
     u = put(wanted, place)
-    monkeypatch.setattr(copying, "Region", NoTemporaries())
+    monkeypatch.setattr(copying, "meeting", meeting := mock.Mock(wraps=copying.meeting))
     convertor.copy(u[:, :, 0], u[:, :, -2])
     convertor.copy(convertor.concat(u[:, 0], u[:, -1]), convertor.concat(u[:, -2], u[:, 1]))
     wanted[:, :, 0] = wanted[:, :, -2]
     wanted[:, [0, -1]] = wanted[:, [-2, 1]]
+    assert [may_meet(*call.args) for call in meeting.call_args_list] == [False, False]
     assert np.array_equal(get(u), wanted)
 
 

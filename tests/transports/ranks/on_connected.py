@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from tests.support.places import get, needs_gpu, noise, put
+from tests.support.places import GPU, get, needs_gpu, noise, put
 from tests.support.plans import NODES
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
 from tests.transports.ranks.on_semantics import LARGE, arrived, pair, poll
@@ -82,7 +82,7 @@ def test_device_messages_go_directly_once_the_peer_has_mapped_a_sample(plain):
     for _ in range(2):
         comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
         comm.Barrier()
-    assert protocol(comm, array[:, 0]) == ("direct" if NEAR else "pipelined")
+    assert protocol(comm, array[:, 0]) == ("direct" if NEAR and GPU == "cuda" else "pipelined")
     for place in "device", "host":
         for op in None, "sum":
             target = pair(place)

@@ -5,12 +5,14 @@ import gc
 import numpy as np
 import pytest
 
+import transports
 from convertor.memcpy import gpus
 from tests.support.gpu import stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
+from transports.connected import direct
 
 pytestmark = [needs_cuda, on_one_node]
 
@@ -139,3 +141,15 @@ def test_device_memory_stays_flat_over_many_plans(cupy, plain):
             plain.Barrier()
         used.append(blocks._small.total_bytes())
     assert np.ptp(used) == 0 and used[0] < 40 * u.nbytes // 4
+
+
+def test_a_plan_maps_memory_where_connect_had_mapped_some(cupy, plain):
+    """A peer frees its staging, and its slots then get the same addresses."""
+    comm, u = transports.connect(plain, gpu_aware=False), cupy.ones((3 << 20, 2))
+    for _ in range(3):
+        comm.Sendrecv(u[:, 0], NEXT, recvbuf=u[:, 1], source=PREVIOUS)
+        cupy.cuda.Device().synchronize(), comm.Barrier()
+    direct.is_awaited(), gc.collect(), comm.Barrier()
+    half = u[: 1 << 20]
+    plan = comm.Exchange_init([(half[:, 0], NEXT)], [(half[:, 1], PREVIOUS)])
+    assert plan.explain().count("ipc") == 2
