@@ -3,6 +3,11 @@
 //     __global__ void kernel(convertor::Ring ring) {
 //         if (ring.push(record) != convertor::ok) return;
 //     }
+//
+// Slots are in mapped pinned memory. PCIe has no atomics, so each word there has one writer: the
+// host writes a queue's limit, and a slot's holder its stamp, after a system-scope fence. Threads
+// claim slots by atomics in device memory, and only one at a time reads the limit across the bus.
+// A thread takes a slot only when one is certain, so one that gives up leaves no hole.
 #ifndef CONVERTOR_RING_CUH
 #define CONVERTOR_RING_CUH
 
