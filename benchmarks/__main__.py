@@ -125,7 +125,7 @@ def main() -> None:
         everything = {"machine": machine, "versions": versions, "results": results}
         saved.write_text(json.dumps(everything, indent=1))
     if work:
-        draw(saved, chart)
+        draw(chart, saved)
         print(f"\nsaved in {options.out}")
 
 

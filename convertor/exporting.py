@@ -27,17 +27,17 @@ class Export:
     """A handle for `attach`. Once it has been pickled, its memory lives until `close`."""
 
     def __init__(
-        self, token: bytes, descriptions: list[bytes], owned: tuple[Region, Region] | None = None
+        self, secret: bytes, descriptions: list[bytes], owned: tuple[Region, Region] | None = None
     ) -> None:
-        # The second region is a seal, which holds the token for as long as the export is open.
-        self._token, self._descriptions, self._owned = token, descriptions, owned
+        # The second region is a seal, which holds the secret for as long as the export is open.
+        self._secret, self._descriptions, self._owned = secret, descriptions, owned
 
     def close(self) -> None:
         """In the exporting process, end the export. The others must have finished with it."""
-        original = _published.pop(self._token, self)
+        original = _published.pop(self._secret, self)
         owned, original._owned = original._owned, None
         if owned:
-            copy(owned[1], bytes(len(self._token)))
+            copy(owned[1], bytes(len(self._secret)))
 
     def __enter__(self) -> Export:
         return self
@@ -47,8 +47,8 @@ class Export:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._owned:
-            _published[self._token] = self
-        return Export, (self._token, self._descriptions)
+            _published[self._secret] = self
+        return Export, (self._secret, self._descriptions)
 
 
 class Attached(Region):
@@ -85,19 +85,19 @@ class Marker:
 
 def export(message: Any) -> Export:
     """A small picklable handle, by which another process can `attach` to a CUDA message."""
-    region, token = as_region(message), secrets.token_bytes(16)
+    region, secret = as_region(message), secrets.token_bytes(16)
     device = region._first.device
     if device is None or device.api != "cuda" or not region.size:
         raise BufferError(f"only bytes in CUDA device memory can be exported, got {region!r}")
-    seal = Region._contiguous(scratch(device, len(token)), len(token))
+    seal = Region._contiguous(scratch(device, len(secret)), len(secret))
     shared = [share(region), share(seal)]
     if None in shared:
         raise BufferError(
             f"{region!r} cannot be exported: CUDA shares no managed, attached, cudaMallocAsync or "
             "virtual memory. Allocate it with CuPy's default pool, or with cudaMalloc"
         )
-    copy(seal, token)
-    return Export(token, [each.description for each in shared if each], (region, seal))
+    copy(seal, secret)
+    return Export(secret, [each.description for each in shared if each], (region, seal))
 
 
 def attach(handle: Export) -> Attached:
@@ -105,13 +105,13 @@ def attach(handle: Export) -> Attached:
     if not isinstance(handle, Export):
         raise TypeError(f"handle must be what `export` returned, got {type(handle).__name__}")
     # CUDA will not map a process's own memory.
-    region, seal = _published.get(handle._token, handle)._owned or (
+    region, seal = _published.get(handle._secret, handle)._owned or (
         mapped(description, gpus.current_cuda()) for description in handle._descriptions
     )
     if (
         region is None
         or seal is None
-        or pack(seal, bytearray(seal.size)).tobytes() != handle._token
+        or pack(seal, bytearray(seal.size)).tobytes() != handle._secret
     ):
         raise BufferError(
             "cannot attach: the export has been closed, its process has ended or is on another "

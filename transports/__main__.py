@@ -17,7 +17,7 @@ from .window import Window
 from .wrapping import subclass
 
 
-def stand_in(theirs: type, base: type, members: dict[str, Any], *others: type) -> type:
+def substitute(theirs: type, base: type, members: dict[str, Any], *others: type) -> type:
     """A subclass of `base`, of which all instances of `theirs` and the `others` are instances."""
 
     class Same(type):
@@ -48,7 +48,7 @@ def request_class(theirs: type, ours: type) -> type:
             members[name] = staticmethod(getattr(ours, name))
         elif name.lower() in ("wait", "test", "get_status", "cancel", "free", "start"):
             members[name] = either(name)
-    return stand_in(theirs, theirs, members, ours)
+    return substitute(theirs, theirs, members, ours)
 
 
 def main() -> None:
@@ -68,9 +68,9 @@ def main() -> None:
         COMM_SELF=wrap(MPI.COMM_SELF, order="K"),
         Request=request_class(MPI.Request, Request),
         Prequest=request_class(MPI.Prequest, Prequest),
-        Message=stand_in(MPI.Message, MPI.Message, probes),
-        Win=stand_in(MPI.Win, subclass(Window, MPI.Win, None, "K"), {}),
-        File=stand_in(MPI.File, subclass(File, MPI.File, None, "K"), {}),
+        Message=substitute(MPI.Message, MPI.Message, probes),
+        Win=substitute(MPI.Win, subclass(Window, MPI.Win, None, "K"), {}),
+        File=substitute(MPI.File, subclass(File, MPI.File, None, "K"), {}),
         # MPI has started already, with the highest level of threads that it has.
         Init=lambda: None,
         Init_thread=lambda required=None: MPI.Query_thread(),

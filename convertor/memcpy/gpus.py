@@ -1,7 +1,6 @@
 """The GPUs of this process. CuPy is loaded when their memory first turns up."""
 
 from functools import cache
-from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
 from ..memory.device import Device
@@ -72,11 +71,16 @@ def devices(api: str) -> list[str]:
 @cache
 def _kind() -> "type[Gpu]":
     try:
-        api = import_module(".gpu.vendor", __package__).API
-        kind: type[Gpu] = getattr(import_module(f".{api}.device", __package__), api.title())
+        from .gpu.vendor import API
+
+        if API == "hip":
+            from .hip.device import Hip
+
+            return Hip
+        from .cuda.device import Cuda
     except ModuleNotFoundError as error:
         raise BufferError(
             f'GPU memory needs CuPy ({error}): pip install "mpi-convertor[cuda12]", '
             '"mpi-convertor[cuda13]", or CuPy for ROCm'
         ) from error
-    return kind
+    return Cuda

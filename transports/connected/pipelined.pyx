@@ -1,7 +1,7 @@
 """The route for all else: fragments in host memory, each posted as soon as it is packed.
 
-They follow a *knock* of no bytes, with a tag of their own. All are synchronous sends, so the sender
-learns when the receiver has begun, and how many have not been received.
+They follow an empty request to send, with a tag of their own. All are synchronous sends, so the
+sender learns when the receiver has begun, and how many have not been received.
 """
 
 cimport cython
@@ -137,7 +137,7 @@ cdef Departure departure(Argument argument, Peers peers, peer):
 
 @cython.final
 cdef class Gathering(Arrival):
-    """A request and a buffer for each fragment, of which so many are `done`. The knock is first."""
+    """A request and a buffer for the empty message and each fragment. So many are `done`."""
 
     cdef Peers peers
     cdef Pointer buffer

@@ -17,7 +17,7 @@ from ..gpu.device import Gpu
 from ..gpu.dialects import dialect
 from ..module import Move
 from ..program import parts_of
-from . import boxes, events, graphs, ipc, pages, sorting
+from . import boxes, events, graphs, ipc, marks, pages, sorting
 from .contexts import InContext
 from .errors import checked
 from .flags import TimelineWithFlags
@@ -73,16 +73,16 @@ class Cuda(InContext, Gpu):
         whole = self.bytes(Pointer(mapping, mapping.address), allocation.nbytes)
         return Pointer(whole, mapping.address, self, producer="cupy")
 
-    def mark(self, stream: Any) -> ipc.Mark:
+    def mark(self, stream: Any) -> marks.Mark:
         """The handle of an event that follows all the work on `stream` so far."""
         return self.as_current(self._marks.record, ordering.handle(stream, self.index))
 
-    def wait_for_mark(self, mark: ipc.Mark, stream: Any) -> None:
-        self.as_current(ipc.wait_for, mark, ordering.handle(stream, self.index))
+    def wait_for_mark(self, mark: marks.Mark, stream: Any) -> None:
+        self.as_current(marks.wait_for, mark, ordering.handle(stream, self.index))
 
     @cached
-    def _marks(self) -> ipc.Marks:
-        return self.as_current(ipc.Marks)
+    def _marks(self) -> marks.Marks:
+        return self.as_current(marks.Marks)
 
     def lock(self, begin: int, end: int, readonly: bool) -> bool:
         return self.as_current(pages.lock, begin, end, readonly)

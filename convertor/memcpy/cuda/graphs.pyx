@@ -32,9 +32,9 @@ def keep(uintptr_t stream, list memory):
         graph.memory = []
         flags = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
         flag, call = <uintptr_t>&graph.destroyed, <uintptr_t>on_destruction
-        (token,) = checked(*driver.cuUserObjectCreate(flag, call, 1, flags))
+        (user_object,) = checked(*driver.cuUserObjectCreate(flag, call, 1, flags))
         flags = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
-        checked(*driver.cuGraphRetainUserObject(captured, token, 1, flags))
+        checked(*driver.cuGraphRetainUserObject(captured, user_object, 1, flags))
     graph.memory.extend(memory)
 
 

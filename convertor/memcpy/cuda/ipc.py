@@ -1,24 +1,19 @@
-"""CUDA allocations and events, shared with other devices and other processes on the node."""
+"""CUDA allocations, shared with other devices and other processes on the node."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from functools import cache, lru_cache
-from itertools import cycle
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-import cupy
 from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from ...memory.device import Allocation
-from .events import Event
 
 BUFFER_ID = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
 SHAREABLE = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE
-
-Mark = bytes  # the handle of an event
 
 
 def number_at(address: int) -> int | None:
@@ -82,38 +77,3 @@ class Mapping:
         with suppress(runtime.CUDARuntimeError):
             return cls._open.get(key) or cls._open.setdefault(key, cls(allocation.handle, gpu))
         return None
-
-
-class Marks:
-    """The current device's events for other processes, which must never see one destroyed.
-
-    So a few are used in turn. All are recorded on one stream, and a process that waits for an
-    event which has been used again only waits for more than it had to.
-    """
-
-    def __init__(self) -> None:
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._events = [cupy.cuda.Event(disable_timing=True, interprocess=True) for _ in range(64)]
-        handles = [bytes(runtime.ipcGetEventHandle(event.ptr)) for event in self._events]
-        _events.update(zip(handles, (event.ptr for event in self._events), strict=True))
-        self._turns = cycle(handles)
-
-    def record(self, stream: int) -> bytes:
-        handle = next(self._turns)
-        self._stream.wait_event(Event(stream))
-        runtime.eventRecord(_events[handle], self._stream.ptr)
-        return handle
-
-
-_events: dict[bytes, int] = {}  # ours, which CUDA will not open, and those that have been opened
-
-
-def wait_for(handle: bytes, stream: int) -> None:
-    if handle not in _events:
-        try:
-            _events[handle] = runtime.ipcOpenEventHandle(handle)
-        except runtime.CUDARuntimeError as error:
-            raise BufferError(
-                f"cannot wait for the marker: its process has ended or is on another node ({error})"
-            ) from None
-    runtime.streamWaitEvent(stream, _events[handle])
