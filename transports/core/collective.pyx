@@ -81,6 +81,7 @@ cdef class Collective:
     cdef Form send, recv
     cdef Completes completes
     cdef bint rooted, one_buffer, neighbours, reduces, scatters, gathers, exclusive, reads_devices
+    cdef bint needs_one_type
     cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
 
     def __init__(self, row, theirs, list parameters):
@@ -96,6 +97,8 @@ cdef class Collective:
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
         self.gathers = "gather" in name and not self.neighbours
         self.exclusive = "exscan" in name
+        # Intel MPI 2021.19 gathers wrong bytes, or overruns, if the two sides' types differ in size.
+        self.needs_one_type = name == "allgather" and MPI.get_vendor()[0] == "Intel MPI"
         self.reads_devices = self.completes == ON_RETURN
         # Open MPI's manual excludes device memory from nonblocking collectives, and its component
         # that reduces there serves only some forms of Reduce_scatter.
@@ -124,6 +127,8 @@ cdef class Collective:
             check_match(sendbuf, recvbuf, "sendbuf and recvbuf")
         if self.reduces:  # mpi4py wants one type for its two sides
             packs, unpacks = sends and (packs or unpacks), receives and (packs or unpacks)
+        cdef bint retypes = self.needs_one_type and sends and may_retype(comm, sendbuf, recvbuf)
+        packs, unpacks = packs or retypes, unpacks or retypes
 
         cdef Argument send = None, recv = None
         # MPI skips the end of a short block, and the block of a missing neighbour.
@@ -147,6 +152,8 @@ cdef class Collective:
         if self.counts_at >= 0:
             counts = in_units(given(call, self.counts_at, "recvcounts"), send or recv, recvbuf)
             replace(call, self.counts_at, "recvcounts", counts)
+        if retypes and send.nbytes % recv.unit.size == 0 and send.count is None:
+            send.count, send.datatype = send.nbytes // recv.unit.size, recv.unit.datatype
         if send is not None:
             sendbuf = send.spec()
         if recv is not None:
@@ -237,6 +244,16 @@ cdef class Collective:
         if (send is not None and send.staged) or (recv is not None and recv.staged):
             return new_transfer(Request, result, send, recv, False)
         return keeping(result)
+
+
+cdef bint may_retype(comm, sendbuf, recvbuf) except -1:
+    """Whether the two sides may differ in type, and can be given the same."""
+    for message in sendbuf, recvbuf:
+        if length(message) > 0 and item_at(message, 0) is MPI.BOTTOM:
+            return False
+    dtype = getattr(sendbuf, "dtype", None)
+    is_same = dtype is not None and dtype is getattr(recvbuf, "dtype", None)
+    return not (is_same or isinstance(comm, Intercomm))
 
 
 cdef tuple neighbours_of(comm):

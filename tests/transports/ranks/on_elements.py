@@ -31,6 +31,18 @@ def test_buffers_that_disagree_are_refused(comm, lay, sent, received):
     assert np.array_equal(target, np.zeros(SIZE, received))
 
 
+@pytest.mark.parametrize("count", [64, 40_000])
+def test_the_sides_of_an_allgather_may_have_types_of_different_sizes(comm, count):
+    """Intel MPI's own gives wrong bytes at the first count on four ranks, and the other on two."""
+    pair, whole = MPI.DOUBLE.Create_contiguous(2).Commit(), np.arange(1.0, SIZE * count + 1)
+    mine = whole[RANK * count :][:count]
+    comm.Allgather([mine, count // 2, pair], got := np.zeros_like(whole))
+    assert np.array_equal(got, whole)
+    comm.Allgather(mine, [got := np.zeros_like(whole), count // 2, pair])
+    assert np.array_equal(got, whole)
+    pair.Free()
+
+
 @every_layout
 def test_buffers_agree_if_their_elements_do(comm, lay):
     for source, target in (
