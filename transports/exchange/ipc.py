@@ -55,9 +55,10 @@ class DeviceLink(Link, Waiter):
     def release(self) -> None:
         self.end(BROKEN * self.is_owing())
         self._released = True
-        self.words[(EMPTY if self._sending else FULL) + 1] = 1
+        # These let the stream go on, so they must not overtake the state, as they could on Arm.
+        Step.publish(self.address((EMPTY if self._sending else FULL) + 1), 1)
         # Far enough ahead for all that is queued. The peer takes BROKEN to mean: write no more.
-        self.words[self.theirs] = (self._step.awaited + 2**30) % 2**32
+        Step.publish(self.address(self.theirs), (self._step.awaited + 2**30) % 2**32)
 
     def leave(self) -> None:
         self.end(BROKEN if self.is_owing() else CLOSED)
