@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
+from tests.support.intel import stays_active
 from tests.support.places import HOST_AND_DEVICE, get, put
 from transports import Prequest, Request
 from transports.core import waits
@@ -124,7 +125,7 @@ def test_waitsome_ends_with_a_persistent_request_to_nobody(comm):
     Prequest.Startall(requests)
     found = [Prequest.Waitsome(requests) for _ in range(4)]
     assert found[0][:2] == [0, 1]
-    assert found[-1] == ([2] if MPI.get_vendor()[0] == "Intel MPI" else None)  # as in mpi4py
+    assert found[-1] == ([2] if stays_active(comm) else None)
 
 
 @pytest.mark.parametrize("complete", [Request.Waitall, Request.Testall])

@@ -6,6 +6,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
+from tests.support.intel import mends_sides
 from tests.support.places import get, put
 from tests.support.plans import on_one_node
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE, everywhere
@@ -141,7 +142,7 @@ def test_a_halo_by_lists_of_views(comm, plain, place, name, periodic):
         [each, [3, 3], [0, 12], [MPI.INT32_T] * 2] if name.endswith("w") else each
         for each in (expected.T[[1, 4]].copy(), ghosts)
     ))  # fmt: skip
-    expected.T[[0, 5]] = ghosts
+    expected.T[[5, 0] if name.endswith("w") and mends_sides(comm, periodic) else [0, 5]] = ghosts
     assert np.array_equal(get(u), expected)
     cart.Free(), theirs.Free()
 

@@ -9,6 +9,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
+from tests.support.intel import mends_sides
 from tests.support.places import NO_GPU, NO_OPENCL, get, put
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
@@ -155,6 +156,8 @@ def test_neighbor_alltoallw(comm, plain, place, periodic):
     for cart, u in (ours, array), (theirs, expected):
         cart.Neighbor_alltoallw([u, [columns[1], columns[4]]], [u, [columns[0], columns[5]]])
         cart.Free()
+    if mends_sides(comm, periodic):
+        expected[:, [0, 5]] = expected[:, [5, 0]]
     assert np.array_equal(get(array), expected)
 
 

@@ -94,8 +94,8 @@ def test_a_read_stops_at_the_end_of_the_file(file, plain, path, place, dtype):
     for name in names[: 2 if MPI.get_vendor()[0] == "Open MPI" else 4]:  # its others never end
         access(file, name, 0, got := spaced(np.full(70, -1, dtype), place))
         access(MPI.File(file), name, 0, wanted := np.full(70, -1, dtype))
-        # Where Open MPI gathers a collective read on some ranks, it makes up what is past the end.
-        end = 33 if MPI.get_vendor()[0] == "Open MPI" and name == "Read_at_all" else None
+        # Where these gather a collective read on some ranks, they make up what is past the end.
+        end = 33 if MPI.get_vendor()[0] in ("Open MPI", "Intel MPI") and "_all" in name else None
         assert np.array_equal(get(got)[:end], wanted[:end])
     file.Read_at(0, got, status)
     assert status.Get_count(MPI.Datatype.fromcode(np.dtype(dtype).char)) == 33

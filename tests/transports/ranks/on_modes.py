@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 import convertor
 import transports
+from tests.support.intel import stays_active
 from tests.support.places import get, needs_gpu, put
 from tests.support.plans import on_one_node
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
@@ -95,7 +96,7 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
         assert (row[1, 0], get(contiguous)[1, 0]) == (step, step * (step + 1) / 2)
     fill(a[:, 1], -1)
     Request.Waitall(requests)  # none is active, so nothing is unpacked again
-    assert Request.Waitany(requests) == MPI.UNDEFINED
+    assert Request.Waitany(requests) == (8 if stays_active(comm) else MPI.UNDEFINED)
     assert all(requests)
     assert (get(a)[:, 1] == -1).all()
     for request in requests:
