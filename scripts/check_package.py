@@ -2,8 +2,8 @@
 
     check_package.py [wheel] [sdist] [git]
 
-The wheel is built from the sdist, and gets the oldest NumPy and mpi4py that the package allows.
-`git` installs the last commit. Everything runs outside the checkout.
+The first two are those of `make dist`. The wheel gets no compiler, and the oldest NumPy and mpi4py
+that the package allows. `git` installs the last commit. Everything runs outside the checkout.
 """
 
 import os
@@ -23,7 +23,6 @@ PACKAGES = "datatypes", "convertor", "transports"
 WAYS = "wheel", "sdist", "git"
 
 environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-run = partial(subprocess.run, check=True, env=environment)
 
 
 def check_contents(wheel: Path) -> None:
@@ -39,12 +38,10 @@ def check_contents(wheel: Path) -> None:
         sys.exit(f"the wheel lacks {', '.join(sorted(missing))}")
 
 
-def requirements(way: str, folder: Path) -> list[str]:
+def requirements(way: str) -> list[str]:
     if way == "git":  # older releases of pip refuse an address with no host
         return [f"mpi-convertor[openmpi] @ git+file://localhost{quote(str(ROOT))}"]
-    if not (folder / "dist").exists():
-        run([sys.executable, "-m", "build", "--quiet", "--outdir", folder / "dist", ROOT])
-    (file,) = (folder / "dist").glob("*.whl" if way == "wheel" else "*.tar.gz")
+    (file,) = (ROOT / "dist").glob("*manylinux*.whl" if way == "wheel" else "*.tar.gz")
     if way == "sdist":
         return [f"{file}[openmpi]"]
     check_contents(file)
@@ -60,11 +57,13 @@ def main(ways: list[str]) -> None:
         for way in ways:
             venv.create(folder / way)
             python = folder / way / "bin/python"
+            path = {"PATH": str(python.parent)} if way == "wheel" else {}
+            run = partial(subprocess.run, check=True, cwd=folder, env=environment | path)
             pip = [sys.executable, "-m", "pip", "--python", python, "--quiet"]
-            run([*pip, "install", "--no-compile", *requirements(way, folder)])
-            run([python, "-W", "error", "-c", "import convertor"], cwd=folder)
+            run([*pip, "install", "--no-compile", *requirements(way)])
+            run([python, "-W", "error", "-c", "import convertor"])
             halo = ["examples/halo_exchange.py", "--size", "32", "--steps", "2"]
-            run([python, "scripts/mpirun.py", "2", *halo], cwd=folder)
+            run([python, "scripts/mpirun.py", "2", *halo])
             print(f"{way}: installs and runs", flush=True)
 
 

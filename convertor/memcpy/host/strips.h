@@ -109,6 +109,7 @@ static bool try_shuffles(Strips *s, const Node *run, Edge across, Edge along)
     return s->shuffle.items && use(s, by_rows, across, along);
 }
 
+__attribute__((unused)) /* without vectors */
 static bool try_squares(Strips *s, Edge rows, Edge columns, int side, int stacked, Loop *loop)
 {
     if (rows.stretch < stacked * side || columns.stretch < side)
