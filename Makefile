@@ -50,11 +50,13 @@ test-ucx: $(call installed,dev)
 	OMPI_MCA_opal_common_ucx_devices=any $(RUN) -m pytest $(or $(ARGS),tests/transports)
 
 # The tests of host memory, on extensions for aarch64 under qemu.
+ARM := $(CURDIR)/build/arm
+
 test-arm: $(call installed,dev)
-	scripts/arm-python build/arm $(RUN)
-	PYTHONSAFEPATH=1 PYTHONPATH=$(CURDIR)/build/arm/usr/lib/python3/dist-packages:$(CURDIR) \
-		$(CURDIR)/build/arm/usr/bin/python -m pytest -o pythonpath= -n auto \
-		tests/datatypes tests/convertor tests/test_fuzzing.py $(ARGS)
+	scripts/arm-python $(ARM) $(RUN)
+	PYTHONSAFEPATH=1 PYTHONPATH=$(ARM)/usr/lib/python3/dist-packages:. PYTEST_ADDOPTS=-opythonpath= \
+		$(ARM)/usr/bin/python -m pytest -n auto \
+		$(or $(ARGS),tests/datatypes tests/convertor tests/test_fuzzing.py)
 
 # With a wheel, the other wheel's MPI_Pack is a peer too. It needs an environment of its own.
 OTHER_MPI := $(if $(VENV),$(if $(filter openmpi mpich,$(MPI)),$(filter-out $(MPI),openmpi mpich)))

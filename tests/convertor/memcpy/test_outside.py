@@ -191,7 +191,8 @@ def test_device_memory_is_in_order_with_its_stream(register):
 
 
 def python(*arguments, path=ROOT, **variables):
-    environment = os.environ | {"PYTHONPATH": f"{path}{os.pathsep}{ROOT}"} | variables
+    paths = os.environ.get("PYTHONPATH") or ROOT, path, ROOT  # it may name another build
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))} | variables
     command = [sys.executable, *arguments]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
