@@ -14,9 +14,11 @@ from tests.support.processes import ROOT, launch, mpirun, run_on_two
 PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_files=on_*.py"]
 
 
-@pytest.mark.parametrize(("ranks", "chosen"), [(2, ""), (4, "not opencl")], ids=["2", "4"])
+@pytest.mark.parametrize(
+    ("ranks", "chosen"), [(2, ""), (4, "not (opencl or tensors)")], ids=["2", "4"]
+)
 def test_ranks(ranks, chosen):
-    """Only the count differs on four ranks, where an OpenCL device of the same cores is slow."""
+    """Only the count differs on four ranks, where OpenCL and importing PyTorch are slow."""
     output = mpirun(ranks, *PYTEST, "tests/transports/ranks", *["-k", chosen] * bool(chosen))
     assert output.count(" passed") == ranks
 
