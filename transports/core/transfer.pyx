@@ -19,6 +19,8 @@ from collections import deque
 
 from mpi4py import MPI
 
+from . import polling
+
 cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, Status = MPI.Status
 cdef object get_elements = Status.Get_elements
 
@@ -178,7 +180,7 @@ cdef class Transfer:
 
 
 cdef tuple NO_ARGUMENTS = ()
-cdef object NO_REQUEST = MpiRequest(), test = MpiRequest.Test
+cdef object NO_REQUEST = MpiRequest(), test = polling.test
 cdef object start_theirs = MPI.Prequest.Startall
 
 
@@ -281,7 +283,7 @@ class KeepingRequest(MPI.Request):
         return then_progress(result)
 
     def Test(self, status=None):
-        return then_progress(MpiRequest.Test(self, status))
+        return then_progress(test(self, status))
 
     def wait(self, status=None):
         return then_progress(MpiRequest.wait(self, status))
