@@ -18,8 +18,9 @@ static bool needs_tiles(const Node *node)
     bool interleaves = node->run <= stride && stride < TILE_READ && span > greater(stride, LINE);
     if (item->tiled || interleaves)
         return true;
-    if (item->kind != REPEAT)
-        return false;
+    if (item->kind != REPEAT) /* a small matrix: within a line, it is one shuffle */
+        return item->size >= LINE && item->count > SHORT_ROW &&
+               item->strided->child->kind == REPEAT;
     bool is_row = item->child->kind != REPEAT;
     return is_row ? item->count < SHORT_ROW : item->size < SMALL_PLANE * node->run;
 }

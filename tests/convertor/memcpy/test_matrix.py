@@ -85,6 +85,7 @@ def test_random_view(route, view, dtype, shift, seed):
         ((40, 7, 66), lambda a: a.transpose((2, 1, 0))),
         ((6, 45, 70), lambda a: a.transpose((0, 2, 1))),
         ((2000, 3, 5), lambda a: a.transpose((0, 2, 1))),
+        ((700, 4, 8), lambda a: a[:, ::-1, ::2].transpose((0, 2, 1))),
         ((5, 4, 7, 3, 6, 9), lambda a: a.transpose((4, 0, 5, 2, 1, 3))),
         ((9, 11, 5, 4, 13), lambda a: a[1:, ::-1, :, :, ::-1].transpose((4, 3, 2, 1, 0))),
     ],
