@@ -57,7 +57,7 @@ def devices() -> Rows:
 def settings() -> Rows:
     for name, read, meaning in SETTINGS:
         try:
-            value = "all" if (setting := read()) is None else setting
+            value = "automatic" if (setting := read()) is None else setting
             if name == "CONVERTOR_MEMCPY":
                 allowed_modules(None)
         except ValueError as error:

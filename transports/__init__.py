@@ -1,8 +1,8 @@
 """Sending the bytes: mpi4py's communicators, windows and files, taking any message."""
 
-from datatypes.mpi_types import load_mpi as _load_mpi
+from .starting import start as _start
 
-_load_mpi()  # first, for its message if there is no MPI
+_start()
 
 from .communicator import Communicator, wrap
 from .connected.communicator import connect

@@ -52,9 +52,9 @@ def request_class(theirs: type, ours: type) -> type:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+    if sys.argv[1:2] in ([], ["-h"], ["--help"], ["check"]) and sys.argv[1:] != ["check"]:
         print(__doc__)
-        sys.exit(0 if sys.argv[1:] else 2)
+        sys.exit(0 if {"-h", "--help"} & set(sys.argv) else 2)
     if sys.argv[1:] == ["check"]:
         sys.argv[1:] = "-m", f"{__package__}.check"
         return run.main()

@@ -18,6 +18,7 @@ from convertor.memcpy import gpus
 
 from .communicator import wrap
 from .connected.communicator import connect
+from .exchange.context import Context
 
 ROW = 32  # doubles. A message is a view of rows with a gap after each.
 SMALL, LARGE = 1, 32 << 10  # rows
@@ -48,24 +49,22 @@ class Memory:
 
 
 def main() -> int:
-    """The exit status: 1 if any bytes were wrong."""
+    """The exit status: 1 if any bytes were wrong, and 2 for a bad setting."""
     world = MPI.COMM_WORLD
-    node = MPI.Intracomm(world.Split_type(MPI.COMM_TYPE_SHARED))
-    gpu: Any
     try:
-        gpu = gpus.choose(node.rank)
-        device = f"{gpu} ({gpu.described()[gpu.index]})"
-    except BufferError as error:
-        gpu, device = None, f"no GPU: {error}"
-    ranks = world.allgather((node.bcast(world.rank), gpu is not None, device, _cores()))
-    hosts = world.allgather(MPI.Get_processor_name())
+        with Context.of(world).together():
+            for _, read, _ in settings.SETTINGS:
+                read()
+            convertor.explain(b"")  # which knows the modules' names
+    except ValueError as error:
+        _show(f"A setting is wrong: {error}")
+        return 2
+    node = MPI.Intracomm(world.Split_type(MPI.COMM_TYPE_SHARED))
+    gpu: Any = gpus.choose(node.rank) if gpus.is_present() else None
+    _show_ranks(node, gpu)
+    ranks = world.allgather((node.bcast(world.rank), gpu is not None))
 
-    vendor, version = MPI.get_vendor()
-    _show(f"mpi-convertor {convertor.__version__} on {vendor} {'.'.join(map(str, version))}")
-    for rank, (_, _, device, cores) in enumerate(ranks):
-        _show(f"  rank {rank}: {hosts[rank]}, {cores}, {device}")
-
-    mates = [rank for rank, (leader, *_) in enumerate(ranks) if leader == 0]
+    mates = [rank for rank, (leader, _) in enumerate(ranks) if leader == 0]
     others = sorted(set(range(world.size)) - set(mates))
     right = True
     for title, peers, absence in (
@@ -74,9 +73,10 @@ def main() -> int:
         ("Between nodes", others, "no rank is on another node"),
     ):
         if not peers:
-            _show(f"{title}: closed, since {absence}")
+            _show(f"\n{title}: not tried, since {absence}")
             continue
-        _show(f"{title}, from rank 0 to rank {peers[0]}")
+        heading = f"{title}, rank 0 to {peers[0]}"
+        _show(f"\n{heading:<30}bytes   latency     bandwidth")
         pair = world.Split(0 if world.rank in (0, peers[0]) else MPI.UNDEFINED)
         has_gpus = ranks[0][1] and ranks[peers[0]][1]
         for memory in [Memory(), *[Memory(gpu)] * has_gpus] if pair else ():
@@ -84,6 +84,7 @@ def main() -> int:
         if not has_gpus:
             _show(f"  {'device':<7}{'every route':<20} closed: a rank has no GPU")
         world.Barrier()
+    _show("")
     if world.size == 1:
         _show("There is one rank. If mpiexec started more, it is of another MPI than mpi4py loads.")
     for memory in [Memory(), *[Memory(gpu)] * all(each[1] for each in ranks)]:
@@ -91,8 +92,20 @@ def main() -> int:
     return int(not world.allreduce(right, MPI.LAND))
 
 
-def _cores() -> str:
-    cpus = np.array(sorted(os.sched_getaffinity(0)))
+def _show_ranks(node: MPI.Intracomm, gpu: Any) -> None:
+    cpus, (vendor, version) = os.sched_getaffinity(0), MPI.get_vendor()
+    device = f"{gpu} ({gpu.described()[gpu.index]})" if gpu else "no GPU"
+    line = f"{MPI.Get_processor_name()}, {_cores(np.array(sorted(cpus)))}, {device}"
+    if len(set().union(*node.allgather(cpus))) < node.size:
+        line += "; its node has more ranks than CPUs, so all will be slow"
+    _show(f"mpi-convertor {convertor.__version__} on {vendor} {'.'.join(map(str, version))}")
+    for rank, each in enumerate(MPI.COMM_WORLD.allgather(line)):
+        _show(f"  rank {rank}: {each}")
+    if gpu is None:
+        _show("  `python -m convertor info` says why there is no GPU.")
+
+
+def _cores(cpus: Any) -> str:
     runs = np.split(cpus, np.flatnonzero(np.diff(cpus) > 1) + 1)
     listed = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
     return f"CPUs {listed}, {settings.threads()} thread(s) for a copy"
@@ -116,7 +129,7 @@ def _check_pair(pair: Any, memory: Memory, on_node: bool) -> bool:
             seconds.append(found)
         else:
             rate = 8 * ROW * LARGE / seconds[1]
-            _show(f"right, {1e6 * seconds[0]:7.1f} us, {rate / 1e9:7.2f} GB/s")
+            _show(f"ok   {1e6 * seconds[0]:7.1f} us {rate / 1e9:8.2f} GB/s")
     return right
 
 
@@ -205,9 +218,11 @@ def _check_ring(memory: Memory) -> bool:
     world.Exchange_init([(sent[:, :ROW], right)], [(received[:, :ROW], left)])()
     found = world.allgather(np.array_equal(memory.get(received), values * (left + 1)))
     wrong = [rank for rank, is_right in enumerate(found) if not is_right]
-    _show(f"WRONG BYTES on ranks {wrong}" if wrong else "right")
+    _show(f"WRONG BYTES on ranks {wrong}" if wrong else "ok")
     return not wrong
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+if __name__ == "__main__":  # under mpi4py's runner, so that an exception ends all ranks
+    status = main()
+    MPI.Finalize()  # or the runner would take the status for a crash
+    sys.exit(status)

@@ -70,10 +70,10 @@ def test_check_tries_each_route_and_says_why_not():
     output = mpirun(3, "-m", "transports", "check", CONVERTOR_SAME_NODE="0")
     assert len(re.findall(r"rank \d: .*, CPUs \d", output)) == 3
     for route in "plan: local", "wrap", "plan: shared", "plan: mpi":
-        assert re.search(rf"host +{route} +right, +[\d.]+ us, +[\d.]+ GB/s", output)
+        assert re.search(rf"host +{route} +ok +[\d.]+ us +[\d.]+ GB/s", output)
     assert re.search("connect: shared +closed: CONVERTOR_SAME_NODE is 0", output)
-    assert "Between nodes: closed, since no rank is on another node" in output
-    assert "to the next, in host memory: right" in output
+    assert "Between nodes: not tried, since no rank is on another node" in output
+    assert "to the next, in host memory: ok" in output
 
 
 def test_check_fails_on_wrong_bytes():
@@ -92,3 +92,16 @@ sys.exit(check.main())
 """
     result = launch(1, "-c", program)
     assert result.returncode == 1 and "WRONG BYTES" in result.stdout
+
+
+@pytest.mark.parametrize("setting", ["THREADS=abc", "MEMCPY=hots", "FORCE_HIP=yes"])
+def test_check_names_a_bad_setting(setting):
+    name, value = setting.split("=")
+    result = launch(2, "-m", "transports", "check", **{f"CONVERTOR_{name}": value})
+    assert result.returncode == 2 and repr(value) in result.stdout
+    assert "Traceback" not in result.stderr
+
+
+def test_check_takes_no_arguments():
+    result = launch(1, "-m", "transports", "check", "all")
+    assert result.returncode == 2 and "usage:" in result.stdout

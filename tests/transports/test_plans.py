@@ -164,3 +164,20 @@ if RANK:
     print("intact", has_arrived(u, 4))
 """
     assert "intact True" in mpirun(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="40")
+
+
+@needs_cuda
+def test_a_rank_whose_peer_has_cancelled_ends_at_once():
+    program = """
+plan = ring(put(field(RANK), "device"))
+plan()
+world().Barrier()
+if RANK == 0:
+    plan(), plan.Cancel()
+world().Barrier()
+print("ending")
+"""
+    job = launch(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="40")
+    assert (
+        job.stdout.count("ending") == 2 and job.returncode == 0 and "never came" not in job.stderr
+    )

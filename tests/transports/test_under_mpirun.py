@@ -102,3 +102,15 @@ else:
 {end}
 """
     assert "intact True" in run_on_two(program)
+
+
+def test_objects_that_outlive_the_modules_end_quietly():
+    program = """
+import numpy, transports
+from mpi4py import MPI
+comm, u = transports.connect(MPI.COMM_WORLD), numpy.ones((9, 2))
+request, plan = comm.Recv_init(u[:, 0], 0), comm.Exchange_init([(u[:, 0], 0)], [(u[:, 1], 0)])
+numpy.linalg.keeps_these_globals = lambda: None
+"""
+    job = launch(1, "-c", program)
+    assert job.returncode == 0 and "Error" not in job.stderr

@@ -14,6 +14,8 @@ from .payload cimport (
     DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Arrival, Departure, Fields, descriptor_of, read_descriptor
 )
 
+import sys
+
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
@@ -25,7 +27,7 @@ from .routes import PROTOCOLS
 LENGTH = DESCRIPTOR_BYTES
 # Smaller blocks of a collective gain more from one launch for all.
 cdef int64_t BLOCK_BYTES = 512 << 10
-cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
+cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend, is_finalizing = sys.is_finalizing
 cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
 
 
@@ -78,7 +80,7 @@ cdef class Channel:
         self.queue, self.ranks, self.size, self.smallest = [], {}, -1, peers.smallest
 
     def __del__(self):
-        if not self.duplicating:
+        if not (self.duplicating or is_finalizing()):
             retire(self.comm)
 
     def _ready(self):

@@ -10,6 +10,7 @@ from .payload cimport DESCRIPTOR_BYTES, KEY_BYTES
 
 import resource
 import secrets
+import sys
 from contextlib import suppress
 from itertools import count
 from weakref import WeakValueDictionary
@@ -21,6 +22,7 @@ from convertor import settings
 from ..exchange.context import Context
 from . import arena
 
+cdef object is_finalizing = sys.is_finalizing  # by when the module's own names may have gone
 by_key = WeakValueDictionary()
 SMALLEST = 64 << 10  # from here on the shared route pays (connected); the others do later
 
@@ -51,7 +53,7 @@ cdef class Peers:
         by_key[self.key] = self
 
     def __del__(self):
-        if self.group is not None and not MPI.Is_finalized():
+        if self.group is not None and not is_finalizing() and not MPI.Is_finalized():
             self.take_early()
             for fragments in self.early.values():
                 for request, _ in fragments:

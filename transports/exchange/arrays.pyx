@@ -127,6 +127,8 @@ cdef class Arrays:
 
     cdef bind(self, tuple given):
         """Move the pieces to other arrays. If those do not fit, this raises and changes nothing."""
+        if len(given) == 1 and isinstance(given[0], (list, tuple)):
+            given = tuple(given[0])
         if len(given) != len(self.arrays):
             raise ValueError(f"the plan was made for {len(self.arrays)} array(s), got {len(given)}")
         cdef Py_ssize_t i, j

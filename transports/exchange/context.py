@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -38,14 +39,11 @@ class Context:
             both.Free()
         else:
             self.comm = MPI.Intracomm(comm).Dup()
+        weakref.finalize(self, retire, self.comm).atexit = False
         self.size = self.comm.size
         self.nccl: Any = None
         self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
         self._rounds, self._tags = count(), 0
-
-    def __del__(self) -> None:
-        if hasattr(self, "comm"):
-            retire(self.comm)
 
     @staticmethod
     def of(comm: MPI.Comm) -> Context:

@@ -42,12 +42,16 @@ class DeviceLink(Link, Waiter):
         self._locked = True
 
     def is_waiting(self) -> bool:
-        behind = (int(self.words[self.theirs]) - self._step.awaited) % 2**32 >= 2**31
+        behind = self._is_behind(self.theirs, self._step.awaited)
         return not self._released and (behind or bool(self.words[self.ours + BUSY]))
 
     def is_owing(self) -> bool:
-        late = self.words[self.ours] != self._step.raised or self.words[self.ours + BUSY]
+        late = self._is_behind(self.ours, self._step.raised) or self.words[self.ours + BUSY]
         return bool(late) and not self._released
+
+    def _is_behind(self, counter: int, step: int) -> bool:
+        """A counter may also be far ahead, where the other end has released its stream."""
+        return (int(self.words[counter]) - step) % 2**32 >= 2**31
 
     def is_deserted(self) -> bool:
         return bool(self.words[self.theirs + STATE]) and self.is_waiting()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, ClassVar
@@ -64,9 +66,9 @@ class Mapping:
         self.address, self._gpu = 0, gpu
         self.address = runtime.ipcOpenMemHandle(handle)
 
-    def __del__(self) -> None:
-        with suppress(Exception):  # at exit, CUDA may have gone first
-            if self.address:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.address and not is_finalizing():
+            with suppress(Exception):  # CUDA may have failed, or this may be a forked child
                 self._gpu.as_current(runtime.deviceSynchronize)  # closing need not wait
                 self._gpu.as_current(runtime.ipcCloseMemHandle, self.address)
 

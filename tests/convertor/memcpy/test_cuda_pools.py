@@ -5,7 +5,7 @@ import pytest
 
 import convertor
 from convertor.memcpy import gpus
-from tests.support.places import needs_gpu
+from tests.support.places import needs_cuda, needs_gpu
 
 pytestmark = needs_gpu
 LARGE = 1 << 28
@@ -38,6 +38,7 @@ def test_large_blocks_are_kept_only_while_they_are_in_use(blocks):
         assert idle(blocks) == (0, 0)
 
 
+@needs_cuda
 def test_nothing_is_freed_while_a_ring_is_open(blocks):
     with convertor.Ring("u1"):
         for size in LARGE, 512, 512, 512:

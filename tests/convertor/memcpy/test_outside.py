@@ -245,7 +245,7 @@ def test_info(installed):
     text = " ".join(result.stdout.split())
     assert "dma priority 60 ready host priority 50 ready cuda priority 40" in text
     assert "broken failed to load: OSError: no card in slot 3" in text
-    assert "CONVERTOR_MEMCPY all (default)" in text and "CONVERTOR_THREADS 3 (set)" in text
+    assert "CONVERTOR_MEMCPY automatic (default)" in text and "CONVERTOR_THREADS 3 (set)" in text
     assert "portable" in text and f"library {MPI.get_vendor()[0]}" in text and "CUDA-aware" in text
 
 

@@ -309,3 +309,11 @@ def test_a_list_of_arrays_and_one_rank_for_all_rows():
     transports.ghosts(world(), [u, v], rows=(0, -1), owners=np.int8(NEXT), sources=[1, -2])()
     moved = transports.migrate(world(), PREVIOUS, (u[1:2], v[1:2]))
     assert u.tolist() == [NEXT, RANK, NEXT] and moved[1].tolist() == v[:1].tolist()
+
+
+def test_a_step_takes_its_arrays_as_one_list_too(plain):
+    cart = plain.Create_cart([plain.size], periods=[True])
+    u, v, a, b = np.arange(16.0).reshape(4, 4)
+    transports.halo(cart, [u, v])([a, b])
+    assert [a.tolist(), b.tolist()] == [[10, 9, 10, 9], [14, 13, 14, 13]] and u[0] == 0
+    cart.Free()

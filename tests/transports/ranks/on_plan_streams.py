@@ -1,15 +1,16 @@
 """Plans on CUDA memory, whose steps only queue work."""
 
 import gc
+import itertools
 
 import numpy as np
 import pytest
 
-import transports
 from convertor.memcpy import gpus
 from tests.support.gpu import stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
+from tests.transports.ranks.conftest import connect
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
 from transports.connected import direct
@@ -132,24 +133,28 @@ def test_cancel_releases_a_stream_whose_peer_never_comes(cupy, streams, plain, c
 def test_device_memory_stays_flat_over_many_plans(cupy, plain):
     u, used = cupy.zeros((1 << 16, 3)), []
     blocks = gpus.current().blocks
-    for _ in range(3):
-        for _ in range(40):
+    for plans in 0, 40, 40, 40:  # the first shows what earlier tests have left
+        for _ in range(plans):
             world().Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])()
         for _ in range(2):  # its peers unmap it, and then its owner gives it back
             cupy.cuda.Device().synchronize()
             gc.collect()
             plain.Barrier()
         used.append(blocks._small.total_bytes())
-    assert np.ptp(used) == 0 and used[0] < 40 * u.nbytes // 4
+    assert np.ptp(used[1:]) == 0 and used[1] - used[0] < 40 * u.nbytes // 4
 
 
 def test_a_plan_maps_memory_where_connect_had_mapped_some(cupy, plain):
     """A peer frees its staging, and its slots then get the same addresses."""
-    comm, u = transports.connect(plain, gpu_aware=False), cupy.ones((3 << 20, 2))
-    for _ in range(3):
-        comm.Sendrecv(u[:, 0], NEXT, recvbuf=u[:, 1], source=PREVIOUS)
-        cupy.cuda.Device().synchronize(), comm.Barrier()
-    direct.is_awaited(), gc.collect(), comm.Barrier()
-    half = u[: 1 << 20]
-    plan = comm.Exchange_init([(half[:, 0], NEXT)], [(half[:, 1], PREVIOUS)])
-    assert plan.explain().count("ipc") == 2
+    comm = connect(plain, gpu_aware=False)
+    for rows, planned in itertools.product([40, 100, 1000, 20_000], [5, 40]):
+        u = cupy.ones((rows, 2))
+        for part in [u, u[::2], u[::4]] * 3:
+            comm.Sendrecv(part[:, 0], NEXT, recvbuf=part[:, 1], source=PREVIOUS)
+            cupy.cuda.Device().synchronize(), comm.Barrier()
+        direct.is_awaited(), gc.collect(), comm.Barrier()
+        plan = comm.Exchange_init([(u[:planned, 0], NEXT)], [(u[:planned, 1], PREVIOUS)])
+        assert plan.explain().count("ipc") == 2
+        plan.Free()
+        for _ in range(2):
+            gc.collect(), comm.Barrier()
