@@ -23,7 +23,7 @@ space := $() $()
 comma := ,
 installed = $(if $(VENV),$(VENV)/.with-$(subst $(space),-,$(strip $(EXTRAS) $(1))))
 
-.PHONY: demo install test test-hosts test-ucx test-arm bench lint sanitized sanitize dist package clean
+.PHONY: demo install test test-hosts test-ucx test-arm bench lint sanitize dist package clean
 
 demo: $(call installed)
 	$(RUN) scripts/mpirun.py 2 examples/halo_exchange.py $(ARGS)
@@ -76,10 +76,8 @@ SANITIZED := tests/convertor/memcpy/test_matrix.py tests/convertor/memcpy/test_h
 	tests/convertor/messages/test_selections.py tests/convertor/packing/test_copying.py \
 	tests/convertor/packing/test_external.py tests/convertor/ring tests/test_fuzzing.py
 
-sanitized: $(call installed,dev)
+sanitize: $(call installed,dev)
 	CONVERTOR_SANITIZE=1 $(RUN) setup.py -q build -j 4 -b build/sanitized --build-lib build/sanitized/lib
-
-sanitize: sanitized
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS="detect_leaks=0 $$ASAN_OPTIONS" \
 	PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=build/sanitized/lib:. \

@@ -34,9 +34,7 @@ def main(ranks: str, *arguments: str) -> int:
     limit = float(os.environ.get("MPIRUN_TIME_LIMIT", "600"))
     # Under `-m mpi4py`, a rank that fails aborts the others where they would wait for it forever.
     command = [*launcher(), "-n", ranks, sys.executable, "-m", "mpi4py", *arguments]
-    # With more ranks than cores, MPICH's would spin on the core that their peer needs.
-    mpich = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1"} if int(ranks) > (os.cpu_count() or 1) else {}
-    with subprocess.Popen(command, env=OPEN_MPI | mpich | dict(os.environ)) as job:
+    with subprocess.Popen(command, env=OPEN_MPI | dict(os.environ)) as job:
         try:
             return job.wait(limit)
         except subprocess.TimeoutExpired:

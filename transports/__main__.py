@@ -52,12 +52,18 @@ def request_class(theirs: type, ours: type) -> type:
 
 
 def main() -> None:
-    if sys.argv[1:2] in ([], ["-h"], ["--help"], ["check"]) and sys.argv[1:] != ["check"]:
-        print(__doc__)
-        sys.exit(0 if {"-h", "--help"} & set(sys.argv) else 2)
-    if sys.argv[1:] == ["check"]:
-        sys.argv[1:] = "-m", f"{__package__}.check"
-        return run.main()
+    match sys.argv[1:]:
+        case ["check"]:
+            sys.argv[1:] = "-m", f"{__package__}.check"
+        case [] | ["-h" | "--help" | "check", *_]:
+            print(__doc__)
+            sys.exit(0 if {"-h", "--help"} & set(sys.argv) else 2)
+        case _:
+            wrap_everything()
+    run.main()  # which aborts the other ranks if this one fails
+
+
+def wrap_everything() -> None:
     world = wrap(MPI.COMM_WORLD, order="K")
     probes = {
         "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),
@@ -75,7 +81,6 @@ def main() -> None:
         Init=lambda: None,
         Init_thread=lambda required=None: MPI.Query_thread(),
     )
-    run.main()  # which aborts the other ranks if this one fails
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ KINDS: dict[type, type] = {Comm: Communicator, MPI.Win: Window, MPI.File: File}
 def wrap(comm: Any, *, gpu_aware: bool | None = None, order: str | None = None) -> Any:
     """A communicator, a window or a file, taking any message. The call is local.
 
-    Device messages are staged through pinned memory unless MPI is known to be CUDA-aware, or
+    Device messages are staged through pinned memory unless MPI is known to be GPU-aware, or
     `gpu_aware` says that it is. An array's elements travel in `order`: "C", "F", or "K" for the
     order in memory. Without one, an array whose axes do not lie in C order is refused. One that is
     wrapped already keeps the options that are not given.

@@ -52,7 +52,7 @@ def _as_integers(given: Any, name: str) -> Any:
 
 
 def as_indices(given: Any, name: str) -> Any:
-    """int64, which all ranks can agree on: a CuPy array for CUDA memory, and else NumPy's."""
+    """int64, which all ranks can agree on: a CuPy array for a GPU's memory, and else NumPy's."""
     given = _as_integers(given, name)
     array = as_array(given, name)
     if array.pointer.device and (kept := array.pointer.device.as_int64(array)) is not None:

@@ -224,10 +224,11 @@ def test_memory_that_mpi_would_keep_must_be_in_its_reach(window, comm):
 def test_requests_after_persistent_collectives(window, plain):
     """Intel MPI reuses those requests, and its `Test` then follows a stale pointer."""
     (win, _), got = window(grid(RANK, 6)), np.zeros((20, 3, 2))
-    sums = [plain.Allreduce_init(MPI.IN_PLACE, each) for each in np.zeros((60, 4))]
+    rows = np.zeros((60, 4))  # which mpi4py would not keep
+    sums = [plain.Allreduce_init(MPI.IN_PLACE, each) for each in rows]
     MPI.Prequest.Startall(sums), MPI.Request.Waitall(sums), [each.Free() for each in sums]
     win.Lock(NEXT, MPI.LOCK_SHARED)
-    requests = [win.Rget(rows[:, 0], NEXT, (2, 3)) for rows in got]
+    requests = [win.Rget(each[:, 0], NEXT, (2, 3)) for each in got]
     transports.Request.Waitall(requests + [win.Rget(np.zeros(3), NEXT) for _ in got])
     win.Unlock(NEXT)
     assert (got[:, :, 0] == grid(NEXT, 6)[2:5]).all()
