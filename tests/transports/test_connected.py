@@ -76,7 +76,8 @@ limit(resource.RLIMIT_AS, int(open("/proc/self/statm").read().split()[0]) * 4096
 with pytest.raises(MemoryError):
     comm.Recv(view, 0) if RANK else comm.Send(view, 1)
 assert exchange(comm, pair()) == ("shared", True)
-assert exchange(transports.connect(world), pair()) == ("pipelined", True)
+is_tight = resource.getrlimit(resource.RLIMIT_AS)[0] < 4 << 30  # a GPU's driver takes far more
+assert exchange(transports.connect(world), pair()) == ("pipelined" if is_tight else "shared", True)
 print("well")
 """
     assert run(program).count("well") == 2

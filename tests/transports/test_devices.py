@@ -1,6 +1,8 @@
 """Which device memory MPI is given, and when it is asked."""
 
 import ctypes
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from mpi4py import MPI
 import convertor
 import transports
 from convertor.awareness import is_gpu_aware
+from transports.exchange.ipc import DeviceLink
+from transports.node.segment import Offer
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -72,3 +76,14 @@ def test_mpi_is_asked_about_devices_only_when_one_turns_up():
     if not is_gpu_aware("rocm"):
         with pytest.raises(BufferError, match="gpu_aware="):
             comm.Isend(Rocm(u), 0)
+
+
+def test_a_device_link_waits_only_once_its_peer_has_opened_it():
+    """The plan's other links move the step on."""
+    edge = SimpleNamespace(sending=False, pieces=[SimpleNamespace(rank=1)], device=mock.Mock())
+    link = DeviceLink(Offer(4096).segment, edge, None, SimpleNamespace(raised=3, awaited=3))
+    assert not link.is_waiting() and not link.is_owing()
+    link.has_peer = True
+    assert link.is_waiting() and link.is_owing()
+    link.words[[link.ours, link.theirs]] = 3 + 2**30, 3  # as the peer leaves them when it cancels
+    assert not link.is_waiting() and not link.is_owing()

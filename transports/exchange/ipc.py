@@ -43,11 +43,16 @@ class DeviceLink(Link, Waiter):
 
     def is_waiting(self) -> bool:
         behind = self._is_behind(self.theirs, self._step.awaited)
-        return not self._released and (behind or bool(self.words[self.ours + BUSY]))
+        return self._is_live and (behind or bool(self.words[self.ours + BUSY]))
 
     def is_owing(self) -> bool:
         late = self._is_behind(self.ours, self._step.raised) or self.words[self.ours + BUSY]
-        return bool(late) and not self._released
+        return self._is_live and bool(late)
+
+    @property
+    def _is_live(self) -> bool:
+        """One that its peer could not open takes no part in the plan's steps."""
+        return self.has_peer and not self._released
 
     def _is_behind(self, counter: int, step: int) -> bool:
         """A counter may also be far ahead, where the other end has released its stream."""

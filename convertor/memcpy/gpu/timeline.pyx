@@ -11,6 +11,9 @@ from threading import get_ident
 from cupy.cuda import get_current_stream, runtime
 
 cdef object is_finalizing = sys.is_finalizing
+# Each timeline's memory. The collector would finalise that along with a cycle that holds the
+# timeline, and so before the queued work is done.
+cdef dict kept = {}
 
 
 cdef class Timeline:
@@ -27,6 +30,7 @@ cdef class Timeline:
 
     def __init__(self, gpu, given, list pointers, list memory):
         self.gpu, self.given, self.pointers, self.memory = gpu, given, pointers, memory
+        kept[id(self)] = memory
 
     def __cuda_stream__(self):
         return 0, self.stream
@@ -78,6 +82,7 @@ cdef class Timeline:
     def __del__(self):
         if self.owner is not None and not is_finalizing():
             self.gpu.as_current(keep_until_done, self.gpu, self.memory, self.last_from_anywhere())
+        kept.pop(id(self), None)
 
     def record(self):
         return self.gpu.Event(self.stream)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from convertor.memcpy import gpus
+from convertor.memory.in_flight import watch
 from tests.support.gpu import stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
@@ -111,7 +112,7 @@ def test_tensors_go_on_pytorchs_stream_and_into_its_graphs(cupy):
 @pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 @pytest.mark.parametrize("captured", [False, True])
 def test_cancel_releases_a_stream_whose_peer_never_comes(cupy, streams, plain, captured):
-    plan = ring(put(field(RANK), "device"))
+    plan = ring(put(field(RANK), "device"), via="ipc")  # on any other, rank 0 would wait for good
     plan()
     cupy.cuda.Device().synchronize()
     if RANK == 0:
@@ -158,3 +159,14 @@ def test_a_plan_maps_memory_where_connect_had_mapped_some(cupy, plain):
         plan.Free()
         for _ in range(2):
             gc.collect(), comm.Barrier()
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+def test_a_link_that_was_not_opened_waits_for_nobody(cupy, monkeypatch):
+    if RANK == 0:
+        monkeypatch.setattr(type(gpus.current()), "attach", lambda *_: None)
+    plan = ring(u := put(field(RANK), "device"))
+    plan()
+    cupy.cuda.Device().synchronize()
+    assert has_arrived(u) and (RANK > 1 or "cannot map" in plan.explain())
+    assert not watch()
