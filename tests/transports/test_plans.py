@@ -121,7 +121,7 @@ for via in None, "mpi":
     plan = ring(u, arrays=[u], via=via)
     for work, times in (lambda: plan(v), 100_000), (lambda: ring(u, via=via)(), 1000):
         seen = []
-        for count in 300, times, times:
+        for count in 2000, times, times:  # Intel MPI grows for the first 2000 plans
             for _ in range(count):
                 work()
             seen.append(held())
