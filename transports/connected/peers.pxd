@@ -11,4 +11,4 @@ cdef class Peers:
     cdef object __weakref__
 
     cdef void expect(self, int receives) noexcept
-    cdef int64_t add_unreceived(self, peer, int64_t fragments) except -1
+    cdef add_unreceived(self, peer, int64_t fragments)

@@ -65,9 +65,8 @@ cdef class Peers:
         self.expected += receives
 
     @cython.critical_section
-    cdef int64_t add_unreceived(self, peer, int64_t fragments) except -1:
-        self.unreceived[peer] = total = self.unreceived.get(peer, 0) + fragments
-        return total
+    cdef add_unreceived(self, peer, int64_t fragments):
+        self.unreceived[peer] = self.unreceived.get(peer, 0) + fragments
 
     def take_early(self):
         """Take the fragments that wait, which frees their senders. A receive still finds them."""

@@ -54,6 +54,11 @@ cdef class Place:
         return self.view.block >= 0 or may_meet(self.region._program.layout, Run(1), at)
 
 
+cpdef tuple unnested(tuple arrays):
+    """The arrays, which may have come as one list."""
+    return tuple(arrays[0]) if len(arrays) == 1 and isinstance(arrays[0], (list, tuple)) else arrays
+
+
 cdef class Arrays:
     """It gives a plan regions of its own, and moves those when `Start` names other arrays.
 
@@ -127,8 +132,7 @@ cdef class Arrays:
 
     cdef bind(self, tuple given):
         """Move the pieces to other arrays. If those do not fit, this raises and changes nothing."""
-        if len(given) == 1 and isinstance(given[0], (list, tuple)):
-            given = tuple(given[0])
+        given = unnested(given)
         if len(given) != len(self.arrays):
             raise ValueError(f"the plan was made for {len(self.arrays)} array(s), got {len(given)}")
         cdef Py_ssize_t i, j

@@ -19,11 +19,6 @@ def context_of(comm: Any) -> Context:
     return Context.of(comm)
 
 
-def unnested(arrays: Sequence[Any]) -> Sequence[Any]:
-    """The arrays, which may have come as one list."""
-    return arrays[0] if len(arrays) == 1 and isinstance(arrays[0], list | tuple) else arrays
-
-
 def read_arrays(arrays: Sequence[Any], name: str = "arrays", axes: int = 1) -> list[Array]:
     """At least one, each with at least so many axes."""
     if not arrays:

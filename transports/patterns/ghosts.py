@@ -6,8 +6,9 @@ from convertor import pack, take
 from convertor.messages.grouping import as_indices, check_distinct, new_rows
 
 from ..communicator import wrap
+from ..exchange.arrays import unnested
 from ..exchange.planning import Plan
-from .common import check_alike, check_writable, context_of, read_arrays, rows_of, unnested
+from .common import check_alike, check_writable, context_of, read_arrays, rows_of
 from .migrate import moved
 
 
@@ -24,7 +25,7 @@ def ghosts(
 
     Only the rank that needs a row names it, and once.
     """
-    context, arrays = context_of(comm), (*unnested(arrays),)
+    context, arrays = context_of(comm), unnested(arrays)
     with context.together():
         check_writable(read := read_arrays(arrays))
         rows, sources = as_indices(rows, "rows"), as_indices(sources, "sources")

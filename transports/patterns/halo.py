@@ -12,8 +12,9 @@ from convertor.messages.region import Region
 from datatypes.arguments import integer, listed, natural
 
 from ..communicator import wrap
+from ..exchange.arrays import unnested
 from ..exchange.planning import Plan
-from .common import check_writable, context_of, read_arrays, unnested
+from .common import check_writable, context_of, read_arrays
 
 Pair = tuple[int, int]  # for the low side and the high one
 

@@ -12,8 +12,9 @@ from convertor.messages.grouping import Group, grouped, new_rows
 
 from ..communicator import Communicator, wrap
 from ..core.waits import Waitall
+from ..exchange.arrays import unnested
 from ..exchange.context import MIGRATION_TAG, Context
-from .common import check_alike, context_of, read_arrays, rows_of, unnested
+from .common import check_alike, context_of, read_arrays, rows_of
 
 
 def migrate(comm: Any, destinations: Any, *arrays: Any) -> tuple[Any, ...]:

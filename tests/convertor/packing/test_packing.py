@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import threading
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import convertor
 import datatypes as dt
 from tests.support.places import HOST_AND_DEVICE, QUEUE, get, noise, put
+from tests.support.threads import together
 
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
@@ -94,14 +94,10 @@ def test_threads_share_a_region(place):
     original = noise((200, 300), "u8")
     region, results = convertor.Region(put(original, place)[:, 5:200]), []
 
-    def work():
+    def work(_):
         results.extend(get(convertor.pack(region)).tobytes() for _ in range(20))
 
-    threads = [threading.Thread(target=work) for _ in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    together(work)
     assert results == [original[:, 5:200].tobytes()] * 80
 
 
