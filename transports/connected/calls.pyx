@@ -47,7 +47,8 @@ def Send(self, buf, dest, tag=0, *, stream=None):
     cdef Channel channel = channel_of(self)
     cdef Options options = self._options
     cdef Argument argument = outgoing(channel, options, buf, dest, stream)
-    if argument is None or (request := channel.depart(argument, options, dest, tag, True)) is None:
+    request = None if argument is None else channel.depart(argument, options, dest, tag, True)
+    if request is None:
         send(channel.comm, whole(channel, options, argument, buf, dest), dest, tag)
     else:
         wait(request)
