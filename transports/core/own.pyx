@@ -35,7 +35,7 @@ cdef object IN_PLACE = MPI.IN_PLACE, BOTTOM = MPI.BOTTOM, MpiType = MPI.Datatype
 cdef object get_true_extent = MpiType.Get_true_extent
 cdef tuple SEQUENCES = (list, tuple), OUR_TYPES = (Datatype, np.dtype, type)
 cdef int64_t most_elements = MOST_ELEMENTS
-cdef bint[cnp.NPY_NTYPES_LEGACY] mapped_numbers
+cdef bint mapped_numbers[<int>cnp.NPY_NTYPES_LEGACY]
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
     mapped_numbers[np.dtype(code).num] = is_mapped(code)
 # By their identity, the extents of the basic types. Asking MPI takes a Python call.
