@@ -56,13 +56,13 @@ cdef struct Copy:  # cudaMemcpy3DParms
     size_t width, height, depth, kind
 
 
-@cython.final
-cdef class Code:
-    """What one GPU has compiled from a layout. The layout keeps it, so it must not keep that."""
+cdef dict shapes = {}  # interned, and few
 
-    cdef object gpu
-    cdef Copy box  # of a layout that a copy engine can read; any other has no rows
-    # From the first launch on:
+
+@cython.final
+cdef class Kernels:
+    """A layout's `jobs`, and what a batch takes of it: its encoded `chain`, for a `shape`."""
+
     cdef object jobs, shape
     cdef bytes chain
     cdef list memory
@@ -70,6 +70,29 @@ cdef class Code:
     # The last job, and its fragment and word.
     cdef object job
     cdef int64_t start, nbytes, word
+
+    def __init__(self, jobs):
+        self.jobs, self.memory, self.widest = jobs, jobs.memory, jobs.widest
+        self.shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
+        self.chain = jobs.chain.encoded(self.shape)
+
+    cdef job_for(self, int64_t start, int64_t nbytes, int64_t word):
+        with cython.critical_section(self):
+            if self.start == start and self.nbytes == nbytes and self.word == word:
+                return self.job
+        job = self.jobs.job(start, nbytes, word)
+        with cython.critical_section(self):
+            self.job, self.start, self.nbytes, self.word = job, start, nbytes, word
+        return job
+
+
+@cython.final
+cdef class Code:
+    """What one GPU has compiled from a layout. The layout keeps it, so it must not keep that."""
+
+    cdef object gpu
+    cdef Copy box  # of a layout that a copy engine can read; any other has no rows
+    cdef Kernels kernels  # from the first launch on
 
     def __init__(self, layout, gpu):
         self.gpu, axes = gpu, axes_of(layout)
@@ -96,44 +119,38 @@ cdef Code code_of(Program program, gpu):
     return code
 
 
-cdef dict shapes = {}  # interned, and few
-
-
-cdef Code kernels_of(Program program, gpu):
+cdef Kernels kernels_of(Program program, gpu):
     cdef Code code = code_of(program, gpu)
+    cdef Kernels kernels
     with cython.critical_section(code):
-        jobs = code.jobs
-    if jobs is None:
-        jobs = gpu.compiled(program.layout, Jobs)
-        shape = shapes.setdefault(jobs.chain.shape, jobs.chain.shape)
-        chain, memory, widest = jobs.chain.encoded(shape), jobs.memory, jobs.widest
+        kernels = code.kernels
+    if kernels is None:
+        kernels = Kernels(gpu.compiled(program.layout, Jobs))
         with cython.critical_section(code):
-            if code.chain is None:
-                code.shape, code.chain, code.memory, code.widest = shape, chain, memory, widest
-                code.jobs = jobs
-    return code
+            code.kernels = kernels
+    return kernels
 
 
-cdef Code piece_of(Program program, gpu):
+cdef Kernels piece_of(Program program, gpu):
     """What a batch needs of a program. Only the indices' address is new in each `take`."""
     if type(program) is not DeviceGather:
         return kernels_of(program, gpu)
     cdef DeviceGather gather = <DeviceGather>program
-    cdef Code like, code = Code.__new__(Code)
+    cdef Kernels like, ours = Kernels.__new__(Kernels)
     like, at = any_gather(gather.entry, gather.stride, gather.length >= LARGEST_POSITION, gpu)
     cdef int64_t address = gather.indices.address
-    code.chain = like.chain[:at] + (<char *>&address)[:8] + like.chain[at + 8 :]
-    code.shape, code.widest, code.memory = like.shape, like.widest, [*like.memory, gather.indices]
-    return code
+    ours.chain = like.chain[:at] + (<char *>&address)[:8] + like.chain[at + 8 :]
+    ours.shape, ours.widest, ours.memory = like.shape, like.widest, [*like.memory, gather.indices]
+    return ours
 
 
 @lru_cache(maxsize=256)
 def any_gather(Program entry, stride, is_long, gpu):
-    """The code for one entry of a short or a long axis, and where its chain has the indices."""
+    """The kernels for one entry of a short or a long axis, and where the chain has the indices."""
     indices, length = Checked(Pointer(None, 0), 1), LARGEST_POSITION if is_long else 2
     layout = Indexed(indices, length, stride, entry.layout)
-    cdef Code code = kernels_of(Program(layout), gpu)
-    return code, code.jobs.chain.indices_at
+    cdef Kernels kernels = kernels_of(Program(layout), gpu)
+    return kernels, kernels.jobs.chain.indices_at
 
 
 cdef inline int64_t lowest_bit(int64_t bits) noexcept:
@@ -147,7 +164,7 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
         return enqueue_alone(gpu, move, stream, memory)
     cdef dict batches = {}
     cdef Batch batch = None
-    cdef Code code
+    cdef Kernels kernels
     cdef Part part
     for move in moves:
         part.nbytes = 0
@@ -155,14 +172,14 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
             if not part.nbytes == (<Program>part.program).size < LARGE_BYTES:
                 enqueue_alone(gpu, move.only(&part), stream, memory)
                 continue
-            code = piece_of(<Program>part.program, gpu)
-            if batch is None or batch.shape is not code.shape:
-                batch = batches.get(code.shape)
+            kernels = piece_of(<Program>part.program, gpu)
+            if batch is None or batch.shape is not kernels.shape:
+                batch = batches.get(kernels.shape)
                 if batch is None:
-                    batch = batches[code.shape] = Batch(gpu, code, move.packing, stream)
-            batch.add(code, &part)
-            if code.memory:
-                memory.extend(code.memory)
+                    batch = batches[kernels.shape] = Batch(gpu, kernels, move.packing, stream)
+            batch.add(kernels, &part)
+            if kernels.memory:
+                memory.extend(kernels.memory)
     for batch in batches.values():
         batch.launch()
 
@@ -172,8 +189,8 @@ cdef enqueue_alone(gpu, Move move, uintptr_t stream, list memory):
     if move.program.contiguous:
         target, source = (packed, user + start) if move.packing else (user + start, packed)
         return runtime.memcpyAsync(target, source, move.nbytes, DEFAULT_KIND, stream)
-    cdef Code code = kernels_of(move.program, gpu)
-    cdef int64_t word = lowest_bit(code.widest | user | (packed - start)), head = 0
+    cdef Kernels kernels = kernels_of(move.program, gpu)
+    cdef int64_t word = lowest_bit(kernels.widest | user | (packed - start)), head = 0
     if move.packed.device is None and move.nbytes >= LARGE_BYTES:
         if word == 1 and not is_capturing(stream):
             bounce, stages = gpu.bounced(move)
@@ -183,20 +200,10 @@ cdef enqueue_alone(gpu, Move move, uintptr_t stream, list memory):
             return
         head = -packed & (PACKET_BYTES - 1)
     if head:
-        launch(job_of(code, start, head, word), user, packed, move.packing, stream)
-    job = job_of(code, start + head, move.nbytes - head, word)
+        launch(kernels.job_for(start, head, word), user, packed, move.packing, stream)
+    job = kernels.job_for(start + head, move.nbytes - head, word)
     launch(job, user, packed + head, move.packing, stream)
-    memory.extend(code.memory)
-
-
-cdef job_of(Code code, int64_t start, int64_t nbytes, int64_t word):
-    with cython.critical_section(code):
-        if code.start == start and code.nbytes == nbytes and code.word == word:
-            return code.job
-    job = code.jobs.job(start, nbytes, word)
-    with cython.critical_section(code):
-        code.job, code.start, code.nbytes, code.word = job, start, nbytes, word
-    return job
+    memory.extend(kernels.memory)
 
 
 cdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):
@@ -244,7 +251,7 @@ cdef class Batch:
     cdef char *pieces
     cdef int64_t size, room, bits  # of one piece and of all; and what their word must divide
 
-    def __init__(self, gpu, Code like, bint packing, uintptr_t stream):
+    def __init__(self, gpu, Kernels like, bint packing, uintptr_t stream):
         self.gpu, self.shape, self.stream, self.head[1] = gpu, like.shape, stream, packing
         self.size = sizeof(Piece) + len(like.chain)
         self.room = LARGE_BATCH if gpu.takes_large_parameters else SMALL_BATCH
@@ -255,13 +262,13 @@ cdef class Batch:
     def __dealloc__(self):
         PyMem_Free(self.pieces)
 
-    cdef add(self, Code code, const Part *part):
+    cdef add(self, Kernels kernels, const Part *part):
         if (self.head[0] + 1) * self.size > self.room:
             self.launch()
         cdef Piece *piece = <Piece *>(self.pieces + self.head[0] * self.size)
         piece[0] = Piece((<Pointer>part.user).address, part.packed, part.nbytes, 0)
-        memcpy(piece + 1, <char *>code.chain, self.size - sizeof(Piece))
-        self.bits |= code.widest | piece.user | piece.packed
+        memcpy(piece + 1, <char *>kernels.chain, self.size - sizeof(Piece))
+        self.bits |= kernels.widest | piece.user | piece.packed
         self.head[0] += 1
 
     cdef launch(self):
