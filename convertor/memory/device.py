@@ -1,7 +1,7 @@
 """A device, as a place where bytes live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from datatypes.layout import DeviceIndices
@@ -19,11 +19,6 @@ class Allocation(NamedTuple):
     number: int  # which no other allocation of this process has had
     base: int
     nbytes: int
-
-
-# Of caches: each drops the peers' allocations that it has mapped. One that its owner has freed
-# stays mapped until then, and keeps a new one at the same addresses from being mapped.
-unmappers: list[Callable[[], None]] = []
 
 
 class Index(NamedTuple):

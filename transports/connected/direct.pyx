@@ -17,7 +17,7 @@ from .payload cimport DIRECT, HANDLE_BYTES, absorb, start_pack, unpacks_from
 from collections import defaultdict
 from contextlib import suppress
 
-from convertor.memory.device import Allocation, unmappers
+from convertor.memory.device import Allocation
 from convertor.memory.in_flight import watch
 from convertor.memory.pool import tidiers
 
@@ -195,9 +195,3 @@ def tidy():
             for allocation in known.keys() - used:
                 known.pop(allocation, None)
         used.clear()
-
-
-@unmappers.append
-def unmap():
-    for known in list(mappings.values()):
-        known.clear()

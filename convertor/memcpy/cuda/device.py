@@ -9,8 +9,7 @@ from cupy.cuda import runtime
 from datatypes.value import cached
 
 from ...memory.array import Array
-from ...memory.device import Allocation, unmappers
-from ...memory.in_flight import InFlight, watch
+from ...memory.device import Allocation
 from ...memory.pointer import Pointer
 from ..gpu import ordering
 from ..gpu.device import Gpu
@@ -62,11 +61,6 @@ class Cuda(InContext, Gpu):
 
     def attach(self, allocation: Allocation) -> Pointer | None:
         mapping = self.as_current(ipc.Mapping.of, allocation, self)
-        if mapping is None and not watch():  # unmapping waits for the whole device
-            for unmap in unmappers:
-                unmap()
-            InFlight.release_all_finished()
-            mapping = self.as_current(ipc.Mapping.of, allocation, self)
         if mapping is None:
             return None
         # As a CuPy array, it is ordered against the kernels that a user runs on it.

@@ -14,6 +14,9 @@ from .errors import running_out
 from .stream import made_current
 
 LARGEST_LEASE = 24  # as a power of two. Larger blocks are not rounded up, since memory is scarce.
+# CUDA cuts smaller allocations from common pages. A peer cannot map one of those where it still has
+# a freed one mapped, as caches do, and MPI's among them. So small blocks are cut from whole pages.
+PAGE_BYTES = 2 << 20
 
 
 class Blocks:
@@ -39,6 +42,8 @@ class Blocks:
         pool = self._large if nbytes > 1 << LARGEST_LEASE else self._small
         with made_current(self._gpu, cupy.cuda.Stream.null):  # a pool has a free list per stream
             try:
+                if nbytes < PAGE_BYTES:
+                    pool.malloc(PAGE_BYTES)  # which stays in the pool
                 memory = pool.malloc(nbytes)  # on failure, it collects garbage and tries again
             except MemoryError as error:
                 cupy.get_default_memory_pool().free_all_blocks()  # for our pool's second attempt

@@ -56,3 +56,9 @@ def test_an_allocation_of_the_program_that_fails_gets_the_idle_memory(cupy):
     with pytest.raises(MemoryError):
         cupy.empty(1 << 45, np.uint8)
     assert gpus.current().blocks._large.total_bytes() == 0
+
+
+@needs_cuda
+def test_peers_are_given_whole_pages(blocks):
+    leases = [blocks.scratch.lease(size) for size in [1, 600, 70_000, 1 << 20, 3 << 20] * 4]
+    assert all(gpus.current().export(each.address).nbytes % (2 << 20) == 0 for each in leases)

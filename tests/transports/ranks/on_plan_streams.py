@@ -2,10 +2,12 @@
 
 import gc
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
+import transports
 from convertor.memcpy import gpus
 from convertor.memory.in_flight import watch
 from tests.support.gpu import stall
@@ -145,17 +147,21 @@ def test_device_memory_stays_flat_over_many_plans(cupy, plain):
     assert np.ptp(used[1:]) == 0 and used[1] - used[0] < 40 * u.nbytes // 4
 
 
-def test_a_plan_maps_memory_where_connect_had_mapped_some(cupy, plain):
-    """A peer frees its staging, and its slots then get the same addresses."""
-    comm = connect(plain, gpu_aware=False)
-    for rows, planned in itertools.product([40, 100, 1000, 20_000], [5, 40]):
+@pytest.mark.parametrize("way", [transports.wrap, partial(connect, gpu_aware=False)])
+def test_a_plan_maps_memory_where_freed_staging_is_still_mapped(cupy, plain, way):
+    """By `connect`, or by a CUDA-aware MPI. The slots then get the same addresses."""
+    comm = way(plain)
+    for rows, part in itertools.product([40, 1000, 20_000, 1 << 19], [1, 4, 8]):
         u = cupy.ones((rows, 2))
-        for part in [u, u[::2], u[::4]] * 3:
-            comm.Sendrecv(part[:, 0], NEXT, recvbuf=part[:, 1], source=PREVIOUS)
+        for view in [u, u[::2], u[::4]] * 3:
+            comm.Sendrecv(view[:, 0], NEXT, recvbuf=view[:, 1], source=PREVIOUS)
             cupy.cuda.Device().synchronize(), comm.Barrier()
         direct.is_awaited(), gc.collect(), comm.Barrier()
-        plan = comm.Exchange_init([(u[:planned, 0], NEXT)], [(u[:planned, 1], PREVIOUS)])
-        assert plan.explain().count("ipc") == 2
+        u = u[: rows // part]
+        u[:, 0] = RANK + 2
+        plan = comm.Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])
+        plan()
+        assert (u[:, 1] == PREVIOUS + 2).all() and plan.explain().count("ipc") == 2
         plan.Free()
         for _ in range(2):
             gc.collect(), comm.Barrier()
