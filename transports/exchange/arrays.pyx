@@ -224,8 +224,9 @@ cdef check_alike(number, View view, Pointer first, Place place):
     same = shape == place.view.recipe[1] and dtype == place.view.dtype
     same = same and view.program.layout == place.view.program.layout
     if not (same and first.device is place.now.device):
-        now, then = [
-            "shape {1}, strides {2} and dtype {3} in {4}".format(*each.recipe, pointer.place)
-            for each, pointer in [(view, first), (place.view, place.now)]
-        ]
+        now, then = described(view, first), described(place.view, place.now)
         raise ValueError(f"array {number} has {now}, but the plan was made for {then}")
+
+
+cdef str described(View view, Pointer first):
+    return "shape {1}, strides {2} and dtype {3} in {4}".format(*view.recipe, first.place)
