@@ -181,3 +181,16 @@ print("ending")
     assert (
         job.stdout.count("ending") == 2 and job.returncode == 0 and "never came" not in job.stderr
     )
+
+
+@needs_cuda
+def test_nccl_says_why_it_refuses_ranks_that_share_a_gpu():
+    program = """
+u = put(field(RANK), "device")
+with pytest.raises(ValueError, match="a GPU for each rank"):
+    ring(u, via="nccl")
+ring(u)()
+print(has_arrived(u))
+"""
+    one_card = {"CUDA_VISIBLE_DEVICES": "0", "NCCL_HOSTID": "both"}
+    assert mpirun(2, "-c", PRELUDE + program, **one_card).count("True") == 2

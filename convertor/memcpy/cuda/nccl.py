@@ -9,6 +9,7 @@ from typing import Any
 from cupy.cuda import nccl
 
 Buffers = list[tuple[int, int, int]]  # each as its address, its size and the peer
+INVALID_USAGE = 5  # of ncclResult_t
 
 
 def new_id() -> Any:
@@ -25,7 +26,12 @@ class Communicator:
     """Making one is collective."""
 
     def __init__(self, gpu: Any, size: int, identity: Any, rank: int) -> None:
-        self.gpu, self._comm = gpu, gpu.as_current(nccl.NcclCommunicator, size, identity, rank)
+        try:
+            self.gpu, self._comm = gpu, gpu.as_current(nccl.NcclCommunicator, size, identity, rank)
+        except nccl.NcclError as error:
+            if error.status != INVALID_USAGE:
+                raise
+            raise ValueError(f"NCCL needs a GPU for each rank ({error})") from error
 
     def group(self, sends: Buffers, receives: Buffers, stream: int) -> Callable[[], object]:
         """One compiled call that queues them all, so that no signal handler can split the group."""
