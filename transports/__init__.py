@@ -1,19 +1,22 @@
 """Sending the bytes: mpi4py's communicators, windows and files, taking any message."""
 
-from .starting import start as _start
+from datatypes.mpi_types import load_mpi as _load_mpi
 
-_start()
+from .starting import is_command as _is_command
 
-from .communicator import Communicator, wrap
-from .connected.communicator import connect
-from .core.request import Prequest, Request
-from .exchange.planning import Plan
-from .file import File
-from .patterns.ghosts import ghosts
-from .patterns.halo import halo
-from .patterns.migrate import migrate
-from .patterns.redistribute import redistribute
-from .window import Window
+if not _is_command():
+    _load_mpi()  # first, for its message if there is no MPI
+
+    from .communicator import Communicator, wrap
+    from .connected.communicator import connect
+    from .core.request import Prequest, Request
+    from .exchange.planning import Plan
+    from .file import File
+    from .patterns.ghosts import ghosts
+    from .patterns.halo import halo
+    from .patterns.migrate import migrate
+    from .patterns.redistribute import redistribute
+    from .window import Window
 
 __all__ = [
     "Communicator",

@@ -4,83 +4,33 @@ usage: python -m transports (program.py | -m module | -c command) [argument ...]
        python -m transports check   # try every route between the ranks
 """
 
+import os
 import sys
-from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from importlib import import_module
 
-from mpi4py import MPI, run
+from mpi4py import run
 
-from .communicator import wrap
-from .core.request import Prequest, Request
-from .file import File
-from .window import Window
-from .wrapping import subclass
+from convertor.memcpy import gpus
 
-
-def substitute(theirs: type, base: type, members: dict[str, Any], *others: type) -> type:
-    """A subclass of `base`, of which all instances of `theirs` and the `others` are instances."""
-
-    class Same(type):
-        def __instancecheck__(cls, instance: object) -> bool:
-            kinds = (theirs, *others) if cls is made else ()
-            return isinstance(instance, kinds) or super().__instancecheck__(instance)
-
-        def __subclasscheck__(cls, kind: type) -> bool:
-            return (cls is made and issubclass(kind, theirs)) or super().__subclasscheck__(kind)
-
-    made = Same(theirs.__name__, (base,), members | {"__module__": __package__})
-    return made
-
-
-def request_class(theirs: type, ours: type) -> type:
-    """mpi4py's class, whose methods also take our requests, as in `MPI.Request.Wait(request)`."""
-
-    def either(name: str) -> Callable[..., Any]:
-        def method(self: Any, *given: Any, **named: Any) -> Any:
-            kind = ours if isinstance(self, Request) else theirs
-            return getattr(kind, name)(self, *given, **named)
-
-        return method
-
-    members: dict[str, Any] = {}
-    for name in dir(theirs):
-        if name.endswith(("all", "any", "some")):
-            members[name] = staticmethod(getattr(ours, name))
-        elif name.lower() in ("wait", "test", "get_status", "cancel", "free", "start"):
-            members[name] = either(name)
-    return substitute(theirs, theirs, members, ours)
+from .starting import when_loaded
 
 
 def main() -> None:
+    if not hasattr(sys.modules[__package__], "wrap"):  # it was left empty, for the next import
+        del sys.modules[__package__]
     match sys.argv[1:]:
         case ["check"]:
             sys.argv[1:] = "-m", f"{__package__}.check"
+            rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("SLURM_LOCALID")
+            with suppress(BufferError, ValueError):  # `check` reports both
+                gpus.choose(int(rank or 0))
         case [] | ["-h" | "--help" | "check", *_]:
             print(__doc__)
             sys.exit(0 if {"-h", "--help"} & set(sys.argv) else 2)
         case _:
-            wrap_everything()
+            when_loaded(lambda: import_module(".substitutes", __package__).wrap_everything())
     run.main()  # which aborts the other ranks if this one fails
-
-
-def wrap_everything() -> None:
-    world = wrap(MPI.COMM_WORLD, order="K")
-    probes = {
-        "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),
-        "Iprobe": staticmethod(lambda comm, *given, **named: comm.Improbe(*given, **named)),
-    }
-    vars(MPI).update(
-        COMM_WORLD=world,
-        COMM_SELF=wrap(MPI.COMM_SELF, order="K"),
-        Request=request_class(MPI.Request, Request),
-        Prequest=request_class(MPI.Prequest, Prequest),
-        Message=substitute(MPI.Message, MPI.Message, probes),
-        Win=substitute(MPI.Win, subclass(Window, MPI.Win, None, "K"), {}),
-        File=substitute(MPI.File, subclass(File, MPI.File, None, "K"), {}),
-        # MPI has started already, with the highest level of threads that it has.
-        Init=lambda: None,
-        Init_thread=lambda required=None: MPI.Query_thread(),
-    )
 
 
 if __name__ == "__main__":

@@ -1,19 +1,46 @@
-"""Starts MPI, before any other file of the package imports it."""
+"""Leaves the start of MPI to the program that `python -m transports` runs.
 
-import os
+A program chooses its GPU and sets `mpi4py.rc` before that. Open MPI 5 leaves out its CUDA transport
+if there is no context when it starts.
+"""
+
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
-from convertor.memcpy import gpus
-from datatypes.mpi_types import load_mpi
+MPI = "mpi4py.MPI"
 
 
-def start() -> None:
-    """Raises with a remedy if there is no MPI."""
-    # Open MPI 5 leaves out its CUDA transport unless a GPU has been chosen by then. A program does
-    # that itself, but `python -m` imports this package before `check` gets its turn.
-    if sys.orig_argv[-2:] == [__package__, "check"]:
-        rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("SLURM_LOCALID")
-        with suppress(BufferError, ValueError):  # `check` reports both
-            gpus.choose(int(rank or 0))
-    load_mpi()
+def is_command() -> bool:
+    """Whether Python, or mpi4py's runner, imports the package on its way to `__main__`."""
+    is_looking = sys.argv[:1] in (["-m"], [__package__])  # later it is the path of a file
+    return is_looking and sys.orig_argv[-len(sys.argv) - 1 :][:2] == ["-m", __package__]
+
+
+def when_loaded(then: Callable[[], object]) -> None:
+    """Call `then` at the end of the first import of MPI or of this package, or else now."""
+    if MPI in sys.modules:
+        then()
+    else:
+        sys.meta_path.insert(0, _Finder(then))
+
+
+class _Finder:
+    def __init__(self, then: Callable[[], object]) -> None:
+        self._then = then
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        others = sys.meta_path if name in (MPI, __package__) else []
+        specs = (each.find_spec(name, path, target) for each in others if each is not self)
+        if (spec := next(filter(None, specs), None)) and spec.loader:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                sys.meta_path.remove(self)
+                execute(module)
+                self._then()
+
+            vars(spec.loader).update(exec_module=exec_module)
+        return spec

@@ -21,6 +21,7 @@ from mpi4py import MPI
 from mpi4py.MPI import Win
 
 from .core.collective import Completes
+from .core.keyvals import keyval
 from .core.request import Request
 from .wrapping import Wrapped
 
@@ -29,7 +30,7 @@ FOR_ONE = ["Flush", "Flush_local", "Unlock"]
 FOR_ALL = ["Complete", "Fence", "Flush_all", "Flush_local_all", "Free", "free", "Unlock_all"]
 
 cdef object PROC_NULL = MPI.PROC_NULL, SUM = MPI.SUM, get_attr = Win.Get_attr
-cdef object KEY = Win.Create_keyval(), beginning = threading.Lock()
+cdef object beginning = threading.Lock()
 
 
 class Window(Wrapped):
@@ -173,10 +174,10 @@ cdef class Epoch:
 
 cdef Epoch epoch_of(win):
     """It is an attribute of MPI's, so all wrappers of a window share it, and it ends with that."""
-    if (epoch := get_attr(win, KEY)) is None:
+    if (epoch := get_attr(win, keyval(Win))) is None:
         with beginning:
-            if (epoch := get_attr(win, KEY)) is None:
-                win.Set_attr(KEY, epoch := Epoch())
+            if (epoch := get_attr(win, keyval(Win))) is None:
+                win.Set_attr(keyval(Win), epoch := Epoch())
     return epoch
 
 
@@ -184,7 +185,7 @@ def synchronizing(theirs, bint for_one):
     """Our method for one of mpi4py's after which the results of earlier calls are in place."""
 
     def synchronize(self, *given, **named):
-        cdef Epoch epoch = get_attr(self, KEY) if self else None
+        cdef Epoch epoch = get_attr(self, keyval(Win)) if self else None
         if epoch is None:
             theirs(self, *given, **named)
             return progress(True)

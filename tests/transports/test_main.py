@@ -1,11 +1,14 @@
 """`python -m transports` runs programs that know only mpi4py, and checks the routes."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.places import NO_GPU, NO_OPENCL
-from tests.support.processes import launch, mpirun
+from tests.support.processes import ROOT, launch, mpirun
 
 PROGRAM = """
 import copy, pickle, sys
@@ -61,6 +64,40 @@ def test_an_unedited_program(tmp_path, as_module, place):
     assert mpirun(2, *arguments, PYTHONPATH=f".:{tmp_path}").count("__main__ is done") == 2
 
 
+@pytest.mark.parametrize("first", ["mpi4py.MPI", "transports", "mpi4py.util.pkl5"])
+def test_the_program_starts_mpi(first):
+    program = f"""
+import importlib.util, sys, mpi4py, numpy
+importlib.util.find_spec("{first}")
+assert "mpi4py.MPI" not in sys.modules
+import tests.support.places  # takes the GPU
+mpi4py.rc.thread_level = "funneled"
+import {first}
+from mpi4py import MPI
+import transports
+assert MPI.Query_thread() == MPI.THREAD_FUNNELED
+comm, u = transports.connect(MPI.COMM_WORLD), numpy.ones((4, 3))
+MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, u[:, 0])
+transports.halo(comm.Create_cart([2], [True]), u)()
+MPI.Request.Waitall([comm.Irecv(u[:, 1]), comm.Isend(u[:, 0], 1 - comm.rank)])
+print(u[0].tolist())
+"""
+    assert mpirun(2, "-m", "transports", "-c", program).count("[2.0, 2.0, 1.0]") == 2
+
+
+@pytest.mark.parametrize(("option", "has_started"), [("-m", False), ("-um", True)])
+def test_a_program_is_wrapped_whether_or_not_mpi_has_started(option, has_started):
+    program = """
+import sys
+print("mpi4py.MPI" in sys.modules)
+from mpi4py import MPI
+print(MPI.COMM_WORLD.Exchange_init([], []).explain())
+"""
+    command = sys.executable, option, "transports", "-c", program
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ, text=True, timeout=60)
+    assert f"{has_started}\nnothing to exchange" in output
+
+
 def test_the_exit_status_is_the_programs():
     assert launch(1, "-m", "transports", "-c", "raise SystemExit(3)").returncode == 3
     assert "usage: python -m transports" in launch(1, "-m", "transports").stdout
@@ -97,7 +134,9 @@ sys.exit(check.main())
 @pytest.mark.parametrize("setting", ["THREADS=abc", "MEMCPY=hots", "FORCE_HIP=yes"])
 def test_check_names_a_bad_setting(setting):
     name, value = setting.split("=")
-    result = launch(2, "-m", "transports", "check", **{f"CONVERTOR_{name}": value})
+    # Without a GPU, which a bad setting may deny it, Open MPI cannot use its CUDA transport.
+    variables = {f"CONVERTOR_{name}": value, "OMPI_MCA_btl": "^smcuda"}
+    result = launch(2, "-m", "transports", "check", **variables)
     assert result.returncode == 2 and repr(value) in result.stdout
     assert "Traceback" not in result.stderr
 

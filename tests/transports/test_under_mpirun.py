@@ -114,3 +114,21 @@ numpy.linalg.keeps_these_globals = lambda: None
 """
     job = launch(1, "-c", program)
     assert job.returncode == 0 and "Error" not in job.stderr
+
+
+def test_the_package_may_be_imported_before_mpi_starts():
+    program = """
+import mpi4py, numpy
+mpi4py.rc.initialize = False
+import transports
+from mpi4py import MPI
+MPI.Init()
+comm, u = transports.wrap(MPI.COMM_WORLD), numpy.ones((4, 3))
+comm.Allreduce(MPI.IN_PLACE, [u, MPI.DOUBLE])
+comm.Exchange_init([(u[:, 0], 1 - comm.rank)], [(u[:, 1], 1 - comm.rank)], op="sum")()
+win = transports.wrap(MPI.Win.Allocate(32, 8, comm=comm))
+win.Fence(), win.Put(u[:, 1], 1 - comm.rank), win.Fence()
+print(numpy.frombuffer(win.tomemory()).tolist())
+win.Free(), MPI.Finalize()
+"""
+    assert run_on_two(program).count("[4.0, 4.0, 4.0, 4.0]") == 2

@@ -38,12 +38,7 @@ cdef int64_t most_elements = MOST_ELEMENTS
 cdef bint mapped_numbers[<int>cnp.NPY_NTYPES_LEGACY]
 for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]:
     mapped_numbers[np.dtype(code).num] = is_mapped(code)
-# By their identity, the extents of the basic types. Asking MPI takes a Python call.
-cdef dict extents = {
-    identity(each): each.extent
-    for each in vars(MPI).values()
-    if isinstance(each, MpiType) and each and each.handle and each.extent == each.size
-}
+cdef dict known_extents = {}
 NATIVE = "@<" if sys.byteorder == "little" else "@>"
 
 
@@ -64,6 +59,15 @@ cpdef bint is_mpi4pys(message, order, Form form=WHOLE, Py_ssize_t peers=1) excep
         return True
     cdef Host host = on_host(message)
     return host.mapped and lies_in(host, order) and host.nbytes // host.itemsize <= most_elements
+
+
+cdef dict extents():
+    """Of the basic types, by their identity. MPI takes a Python call, and may start after us."""
+    if not known_extents:
+        types = [each for each in vars(MPI).values() if isinstance(each, MpiType) and each]
+        basic = [each for each in types if each.handle and each.extent == each.size]
+        known_extents.update({identity(each): each.extent for each in basic})
+    return known_extents
 
 
 cdef inline bint lies_in(Host host, order) except -1:
@@ -96,7 +100,7 @@ cdef bint is_mpi4pys_list(message, order, Form form, Py_ssize_t peers) except -1
     if typed and host.records and not several and first.is_predefined:
         if buffer.itemsize % first.extent:  # a pair type, on records that lie otherwise
             return False
-    if length(message) == 2 and identity(last) in extents and host.nbytes <= most_elements:
+    if length(message) == 2 and identity(last) in extents() and host.nbytes <= most_elements:
         return True  # it has no count
     return fits_types(message, host, peers) if form == W else fits(message, host, form, peers)
 
@@ -114,7 +118,7 @@ cdef bint fits(message, Host host, Form form, Py_ssize_t peers) except -1:
     _, count, displacement, datatype = list_items(message, tuple if form == V else SEQUENCES)
     if isinstance(datatype, str):
         datatype = MpiType.fromcode(datatype)
-    known = None if datatype is None else extents.get(identity(datatype))
+    known = None if datatype is None else extents().get(identity(datatype))
     cdef bint is_basic = datatype is None or known is not None
     if not (is_basic or (isinstance(datatype, MpiType) and datatype)):
         return True  # mpi4py's to refuse

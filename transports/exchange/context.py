@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from ..core.keyvals import keyval
 from ..core.retiring import free_retired, retire
 from ..core.waits import Testall, Waitall
 
-KEY = MPI.Comm.Create_keyval()
 SET_UP_TAGS = 2  # in turn, since a rank may be one round ahead of another
 MIGRATION_TAG = SET_UP_TAGS
 FIRST_TAG = MIGRATION_TAG + 1  # of plans
@@ -48,8 +48,8 @@ class Context:
     @staticmethod
     def of(comm: MPI.Comm) -> Context:
         """The first call on a communicator is collective."""
-        if (context := comm.Get_attr(KEY)) is None:
-            comm.Set_attr(KEY, context := Context(comm))
+        if (context := comm.Get_attr(key := keyval(MPI.Comm))) is None:
+            comm.Set_attr(key, context := Context(comm))
         assert isinstance(context, Context)
         return context
 
