@@ -1,6 +1,8 @@
 """Puts wrapped communicators, windows and files, and our requests, in the places of mpi4py's."""
 
+import copyreg
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 from mpi4py import MPI
@@ -46,10 +48,19 @@ def request_class(theirs: type, ours: type) -> type:
     return substitute(theirs, theirs, members, ours)
 
 
+def reduce(comm: MPI.Intracomm) -> Any:
+    """Pickle would look for the original of a predefined communicator in `MPI`, in vain."""
+    for name in "COMM_WORLD", "COMM_SELF":
+        if comm == getattr(MPI, name):
+            return resolve_name, (f"{MPI.__name__}:{name}",)
+    return comm.__reduce__()
+
+
 def wrap_everything() -> None:
     if not MPI.Is_initialized():  # the program may take `COMM_WORLD` before it calls `Init`
         MPI.Init_thread()
     world = wrap(MPI.COMM_WORLD, order="K")
+    copyreg.pickle(MPI.Intracomm, reduce)
     probes = {
         "Probe": staticmethod(lambda comm, *given, **named: comm.Mprobe(*given, **named)),
         "Iprobe": staticmethod(lambda comm, *given, **named: comm.Improbe(*given, **named)),

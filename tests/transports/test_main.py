@@ -49,7 +49,9 @@ file.Write_at_all(24 * comm.rank, u[:, 3]), file.Close(), comm.Barrier()
 assert np.fromfile(path).tolist() == [1, 1, 1, 2, 2, 2] and isinstance(MPI.FILE_NULL, MPI.File)
 
 assert pkl5.Intracomm(comm).irecv and pkl5.Intracomm(comm).allgather(peer) == [1, 0]
-assert pickle.loads(pickle.dumps(comm)) == copy.deepcopy(comm) == comm
+for each in comm, MPI.COMM_SELF:
+    assert pickle.loads(stored := pickle.dumps(each)) == copy.deepcopy(each) == each
+    assert b"mpi4py.MPI:COMM_" in stored  # and not by way of a module that has the original
 MPI.Finalize()
 print(f"{__name__} is done")
 """
