@@ -29,7 +29,7 @@ class Timeline(Protocol):
         """A call that queues writes of 32 bits to pinned memory: the `values`, or its argument."""
 
     def awaiting(self, addresses: Sequence[int], values: Sequence[int] | None = None) -> Flags:
-        """A call that holds the stream until words reach its argument, with wraparound at 32 bits.
+        """A call that holds the stream until words reach its argument, or their `values`.
 
-        Or, if they have `values`, until words of 64 bits reach those.
+        They have 32 bits and wrap around. The word above each, if it is set, ends the wait too.
         """

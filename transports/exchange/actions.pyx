@@ -239,7 +239,7 @@ class PlanError(MPI.Exception):
 cdef class Await(Action):
     """Polls counters until they reach the step's number, and lets MPI `progress` meanwhile.
 
-    Each is given as its address, which its end's state follows, and the rank that raises it. If
+    Each is given as its address, two words before its end's state, and the rank that raises it. If
     they are awaited `by_stream`, only a test needs them, since that must not hold the stream.
     """
 
@@ -258,7 +258,7 @@ cdef class Await(Action):
             return True
         for address, rank in self.flags:
             counter = <uint32_t *><uintptr_t>address
-            state = acquire(counter + 1)
+            state = acquire(counter + 2)
             if <int>(acquire(counter) - step.number) >= 0:
                 if not (state & BROKEN and self.by_stream):
                     continue

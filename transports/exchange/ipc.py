@@ -6,7 +6,8 @@ cannot count. So a captured step has a third slot, and two flags that the stream
     sender      await EMPTY, pack, clear EMPTY, set FULL
     receiver    await FULL, unpack, clear FULL, set EMPTY
 
-Those are awaited with the word above them, which only the host sets, to end the waits for good.
+Each counter and flag is awaited with the word above it, which only the host sets, to end the waits
+for good. A store to the flag itself would not do, since the peer's stream may yet overwrite it.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from .link import END_WORDS, STATE, Edges, Link, awaiting, connect
 from .watch import Waiter, watch
 
 SLOTS, SLOT_ALIGNMENT = 3, 256
-BUSY = 2  # of each end: a captured step has begun, and not ended
+BUSY = 3  # of each end: a captured step has begun, and not ended
 EMPTY, FULL = 2 * END_WORDS, 3 * END_WORDS
 
 
@@ -65,8 +66,9 @@ class DeviceLink(Link, Waiter):
         self.end(BROKEN * self.is_owing())
         self._released = True
         # These let the stream go on, so they must not overtake the state, as they could on Arm.
-        Step.publish(self.address((EMPTY if self._sending else FULL) + 1), 1)
-        # Far enough ahead for all that is queued. The peer takes BROKEN to mean: write no more.
+        for word in self.theirs, EMPTY if self._sending else FULL:
+            Step.publish(self.address(word + 1), 1)
+        # For waits of 32 bits, far enough ahead for all that is queued.
         Step.publish(self.address(self.theirs), (self._step.awaited + 2**30) % 2**32)
 
     def leave(self) -> None:

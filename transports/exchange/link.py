@@ -20,8 +20,9 @@ from ..node.segment import Segment
 from .actions import CLOSED, Await, Step
 from .edge import Edge, Setting
 
-# The words of a link. Each end has two cache lines, which begin with its counter and its state.
-END_WORDS, STATE = 32, 1
+# The words of a link. Each end has two cache lines, which begin with its counter, a word that
+# releases the other end's stream from that, and its state.
+END_WORDS, STATE = 32, 2
 LINK_WORDS = 4 * END_WORDS
 
 Edges = tuple[Edge, ...]  # of one link

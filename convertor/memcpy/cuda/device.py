@@ -22,6 +22,7 @@ from .errors import checked
 from .flags import TimelineWithFlags
 
 MAJOR_VERSION = int(driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+WIDE_FLAGS = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS
 WHERE = [
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
     driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -35,6 +36,7 @@ class Cuda(InContext, Gpu):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         self.takes_large_parameters = runtime.deviceGetAttribute(MAJOR_VERSION, index) >= 7
+        self.awaits_64_bits = checked(*driver.cuDeviceGetAttribute(WIDE_FLAGS, index))[0]
 
     @staticmethod
     def index_at(address: int) -> int:

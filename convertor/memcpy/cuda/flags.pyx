@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uintptr_t
 
 from functools import cache
 
@@ -31,7 +31,8 @@ class TimelineWithFlags(Timeline):
         return Operations(self, WRITE_32, addresses, values)
 
     def awaiting(self, addresses, values=None):
-        return Operations(self, WAIT_32 if values is None else WAIT_64, addresses, values)
+        is_wide = values is not None or self.gpu.awaits_64_bits
+        return Operations(self, WAIT_64 if is_wide else WAIT_32, addresses, values)
 
 
 @cache
@@ -48,6 +49,7 @@ cdef class Operations:
     cdef Submit submit
     cdef Operation *operations
     cdef Py_ssize_t count
+    cdef unsigned kind
     cdef bint fixed
 
     def __init__(self, timeline, unsigned kind, addresses, values):
@@ -55,7 +57,7 @@ cdef class Operations:
         self.operations = <Operation *>PyMem_Calloc(len(addresses), sizeof(Operation))
         if not self.operations:
             raise MemoryError
-        self.count, self.fixed = len(addresses), values is not None
+        self.count, self.kind, self.fixed = len(addresses), kind, values is not None
         for i, address in enumerate(addresses):
             self.operations[i] = Operation(kind, address, values[i] if self.fixed else 0, 0, 0, 0)
 
@@ -66,8 +68,10 @@ cdef class Operations:
         cdef Py_ssize_t i
         cdef int error
         cdef uintptr_t stream = self.timeline.stream
+        cdef bint may_wrap = value in (0, UINT32_MAX)  # a counter is within one of the value
+        cdef unsigned kind = WAIT_32 if may_wrap and self.kind == WAIT_64 else self.kind
         for i in range(0 if self.fixed else self.count):
-            self.operations[i].value = value
+            self.operations[i].kind, self.operations[i].value = kind, value
         for i in range(0, self.count, MOST_OPERATIONS):
             with nogil:  # it blocks while the stream's queue is full
                 error = self.submit(

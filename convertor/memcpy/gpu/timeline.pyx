@@ -19,7 +19,8 @@ cdef dict kept = {}
 cdef class Timeline:
     """See `convertor.memory.timeline.Timeline`. Only CUDA's has flags."""
 
-    cdef object gpu, given, caller
+    cdef readonly object gpu
+    cdef object given, caller
     cdef list pointers, memory, opened
     cdef set producers
     cdef readonly uintptr_t stream

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import time
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import transports
 from convertor.memcpy import gpus
 from convertor.memory.in_flight import watch
+from convertor.memory.pointer import host_bytes
 from tests.support.gpu import stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
@@ -131,6 +133,42 @@ def test_cancel_releases_a_stream_whose_peer_never_comes(cupy, streams, plain, c
     if RANK in (0, 1):
         with pytest.raises(Exception, match="cancelled"):
             plan()
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+def test_cancel_releases_a_stream_though_its_peer_raises_a_counter_later(cupy, streams, plain):
+    plan = ring(put(field(RANK), "device"), via="ipc")
+    plan()
+    cupy.cuda.Device().synchronize()
+    plain.Barrier()
+    with streams[0] as stream:
+        for _ in range(1 if RANK else 3):
+            stall()
+        for _ in range(1 if RANK else 2):
+            plan()
+        plain.Barrier()
+        if RANK == 0:
+            assert not stream.done
+            plan.Cancel()
+        stream.synchronize()
+    plain.Barrier()
+
+
+@pytest.mark.parametrize("number", [1, 2**31, 2**32 - 2, 2**32 - 1, 0])
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_a_stream_awaits_a_counter_that_wraps_around(streams, number, ahead):
+    gpu, stream = gpus.current(), streams[0]
+    words = np.frombuffer(host_bytes(pinned := gpu.pinned(8), 8), np.uint32)
+    words[:] = (number - 1) % 2**32, 0
+    timeline = gpu.timeline(stream, [], [])
+    timeline.open()
+    timeline.awaiting([pinned.address])(number)
+    timeline.close()
+    time.sleep(0.02)  # for a wait that is wrong to end
+    is_held = not stream.done
+    words[0] = (number + ahead) % 2**32
+    stream.synchronize()
+    assert is_held
 
 
 def test_device_memory_stays_flat_over_many_plans(cupy, plain):
