@@ -3,6 +3,8 @@
 A finaliser must not free one: it may run while mpi4py holds the lock that the call would take.
 """
 
+from contextlib import suppress
+
 from mpi4py import MPI
 
 _retired: list[MPI.Comm] = []
@@ -10,5 +12,6 @@ retire = _retired.append
 
 
 def free_retired() -> None:
-    while _retired:
-        _retired.pop().free()
+    with suppress(IndexError):  # another thread has taken the last one
+        while _retired:
+            _retired.pop().free()

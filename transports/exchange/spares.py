@@ -38,7 +38,9 @@ def agreed(context: Context, sizes: dict[int, int]) -> dict[int, Segment]:
 
 
 def tidy() -> None:
-    every = [(spares, *each) for spares in list(_spares.values()) for each in list(spares.items())]
+    # Unlike `values`, this takes a copy, so another thread may make a plan meanwhile.
+    kept = [_spares[context] for reference in _spares.keyrefs() if (context := reference())]
+    every = [(spares, *each) for spares in kept for each in list(spares.items())]
     for spares, peer, segment in every:
         if segment.name in _idle:
             spares.pop(peer, None)

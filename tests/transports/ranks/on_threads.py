@@ -6,6 +6,7 @@ from mpi4py import MPI
 
 import transports
 from tests.support.threads import together
+from transports.core import retiring
 
 pytestmark = pytest.mark.skipif(
     MPI.Query_thread() < MPI.THREAD_MULTIPLE, reason="this MPI serves one thread at a time"
@@ -44,3 +45,13 @@ def test_a_plan_for_each_thread(plain):
     together(work, 3)
     for comm in comms:
         comm.Free()
+
+
+def test_threads_free_retired_communicators_at_once():
+    def work(_):
+        for _ in range(20_000):
+            retiring.retire(MPI.Comm())
+            retiring.free_retired()
+
+    together(work)
+    assert not retiring._retired
