@@ -73,6 +73,7 @@ def wrap_everything() -> None:
         Message=substitute(MPI.Message, MPI.Message, probes),
         Win=substitute(MPI.Win, subclass(Window, MPI.Win, None, "K"), {}),
         File=substitute(MPI.File, subclass(File, MPI.File, None, "K"), {}),
+        # MPI has started by now.
         Init=lambda: None,
         Init_thread=lambda required=None: MPI.Query_thread(),
     )

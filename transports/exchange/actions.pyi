@@ -7,6 +7,7 @@ from convertor.memory.pointer import Pointer
 from convertor.memory.timeline import Flags, Timeline
 from convertor.messages.region import Region
 
+STATE: int
 CLOSED: int
 BROKEN: int
 UNMAPPED: int

@@ -26,6 +26,9 @@ cdef extern from *:
 
 cdef object start_requests = MPI.Prequest.Startall
 
+cpdef enum:
+    STATE = 2  # in words from an end's counter
+
 cpdef enum:  # the state of one end of a link
     CLOSED = 1  # it will start no later step
     BROKEN = 2  # it has given up a wait, so what it has sent may be wrong
@@ -239,7 +242,7 @@ class PlanError(MPI.Exception):
 cdef class Await(Action):
     """Polls counters until they reach the step's number, and lets MPI `progress` meanwhile.
 
-    Each is given as its address, two words before its end's state, and the rank that raises it. If
+    Each is given as its address, which its end's `STATE` follows, and the rank that raises it. If
     they are awaited `by_stream`, only a test needs them, since that must not hold the stream.
     """
 
@@ -258,7 +261,7 @@ cdef class Await(Action):
             return True
         for address, rank in self.flags:
             counter = <uint32_t *><uintptr_t>address
-            state = acquire(counter + 2)
+            state = acquire(counter + <int>STATE)
             if <int>(acquire(counter) - step.number) >= 0:
                 if not (state & BROKEN and self.by_stream):
                     continue

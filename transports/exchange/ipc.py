@@ -21,9 +21,9 @@ from convertor.memory.device import Allocation
 from convertor.memory.pointer import Pointer
 
 from ..node.segment import Handle, Offer, Segment, attach
-from .actions import BROKEN, CLOSED, UNMAPPED, Action, Signal, Step
+from .actions import BROKEN, CLOSED, STATE, UNMAPPED, Action, Signal, Step
 from .edge import Edge, Setting, Transport, padded
-from .link import END_WORDS, STATE, Edges, Link, awaiting, connect
+from .link import END_WORDS, Edges, Link, awaiting, connect
 from .watch import Waiter, watch
 
 SLOTS, SLOT_ALIGNMENT = 3, 256

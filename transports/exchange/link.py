@@ -17,12 +17,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..node.segment import Segment
-from .actions import CLOSED, Await, Step
+from .actions import CLOSED, STATE, Await, Step
 from .edge import Edge, Setting
 
 # The words of a link. Each end has two cache lines, which begin with its counter, a word that
 # releases the other end's stream from that, and its state.
-END_WORDS, STATE = 32, 2
+END_WORDS = 32
 LINK_WORDS = 4 * END_WORDS
 
 Edges = tuple[Edge, ...]  # of one link
