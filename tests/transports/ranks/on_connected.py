@@ -3,6 +3,7 @@
 import os
 import pickle
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -38,7 +39,21 @@ def protocol(comm, message, peer=NEXT):
 
 def nothing_is_unread(comm):
     comm.Barrier()
-    return not (pipelined.is_awaited() or direct.is_awaited() or arena.own().unread())
+    if direct.is_awaited() or arena.own().unread():
+        return False
+    deadline = time.monotonic() + 20  # the barrier may overtake MPI's word that a fragment arrived
+    while pipelined.is_awaited():
+        if time.monotonic() > deadline:
+            return False
+    return not channel.channel_of(comm).peers.early  # where looking puts what nobody received
+
+
+def test_a_payload_is_unread_until_it_is_received(routed):
+    array = pair()
+    routed.Send(array[:, 0], RANK)
+    assert not nothing_is_unread(routed)
+    routed.Recv(array[:, 1])
+    assert (array[:, 1] == RANK + 1).all() and nothing_is_unread(routed)
 
 
 def test_its_messages_never_match_those_of_the_original(plain):
