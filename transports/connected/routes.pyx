@@ -14,6 +14,7 @@ import warnings
 
 from mpi4py import MPI
 
+from ..node.waiting import move_mpi
 from . import direct as directly, pipelined as in_fragments
 from .arena import attached
 from .peers import by_key
@@ -110,5 +111,5 @@ def leave(process=os.getpid()):
     while in_fragments.is_awaited() | directly.is_awaited():
         if time.monotonic() > deadline:
             return warnings.warn("a large message has not been received", RuntimeWarning, 1)
-        MPI.Comm.Iprobe(MPI.COMM_WORLD)
+        move_mpi()
         os.sched_yield()

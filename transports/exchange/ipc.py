@@ -155,7 +155,7 @@ class Ipc(Transport):
         for timeline, links, _, into in [] if stage else self._by_device():
             counters = timeline.awaiting([link.address(link.theirs) for link in links])
             full = timeline.awaiting(_words(into, FULL), [1] * len(into))
-            actions.append(awaiting([*links], self.setting, by_stream=True))
+            actions.append(awaiting([*links], by_stream=True))
             actions.append(Signal(timeline, [counters], [full]))
         return actions
 

@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ..node.segment import Segment
+from ..node.waiting import move_mpi
 from .actions import CLOSED, STATE, Await, Step
 from .edge import Edge, Setting
 
@@ -46,9 +47,9 @@ class Link:
             Step.publish(self.address(self.ours + STATE), state | self.words[self.ours + STATE])
 
 
-def awaiting(links: list[Link], setting: Setting, by_stream: bool = False) -> Await:
+def awaiting(links: list[Link], by_stream: bool = False) -> Await:
     flags = [(link.address(link.theirs), link.rank) for link in links]
-    return Await(flags, setting.context.comm.Iprobe, by_stream)
+    return Await(flags, move_mpi, by_stream)
 
 
 def connect(

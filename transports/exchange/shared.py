@@ -73,7 +73,7 @@ class Shared(Transport):
             for pair, link in self._links.items()
             if any(not edge.sending for edge in pair) == receives
         ]
-        return [awaiting(links, self.setting)] if links else []
+        return [awaiting(links)] if links else []
 
 
 def _stride(pair: Edges) -> int:

@@ -12,6 +12,8 @@ from mpi4py import MPI
 
 from convertor.memory.in_flight import InFlight, watchers
 
+from ..node.waiting import move_mpi
+
 PATIENCE_SECONDS = 60  # at exit, for a peer that has yet to get what this rank has queued for it
 
 
@@ -76,7 +78,7 @@ def _progress(may_tidy: bool) -> bool:
         if not MPI.Is_finalized() and (
             MPI.Is_thread_main() or MPI.Query_thread() == MPI.THREAD_MULTIPLE
         ):
-            MPI.Comm.Iprobe(MPI.COMM_WORLD)
+            move_mpi()
         os.sched_yield()
     return waiting
 

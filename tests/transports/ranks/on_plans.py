@@ -312,6 +312,27 @@ def test_mpi_goes_on_while_a_rank_waits(place, via, plain):
         MPI.Request.Waitall(requests)
 
 
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+@routes(("host", None), ("device", None))
+def test_mpi_goes_on_in_a_wait_behind_messages_that_are_unread(place, via, plain):
+    """Rank 1 waits for rank 0, which first has to get rid of a large message."""
+    plan, early = ring(u := put(field(RANK), place)), ring(field(RANK), via="mpi")
+    large, tags = np.zeros(1 << 20), (0, 32767)
+    sends = [MPI.COMM_WORLD.isend("unread", RANK, tag) for tag in tags]
+    request = plain.Irecv(large, 0) if RANK == 1 else MPI.REQUEST_NULL
+    if RANK != 1:
+        early.Start()
+    plain.Barrier()
+    if RANK == 0:
+        time.sleep(0.1)
+        plain.Ssend(large, 1)
+    plan()
+    assert convertor.pack(u[:, 0], np.zeros(5)).tobytes() == field(PREVIOUS)[:, -2].tobytes()
+    early() if RANK == 1 else early.Wait()
+    assert [MPI.COMM_WORLD.recv(None, RANK, tag) for tag in tags] == ["unread"] * 2
+    MPI.Request.Waitall([request, *sends])
+
+
 @on_one_node
 @pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 def test_the_next_plan_takes_over_a_dropped_ones_memory_but_not_a_freed_ones(wrapped):
