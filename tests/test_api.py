@@ -10,8 +10,8 @@ import convertor
 import transports
 from convertor import exporting, pinning
 from convertor.messages import textures
-from transports.point_to_point import Message
-from transports.wrapping import Wrapped, subclass
+from transports.wrapped.point_to_point import Message
+from transports.wrapped.wrapping import Wrapped, subclass
 
 PACKAGES = "datatypes", "convertor", "convertor.memcpy", "convertor.mirror", "transports"
 # Users get these from calls, and never name them.

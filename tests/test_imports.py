@@ -32,7 +32,9 @@ def graph():
 
 def test_no_file_is_in_a_cycle():
     order = list(TopologicalSorter(graph()).static_order())
-    assert order.index("convertor.packing.packer") < order.index("transports.point_to_point")
+    assert order.index("convertor.packing.packer") < order.index(
+        "transports.wrapped.point_to_point"
+    )
 
 
 def test_no_file_imports_from_a_layer_above_it():

@@ -7,16 +7,16 @@ from .starting import is_command as _is_command
 if not _is_command():
     _load_mpi()  # first, for its message if there is no MPI
 
-    from .communicator import Communicator, wrap
     from .connected.communicator import connect
     from .core.request import Prequest, Request
-    from .exchange.planning import Plan
-    from .file import File
     from .patterns.ghosts import ghosts
     from .patterns.halo import halo
     from .patterns.migrate import migrate
     from .patterns.redistribute import redistribute
-    from .window import Window
+    from .plans.planning import Plan
+    from .wrapped.communicator import Communicator, wrap
+    from .wrapped.file import File
+    from .wrapped.window import Window
 
 __all__ = [
     "Communicator",

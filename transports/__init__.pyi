@@ -5,14 +5,14 @@ from typing import TypedDict, Unpack, overload
 
 from mpi4py import MPI
 
-from . import signatures as _ours
 from .core.request import Prequest, Request
-from .exchange.planning import Plan
 from .patterns.ghosts import ghosts
 from .patterns.halo import halo
 from .patterns.migrate import migrate
 from .patterns.redistribute import redistribute
-from .signatures import Communicator, File, Window
+from .plans.planning import Plan
+from .wrapped import signatures as _ours
+from .wrapped.signatures import Communicator, File, Window
 
 __all__ = [
     "Communicator",

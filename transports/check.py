@@ -16,9 +16,9 @@ from convertor import settings
 from convertor.awareness import is_gpu_aware
 from convertor.memcpy import gpus
 
-from .communicator import wrap
 from .connected.communicator import connect
-from .exchange.context import Context
+from .plans.context import Context
+from .wrapped.communicator import wrap
 
 ROW = 32  # doubles. A message is a view of rows with a gap after each.
 SMALL, LARGE = 1, 32 << 10  # rows

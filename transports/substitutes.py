@@ -7,11 +7,11 @@ from typing import Any
 
 from mpi4py import MPI
 
-from .communicator import wrap
 from .core.request import Prequest, Request
-from .file import File
-from .window import Window
-from .wrapping import subclass
+from .wrapped.communicator import wrap
+from .wrapped.file import File
+from .wrapped.window import Window
+from .wrapped.wrapping import subclass
 
 
 def substitute(theirs: type, base: type, members: dict[str, Any], *others: type) -> type:

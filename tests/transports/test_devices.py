@@ -11,8 +11,8 @@ from mpi4py import MPI
 import convertor
 import transports
 from convertor.awareness import is_gpu_aware
-from transports.exchange.ipc import DeviceLink
 from transports.node.segment import Offer
+from transports.plans.ipc import DeviceLink
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

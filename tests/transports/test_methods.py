@@ -12,8 +12,8 @@ from mpi4py import MPI
 import transports
 from tests.support.processes import ROOT
 from transports.core.forms import Form
-from transports.methods import TABLE, rows_of
-from transports.point_to_point import Message
+from transports.wrapped.methods import TABLE, rows_of
+from transports.wrapped.point_to_point import Message
 
 CLASSES = [
     each for each in vars(MPI).values() if isinstance(each, type) and issubclass(each, tuple(TABLE))
@@ -68,7 +68,7 @@ def test_a_subclass_may_override_with_any_signature():
 
 
 def test_the_stubs_have_every_row():
-    stubs = (ROOT / "transports/signatures.pyi").read_text()
+    stubs = (ROOT / "transports/wrapped/signatures.pyi").read_text()
     rows = [row for each in TABLE.values() for row in each if row.send is not Form.MEMORY]
     assert {row.name for row in rows} <= set(re.findall(r"^    (?:def )?(\w+)", stubs, re.M))
 

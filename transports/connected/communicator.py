@@ -13,12 +13,12 @@ from mpi4py.MPI import Comm
 
 import convertor
 
-from ..communicator import DERIVING, INFORMING, SENDING, Communicator, wrap
 from ..core.argument import Use, argument_of
 from ..core.collective import is_in_place
 from ..core.transfer import progressing
-from ..methods import POINT_TO_POINT, SENDS, Method
-from ..wrapping import as_kind
+from ..wrapped.communicator import DERIVING, INFORMING, SENDING, Communicator, wrap
+from ..wrapped.methods import POINT_TO_POINT, SENDS, Method
+from ..wrapped.wrapping import as_kind
 from . import alltoall, calls, objects, routes
 from .channel import Channel, channel_of
 from .peers import Peers

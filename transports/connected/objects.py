@@ -8,7 +8,7 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm, Status
 
-from .. import point_to_point
+from ..wrapped import point_to_point
 from . import calls
 from .channel import LENGTH, Matched, channel_of
 

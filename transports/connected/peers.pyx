@@ -19,7 +19,7 @@ from mpi4py import MPI
 
 from convertor import settings
 
-from ..exchange.context import Context
+from ..plans.context import Context
 from . import arena
 
 cdef object is_finalizing = sys.is_finalizing  # by when the module's own names may have gone

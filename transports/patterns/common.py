@@ -8,7 +8,7 @@ from mpi4py import MPI
 from convertor.memory.array import Array
 from convertor.messages.arrays import as_array
 
-from ..exchange.context import Context
+from ..plans.context import Context
 
 
 def context_of(comm: Any) -> Context:

@@ -5,9 +5,9 @@ from typing import Any
 from convertor import pack, take
 from convertor.messages.grouping import as_indices, check_distinct, new_rows
 
-from ..communicator import wrap
-from ..exchange.arrays import unnested
-from ..exchange.planning import Plan
+from ..plans.arrays import unnested
+from ..plans.planning import Plan
+from ..wrapped.communicator import wrap
 from .common import check_alike, check_writable, context_of, read_arrays, rows_of
 from .migrate import moved
 

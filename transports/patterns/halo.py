@@ -11,9 +11,9 @@ from convertor.memory.array import Array
 from convertor.messages.region import Region
 from datatypes.arguments import integer, listed, natural
 
-from ..communicator import wrap
-from ..exchange.arrays import unnested
-from ..exchange.planning import Plan
+from ..plans.arrays import unnested
+from ..plans.planning import Plan
+from ..wrapped.communicator import wrap
 from .common import check_writable, context_of, read_arrays
 
 Pair = tuple[int, int]  # for the low side and the high one

@@ -10,10 +10,10 @@ import numpy as np
 from convertor import concat, copy, pack, take
 from convertor.messages.grouping import Group, grouped, new_rows
 
-from ..communicator import Communicator, wrap
 from ..core.waits import Waitall
-from ..exchange.arrays import unnested
-from ..exchange.context import MIGRATION_TAG, Context
+from ..plans.arrays import unnested
+from ..plans.context import MIGRATION_TAG, Context
+from ..wrapped.communicator import Communicator, wrap
 from .common import check_alike, context_of, read_arrays, rows_of
 
 

@@ -10,8 +10,8 @@ from convertor.memory.array import Array
 from convertor.messages.region import Region
 from datatypes.arguments import integers
 
-from ..communicator import wrap
-from ..exchange.planning import Plan
+from ..plans.planning import Plan
+from ..wrapped.communicator import wrap
 from .common import check_alike, check_writable, context_of, read_arrays
 
 Boxes = NDArray[np.int64]  # [..., 0, :] is the first index of each, and [..., 1, :] the end

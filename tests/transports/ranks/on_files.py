@@ -11,7 +11,7 @@ import transports
 from tests.support.places import get
 from tests.transports.ranks.on_blocks import grid, spaced
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
-from transports import file as files
+from transports.wrapped import file as files
 
 
 @pytest.fixture

@@ -99,7 +99,14 @@ def test_wrapping_again_keeps_the_options_that_are_not_given(make, plain):
     assert isinstance(first, transports.Communicator)
 
 
-def test_a_pickle_keeps_the_order():
-    comm = pickle.loads(pickle.dumps(transports.wrap(MPI.COMM_SELF, order="F")))
+STORED_BY_0_2 = (
+    b"ctransports.communicator\n_wrapped\np0\n(ccopy_reg\n__newobj__\np1\n(cmpi4py.MPI\nIntracomm\n"
+    b"p2\ncmpi4py.MPI\nCOMM_SELF\np3\ntp4\nRp5\nNVF\np6\ntp7\nRp8\n."
+)
+
+
+@pytest.mark.parametrize("stored", [None, STORED_BY_0_2], ids=["new", "0.2"])
+def test_a_pickle_keeps_the_order(stored):
+    comm = pickle.loads(stored or pickle.dumps(transports.wrap(MPI.COMM_SELF, order="F")))
     comm.Sendrecv(VALUES, 0, recvbuf=(flat := np.zeros(24)))
     assert np.array_equal(flat, VALUES.ravel("F"))

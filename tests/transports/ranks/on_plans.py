@@ -15,7 +15,7 @@ import transports
 from tests.support.places import get, put
 from tests.support.plans import NODES, on_every_route, on_one_node, routes, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
-from transports.exchange import spares
+from transports.plans import spares
 
 
 def field(rank, shape=(5, 6)):
@@ -148,7 +148,7 @@ def test_a_transpose_in_place(place, via, width):
 
 @routes(("host", None), ("opencl", None), ("device", None))
 def test_large_pieces_go_to_oneself_without_a_buffer(place, via, monkeypatch):
-    monkeypatch.setattr(transports.exchange.local, "DIRECT_ON_DEVICE", 1 << 20)
+    monkeypatch.setattr(transports.plans.local, "DIRECT_ON_DEVICE", 1 << 20)
     u, v, w = (put(field(k, (600, 601)), place) for k in range(3))
     sends, receives = [(u[:, 1:], RANK), (u[0, :9], RANK)], [(v[:, :-1].T, RANK), (v[1, :9], RANK)]
     plan = world().Exchange_init(sends, receives, arrays=(u, v))

@@ -10,7 +10,7 @@ import convertor
 from tests.support.places import HOST_AND_DEVICE, NO_GPU, NO_OPENCL, get, put
 from tests.support.plans import on_every_route, world
 from tests.transports.ranks.on_messages import RANK, SIZE
-from transports.exchange import local, mpi
+from transports.plans import local, mpi
 
 SHAPE = 40, 50
 

@@ -4,18 +4,18 @@ Each send is one ordinary MPI message, posted before the call returns, so order 
 request needs us in order to make progress.
 """
 
-from .core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
-from .core.forms cimport BLOCK, in_equal_blocks, single
-from .core.overlap cimport buffers_meet, bytes_meet
-from .core.own cimport is_mpi4pys
-from .core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
+from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
+from ..core.forms cimport BLOCK, in_equal_blocks, single
+from ..core.overlap cimport buffers_meet, bytes_meet
+from ..core.own cimport is_mpi4pys
+from ..core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
 
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, INFO_NULL, Comm
 
 from datatypes.arguments import positive
 
-from .core.request import Prequest, Request
+from ..core.request import Prequest, Request
 
 cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 

@@ -9,10 +9,10 @@ from mpi4py import MPI
 
 from convertor.messages.parsing import as_region
 
-from .core.argument import Options
-from .core.forms import Form
-from .core.own import is_mpi4pys
-from .core.transfer import progressing
+from ..core.argument import Options
+from ..core.forms import Form
+from ..core.own import is_mpi4pys
+from ..core.transfer import progressing
 from .methods import Method, described, rows_of
 
 
@@ -63,7 +63,7 @@ def _builtin(kind: Any) -> Any:
 
 @cache
 def subclass(kind: type[Wrapped], base: type, gpu_aware: bool | None, order: str | None) -> type:
-    options = {"_options": Options(gpu_aware, order), "__module__": __package__}
+    options = {"_options": Options(gpu_aware, order), "__module__": "transports"}
     return type(base.__name__, (kind, base), _members(cast("type", kind), base) | options)
 
 

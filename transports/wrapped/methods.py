@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from .core.collective import Completes
-from .core.forms import Form
+from ..core.collective import Completes
+from ..core.forms import Form
 
 WHOLE, BLOCK, V, W, TYPED = Form.WHOLE, Form.BLOCK, Form.V, Form.W, Form.TYPED
 REDUCTION, MEMORY = Form.REDUCTION, Form.MEMORY

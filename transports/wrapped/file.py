@@ -13,12 +13,12 @@ from mpi4py.MPI import File as MpiFile
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.layout import Layout, Repeat, segments
 
-from .core.argument import Argument, Use, argument_of, unpacking
-from .core.collective import Completes
-from .core.own import is_mpi4pys
-from .core.request import Request
-from .core.transfer import keeping, receiving_all
-from .core.wire import mpi_type, unit_of
+from ..core.argument import Argument, Use, argument_of, unpacking
+from ..core.collective import Completes
+from ..core.own import is_mpi4pys
+from ..core.request import Request
+from ..core.transfer import keeping, receiving_all
+from ..core.wire import mpi_type, unit_of
 from .methods import Method
 from .wrapping import Wrapped
 

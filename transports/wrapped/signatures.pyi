@@ -9,9 +9,9 @@ from mpi4py import MPI
 
 from datatypes.coercion import DatatypeLike
 
-from .core.argument import Options
-from .core.request import Prequest, Request
-from .exchange.planning import Exchange_init as _Exchange_init
+from ..core.argument import Options
+from ..core.request import Prequest, Request
+from ..plans.planning import Exchange_init as _Exchange_init
 
 _R = TypeVar("_R", covariant=True)
 _Explain = TypeVar("_Explain", covariant=True)

@@ -6,12 +6,12 @@ Device memory is always staged, since most CUDA-aware libraries exclude one-side
 cimport cython
 from libc.stdint cimport int64_t
 
-from .core.argument cimport RECEIVE, SEND, Argument, Options, argument_of, deliver_all
-from .core.elements cimport check_computable, check_match
-from .core.forms cimport LOCATING, REDUCTION, to_reduce
-from .core.own cimport is_mpi4pys
-from .core.targets cimport Target, is_plain, target_of
-from .core.transfer cimport keeping, new_transfer, progress
+from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of, deliver_all
+from ..core.elements cimport check_computable, check_match
+from ..core.forms cimport LOCATING, REDUCTION, to_reduce
+from ..core.own cimport is_mpi4pys
+from ..core.targets cimport Target, is_plain, target_of
+from ..core.transfer cimport keeping, new_transfer, progress
 
 import threading
 from functools import wraps
@@ -20,9 +20,9 @@ from weakref import WeakValueDictionary
 from mpi4py import MPI
 from mpi4py.MPI import Win
 
-from .core.collective import Completes
-from .core.keyvals import keyval
-from .core.request import Request
+from ..core.collective import Completes
+from ..core.keyvals import keyval
+from ..core.request import Request
 from .wrapping import Wrapped
 
 # The calls after which MPI has finished with the buffers for one target, or for all.

@@ -1,0 +1,1 @@
+"""`wrap`: communicators, windows and files of mpi4py's that take any message."""
