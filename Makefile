@@ -15,7 +15,7 @@ VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
 COMPILED := $(shell find convertor transports -name '*.p[yx][xdi]' ! -name '*.pyi') \
-	$(wildcard convertor/memcpy/host/*.[ch]) setup.py pyproject.toml
+	$(wildcard convertor/memcpy/host/*.[ch] transports/node/*.h) setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
 # A stamp for each set of extras, so that the demo installs no more than it needs.

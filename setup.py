@@ -9,7 +9,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-HOST = "convertor/memcpy/host"
+HOST, NODE = "convertor/memcpy/host", "transports/node"
 # For `make sanitize`.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
@@ -21,8 +21,8 @@ def extension(source: str) -> Extension:
     return Extension(
         ".".join(Path(source).with_suffix("").parts),
         sources=[source, *sorted(glob(f"{HOST}/*.c") if is_engine else [])],
-        depends=sorted(glob(f"{HOST}/*.h") if is_engine else []),
-        include_dirs=[HOST, numpy.get_include()],
+        depends=sorted(glob(f"{HOST if is_engine else NODE}/*.h")),
+        include_dirs=[HOST, NODE, numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-fvisibility=hidden",

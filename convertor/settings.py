@@ -89,6 +89,11 @@ def share_of_cores() -> int:
     return max(1, min(_cores(0), everyones // ranks if ranks > 1 else _quota()))
 
 
+def ranks_outnumber_cores() -> bool:
+    """Whether the launcher has started more ranks on this node than it has CPUs for."""
+    return (_local_ranks() or 1) > len(_cpus(_launcher()) | _cpus(0))
+
+
 def _launcher() -> int:
     """The process that started this rank, above any scripts that wrap it."""
     name = next((name for name in LOCAL_SIZE if name in os.environ), None)
@@ -111,12 +116,15 @@ def _local_ranks() -> int | None:
 
 def _cores(process: int) -> int:
     """The cores that a process may run on. The hardware threads of one count once."""
-    try:
-        cpus = os.sched_getaffinity(process)
-    except (AttributeError, OSError):
-        return os.cpu_count() or 1
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    return len({_read(topology.format(cpu)) or cpu for cpu in cpus})
+    return len({_read(topology.format(cpu)) or cpu for cpu in _cpus(process)})
+
+
+def _cpus(process: int) -> set[int]:
+    try:
+        return os.sched_getaffinity(process)
+    except (AttributeError, OSError):
+        return set(range(os.cpu_count() or 1))
 
 
 def _quota() -> int:

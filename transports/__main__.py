@@ -1,7 +1,7 @@
 """Runs an unedited mpi4py program with its communicators, windows and files wrapped.
 
 usage: python -m transports (program.py | -m module | -c command) [argument ...]
-       python -m transports check   # try every route between the ranks
+       python -m transports check [--gpu-aware]   # try every route between the ranks
 """
 
 import os
@@ -20,8 +20,8 @@ def main() -> None:
     if not hasattr(sys.modules[__package__], "wrap"):  # it was left empty, for the next import
         del sys.modules[__package__]
     match sys.argv[1:]:
-        case ["check"]:
-            sys.argv[1:] = "-m", f"{__package__}.check"
+        case ["check"] | ["check", "--gpu-aware"]:
+            sys.argv[1:2] = "-m", f"{__package__}.check"
             rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("SLURM_LOCALID")
             with suppress(BufferError, ValueError):  # `check` reports both
                 gpus.choose(int(rank or 0))

@@ -17,7 +17,7 @@ from convertor.awareness import is_gpu_aware
 from convertor.memcpy import gpus
 
 from .connected.communicator import connect
-from .plans.context import Context
+from .node.context import Context
 from .wrapped.communicator import wrap
 
 ROW = 32  # doubles. A message is a view of rows with a gap after each.
@@ -32,9 +32,10 @@ Route = Callable[[Any, int, Any, int], Call | str]
 class Memory:
     """The host's, or a GPU's."""
 
-    def __init__(self, gpu: Any = None) -> None:
+    def __init__(self, gpu: Any = None, gpu_aware: bool | None = None) -> None:
         self.gpu, self.name = gpu, "device" if gpu else "host"
-        self.is_read_by_mpi = gpu is not None and is_gpu_aware(gpu.memory)
+        self.gpu_aware = gpu_aware  # as `wrap` takes it
+        self.is_read_by_mpi = gpu is not None and (gpu_aware or is_gpu_aware(gpu.memory))
 
     def put(self, values: Any) -> Any:
         if self.gpu is None:
@@ -48,11 +49,11 @@ class Memory:
         return values
 
 
-def main() -> int:
+def main(gpu_aware: bool | None = None) -> int:
     """The exit status: 1 if any bytes were wrong, and 2 for a bad setting."""
     world = MPI.COMM_WORLD
     try:
-        with Context.of(world).together():
+        with Context.of(world).raise_on_all_ranks():
             for _, read, _ in settings.SETTINGS:
                 read()
             convertor.explain(b"")  # which knows the modules' names
@@ -79,7 +80,7 @@ def main() -> int:
         _show(f"\n{heading:<30}bytes   latency     bandwidth")
         pair = world.Split(0 if world.rank in (0, peers[0]) else MPI.UNDEFINED)
         has_gpus = ranks[0][1] and ranks[peers[0]][1]
-        for memory in [Memory(), *[Memory(gpu)] * has_gpus] if pair else ():
+        for memory in [Memory(), *[Memory(gpu, gpu_aware)] * has_gpus] if pair else ():
             right &= _check_pair(pair, memory, peers[0] in mates)
         if not has_gpus:
             _show(f"  {'device':<7}{'every route':<20} closed: a rank has no GPU")
@@ -87,7 +88,7 @@ def main() -> int:
     _show("")
     if world.size == 1:
         _show("There is one rank. If mpiexec started more, it is of another MPI than mpi4py loads.")
-    for memory in [Memory(), *[Memory(gpu)] * all(each[1] for each in ranks)]:
+    for memory in [Memory(), *[Memory(gpu, gpu_aware)] * all(each[1] for each in ranks)]:
         right &= _check_ring(memory)
     return int(not world.allreduce(right, MPI.LAND))
 
@@ -134,15 +135,17 @@ def _check_pair(pair: Any, memory: Memory, on_node: bool) -> bool:
 
 
 def _routes(pair: Any, memory: Memory, on_node: bool) -> Iterator[tuple[str, Route]]:
+    wrapped = wrap(pair, gpu_aware=memory.gpu_aware)
     if pair.size == 1:
-        yield "plan: local", partial(_by_plan, wrap(pair), None)
+        yield "plan: local", partial(_by_plan, wrapped, None)
         return
     how = "" if not memory.gpu else ": GPU-aware" if memory.is_read_by_mpi else ": staged"
-    yield f"wrap{how}", partial(_by_message, wrap(pair))
+    yield f"wrap{how}", partial(_by_message, wrapped)
     for via in ("ipc", "mpi", "nccl") if memory.gpu else ("shared", "mpi"):
-        yield f"plan: {via}", partial(_by_plan, wrap(pair), via)
+        yield f"plan: {via}", partial(_by_plan, wrapped, via)
 
-    connected, view = connect(pair), memory.put(_values(LARGE))[:, :ROW]
+    connected = connect(pair, gpu_aware=memory.gpu_aware)
+    view = memory.put(_values(LARGE))[:, :ROW]
     _ping_pong(pair, memory, partial(_by_message, connected), LARGE)  # in which they map each other
     taken = pair.bcast(connected.explain(view, 1 - pair.rank)).split()[1].rstrip(":")
     for protocol in "direct" if memory.gpu else "shared", "pipelined":
@@ -154,7 +157,7 @@ def _routes(pair: Any, memory: Memory, on_node: bool) -> Iterator[tuple[str, Rou
 
 
 def _why_not(protocol: str, taken: str, memory: Memory, on_node: bool) -> str:
-    if memory.is_read_by_mpi:
+    if memory.is_read_by_mpi and taken == "eager":
         return "this MPI reads the device itself"
     if protocol == "pipelined":
         return f"`{taken}` serves this message"
@@ -211,7 +214,7 @@ def _ping_pong(pair: Any, memory: Memory, route: Route, rows: int) -> float | st
 
 def _check_ring(memory: Memory) -> bool:
     """Whether every rank reaches the next, by the transport that a plan would choose."""
-    world, values = wrap(MPI.COMM_WORLD), _values(LARGE // 32)
+    world, values = wrap(MPI.COMM_WORLD, gpu_aware=memory.gpu_aware), _values(LARGE // 32)
     left, right = (world.rank - 1) % world.size, (world.rank + 1) % world.size
     sent, received = memory.put(values * (world.rank + 1)), memory.put(0 * values)
     _show(f"From every rank to the next, in {memory.name} memory:", " ")
@@ -223,6 +226,6 @@ def _check_ring(memory: Memory) -> bool:
 
 
 if __name__ == "__main__":  # under mpi4py's runner, so that an exception ends all ranks
-    status = main()
+    status = main(True if "--gpu-aware" in sys.argv else None)
     MPI.Finalize()  # or the runner would take the status for a crash
     sys.exit(status)

@@ -1,7 +1,7 @@
 """A device, as a place where bytes live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from datatypes.layout import DeviceIndices
@@ -9,7 +9,7 @@ from datatypes.layout import DeviceIndices
 from .array import Array
 from .pointer import Pointer
 from .stream import Stream
-from .timeline import Timeline
+from .timeline import Ending, Timeline
 
 
 class Allocation(NamedTuple):
@@ -89,8 +89,17 @@ class Device(ABC):
         """A copy of some integers, as an array that NumPy's functions take; or None."""
         return None
 
-    def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Timeline | None:
-        """For repeated work on `stream`, or the current one. None if each move orders itself."""
+    def timeline(
+        self,
+        stream: Any,
+        pointers: list[Pointer],
+        memory: list[Any],
+        end_later: Callable[[Ending], None],
+    ) -> Timeline | None:
+        """For repeated work on `stream`, or the current one. None if each move orders itself.
+
+        The timeline's finaliser gives `end_later` what is left to do.
+        """
         return None
 
     def export(self, address: int) -> Allocation | None:

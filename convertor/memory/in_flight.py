@@ -2,7 +2,6 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -21,15 +20,6 @@ class Completion:
 
 
 DONE = Completion()
-
-# While there are any, a stream may be waiting for another process. So the host polls such a stream,
-# and calls these in between. Each says whether it knows of such a wait. If it may `tidy`, it also
-# gives back what it no longer needs.
-watchers: list[Callable[[bool], bool]] = []
-
-
-def watch(tidy: bool = False) -> bool:
-    return any([watcher(tidy) for watcher in watchers])  # noqa: C419 (each must be called)
 
 
 class Event(Protocol):

@@ -19,8 +19,6 @@ cdef enum:
     LINE = 64
 
 pools = WeakSet()
-tidiers = []  # of other caches: each gives back what has not been needed since its last call
-cdef long tidied = time(NULL)
 
 
 cdef class Pool:
@@ -44,8 +42,10 @@ cdef class Pool:
 
     cpdef Pointer lease(self, int64_t nbytes):
         """A buffer that comes back to the pool when its last pointer is dropped."""
-        if self.is_due():
-            trim_all()
+        cdef int64_t now = time(NULL)
+        if self.is_due(now):
+            trim_pools()
+        self.leased = now
         cdef int power = SMALLEST
         while power <= self.largest and nbytes > <int64_t>1 << power:
             power += 1
@@ -70,12 +70,15 @@ cdef class Pool:
                 pool.clear()
         return self.allocate(nbytes)
 
-    cdef inline bint is_due(self) noexcept:
-        return not 0 <= time(NULL) - self.trimmed < self.idle_seconds
+    cdef inline bint is_due(self, int64_t now) noexcept:
+        return not 0 <= now - self.trimmed < self.idle_seconds
 
     cdef trim(self):
         cdef Shelf shelf
         self.trimmed = time(NULL)
+        if self.trimmed - self.leased >= IDLE_SECONDS:  # also what it needed before that is idle
+            self.recent = 0
+            return self.clear()
         for shelf in self.shelves:
             for _ in range(shelf.fewest):
                 shelf.pop()
@@ -95,15 +98,11 @@ cdef class Pool:
             self.release()
 
 
-cdef trim_all():
-    global tidied
+cpdef trim_pools():
+    """Drop the blocks that have been idle for long."""
     cdef Pool pool
-    if not 0 <= time(NULL) - tidied < IDLE_SECONDS:
-        tidied = time(NULL)
-        for tidy in tidiers:
-            tidy()
     for pool in list(pools):
-        if pool.is_due():
+        if pool.is_due(time(NULL)):
             pool.trim()
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 from .in_flight import Event
 
 Flags = Callable[[int], None]
+Ending = Callable[[], bool]  # it keeps memory, and says whether the queued work has done with that
 
 
 class Timeline(Protocol):

@@ -1,5 +1,6 @@
 """Work that keeps a GPU busy, other libraries' arrays on their own streams, and CUDA arrays."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -20,6 +21,26 @@ def spin_kernel():
 def stall():
     """Keep CuPy's current stream busy for long enough that anything not ordered overtakes it."""
     spin_kernel()((1,), (1,), ())
+
+
+@contextlib.contextmanager
+def busy(stream):
+    """Keep a kernel running on a stream until the end of the block, but for 5 s at most."""
+    import cupy
+    import cupyx
+
+    stop = cupyx.zeros_pinned(1, "i4")
+    cupy.RawKernel(
+        """extern "C" __global__ void spin(volatile int *stop) {
+            for (long long start = clock64(); !*stop && clock64() - start < 10000000000LL;) {}
+        }""",
+        "spin",
+    )((1,), (1,), (np.int64(stop.ctypes.data),), stream=stream)
+    try:
+        yield
+    finally:
+        stop[0] = 1
+        stream.synchronize()
 
 
 class Interface:

@@ -8,6 +8,7 @@ from mpi4py import MPI
 
 import transports
 from tests.support.places import needs, needs_cuda
+from transports.node.chunks import own_file
 
 # NCCL takes two ranks on one card only for two hosts.
 os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
@@ -16,6 +17,11 @@ os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 NODES = MPI.COMM_WORLD.allgather(MPI.Get_processor_name())
 assert "TWO_HOSTS" not in os.environ or len(set(NODES)) == 2
 on_one_node = pytest.mark.skipif(len(set(NODES)) > 1, reason="the ranks are on several nodes")
+
+
+def committed():
+    """The bytes of this process's shared memory that have pages."""
+    return 512 * os.fstat(own_file().descriptor).st_blocks
 
 
 def routes(*pairs):

@@ -2,7 +2,6 @@
 
 import ctypes
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +10,9 @@ from mpi4py import MPI
 import convertor
 import transports
 from convertor.awareness import is_gpu_aware
-from transports.node.segment import Offer
-from transports.plans.ipc import DeviceLink
+from transports.node.chunks import flags_heap
+from transports.node.waiting import store
+from transports.plans.device_link import DeviceLink
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -80,10 +80,11 @@ def test_mpi_is_asked_about_devices_only_when_one_turns_up():
 
 def test_a_device_link_waits_only_once_its_peer_has_opened_it():
     """The plan's other links move the step on."""
-    edge = SimpleNamespace(sending=False, pieces=[SimpleNamespace(rank=1)], device=mock.Mock())
-    link = DeviceLink(Offer(4096).segment, edge, None, SimpleNamespace(raised=3, awaited=3))
-    assert not link.is_waiting() and not link.is_owing()
-    link.has_peer = True
-    assert link.is_waiting() and link.is_owing()
-    link.words[[link.ours, link.theirs]] = 3 + 2**30, 3  # as the peer leaves them when it cancels
-    assert not link.is_waiting() and not link.is_owing()
+    edge = SimpleNamespace(sending=False, pieces=[SimpleNamespace(rank=1)])
+    link = DeviceLink([flags_heap.lease(512)], edge, SimpleNamespace(raised=3, awaited=3), 0)
+    assert not link.awaits_peer() and not link.peer_needs_our_stream()
+    link.is_in_plan = True
+    assert link.awaits_peer() and link.peer_needs_our_stream()
+    store(link.address(link.ours), 3 + 2**30)  # as the peer leaves it when it cancels
+    store(link.address(link.theirs), 3)
+    assert not link.awaits_peer() and not link.peer_needs_our_stream()

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from convertor.awareness import is_gpu_aware
 from tests.support.places import NO_GPU, NO_OPENCL
 from tests.support.processes import ROOT, launch, mpirun
 
@@ -15,6 +16,7 @@ import copy, pickle, sys
 import mpi4py
 mpi4py.rc.initialize = False
 import numpy as np
+from convertor.awareness import is_gpu_aware
 from tests.support.places import get, put
 from mpi4py import MPI
 from mpi4py.MPI import COMM_WORLD as comm, Request
@@ -143,6 +145,12 @@ def test_check_names_a_bad_setting(setting):
     assert "Traceback" not in result.stderr
 
 
-def test_check_takes_no_arguments():
+@pytest.mark.skipif(not (NO_GPU or is_gpu_aware("cuda")), reason="this MPI would crash")
+def test_check_may_be_told_that_mpi_reads_the_device():
+    output = mpirun(2, "-m", "transports", "check", "--gpu-aware")
+    assert "in host memory: ok" in output and (NO_GPU or "wrap: GPU-aware" in output)
+
+
+def test_check_takes_no_other_arguments():
     result = launch(1, "-m", "transports", "check", "all")
     assert result.returncode == 2 and "usage:" in result.stdout

@@ -22,9 +22,8 @@ def test_random_plans(ranks):
 
 def test_an_edge_that_cannot_be_shared_takes_mpi_on_both_ends():
     program = """
-from transports.node import segment
 u = field(RANK, (1 << 21, 3))
-ring(u).Free()
+ring(field(RANK)).Free()
 
 def limited(kind, soft):
     before = resource.getrlimit(kind)
@@ -40,19 +39,16 @@ def little_address_space():  # enough for MPI's buffers, which the pool has, but
     size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     return limited(resource.RLIMIT_AS, size + (16 << 20))
 
-def another_container():
-    getpid, os.getpid = os.getpid, os.getppid
-    return lambda: setattr(os, "getpid", getpid)
-
 from convertor.memory.pool import scratch
 for fault, why, rank in (
+    (lambda: limited(resource.RLIMIT_FSIZE, 1 << 20), "File too large", 0),
     *((no_descriptors, "Too many open files", rank) for rank in (0, 1)),
     *((little_address_space, "Cannot allocate memory", rank) for rank in (0, 1)),
-    (lambda: limited(resource.RLIMIT_FSIZE, 1 << 20), "File too large", 0),
-    (another_container, "another container", 0),
 ):
+    comm = transports.wrap(MPI.COMM_WORLD.Dup())
+    comm.Barrier(), pending.give_back_idle_memory()
     u[:, 0], undo = 0, fault() if RANK == rank else lambda: None
-    plan = ring(u)
+    plan = ring(u, comm)
     undo()
     plan()
     assert (u[:, 0] == field(PREVIOUS, u.shape)[:, 1]).all()

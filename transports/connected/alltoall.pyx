@@ -8,7 +8,7 @@ from ..core.argument cimport SEND, Argument, Options, argument_of, pack_all
 from ..core.blocks cimport is_per_rank, w_items
 from ..core.forms cimport placed
 from ..core.own cimport are_mpi4pys, span_of
-from ..core.transfer cimport linger, progress
+from ..node.pending cimport linger, progress
 from .channel cimport Channel, channel_of
 from .receive cimport Receive, at_address, incoming, new_receive
 
@@ -110,7 +110,8 @@ def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
             sends[i] = None
             continue
         nbytes = argument.nbytes
-        placed(options, argument, channel.comm, dests[i])
+        if argument.buffer is None:
+            placed(options, argument, channel.comm, dests[i])
         if not argument.staged and low - argument.nbytes < argument.buffer.address < high:
             argument.nbytes, argument.count = nbytes, None
             argument.place(options, True, True)

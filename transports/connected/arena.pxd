@@ -3,15 +3,6 @@ from libc.stdint cimport int64_t, uint32_t
 from convertor.memory.pointer cimport Pointer
 
 
-cdef extern from *:
-    """
-    #define acquire(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
-    #define release(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
-    """
-    uint32_t acquire(uint32_t *word) nogil
-    void release(uint32_t *word, uint32_t value) nogil
-
-
 cdef enum:
     BLOCK_BYTES = 64 << 10
     BLOCKS = 4096
@@ -35,9 +26,12 @@ cdef struct Header:
 cdef class Arena:
     cdef Header *header
     cdef Pointer first
-    cdef readonly object segment, offer
-    cdef object process
-    cdef int64_t committed, reserved, needed, votes, extents
+    cdef readonly object chunk  # of this process's arena, and None for a peer's
+    cdef int64_t committed  # the number of first blocks that have memory
+    cdef int64_t reserved  # the number of free blocks that messages being packed will take
+    cdef double needed[BLOCKS]  # when each block was last the highest that messages needed
+    # Of a peer's: the votes for packing to it through a buffer, and the extents since the last.
+    cdef int64_t votes, extents
 
     cdef Pointer block(self, int64_t number)
     cdef bint reserve(self, int64_t count) except -1

@@ -1,46 +1,49 @@
 """The memory that a process stages messages in, and that the others on its node map."""
 
 cimport cython
+from cpython.time cimport monotonic
+from libc.string cimport memset
 from posix.mman cimport madvise
 
+from ..node.waiting cimport acquire, release
+
 import mmap
-import os
-from functools import cache
+import threading
 
-from convertor.memory.pool import tidiers
-
-from ..node.segment import Offer, attach
+from ..node.chunks import HostChunk
+from ..node.keepers import Keeper, keepers
+from ..node.mappings import host_memory
+from ..node.peers import TOKEN
 
 cdef int64_t HEADER_BYTES = 64 << 10  # whole pages, on any processor
+cdef int REMOVE = mmap.MADV_REMOVE
 NBYTES = HEADER_BYTES + BLOCKS * BLOCK_BYTES
 
 
 @cython.final
 cdef class Arena:
-    """A header of flags, and blocks. Only its owner takes any, and only it has the `offer`.
+    """A chunk of the heap's file, with a header of flags, and blocks. Only its owner takes any.
 
-    The first blocks have memory `committed` to them. Of those that are free, some are `reserved`
-    for messages that are being packed. So many have been `needed` since it was last trimmed.
-    A peer's has the `votes` for packing to it through a buffer, and the `extents` since the last.
+    A message takes blocks as it is packed, and its receiver frees them, with no call of the owner's.
     """
 
-    def __init__(self, segment, offer=None):
-        self.segment, self.offer, self.process = segment, offer, os.getpid()
-        self.header = <Header *><int64_t>segment.address
-        self.first = Pointer(segment, segment.address + HEADER_BYTES)
+    def __init__(self, Pointer memory, chunk=None):
+        self.header, self.chunk = <Header *>memory.address, chunk
+        self.first = memory.shifted(HEADER_BYTES)
 
     cdef Pointer block(self, int64_t number):
         return self.first.shifted(number * BLOCK_BYTES)
 
     cdef bint reserve(self, int64_t count) except -1:
         """Whether there is room for so many blocks, which can then be taken without a wait."""
-        cdef int64_t wanted = 0
+        cdef int64_t held, wanted = 0
         while (wanted := self.try_to_reserve(count, wanted)):
             if wanted > BLOCKS:
                 return False
+            held = min(self.committed, wanted)
             try:  # other threads go on meanwhile, so the blocks are counted again
-                self.offer.commit(HEADER_BYTES + wanted * BLOCK_BYTES)
-            except OSError:
+                self.chunk.commit(HEADER_BYTES + held * BLOCK_BYTES, (wanted - held) * BLOCK_BYTES)
+            except (MemoryError, OSError):
                 return False
         return True
 
@@ -52,8 +55,8 @@ cdef class Arena:
         while lacking and seen < self.committed:
             lacking -= acquire(self.header.blocks + seen) == FREE
             seen += 1
-        if seen + lacking <= BLOCKS:
-            self.needed = max(self.needed, seen + lacking)
+        if 0 < seen + lacking <= BLOCKS:
+            self.needed[seen + lacking - 1] = monotonic()
         if lacking:
             return seen + lacking
         self.reserved += count
@@ -78,38 +81,53 @@ cdef class Arena:
         return end - first
 
     def unread(self):
-        """How many blocks are."""
+        """The number of blocks that their receivers have not read."""
         return sum([acquire(self.header.blocks + i) != FREE for i in range(self.committed)])
 
-    def trim(self):
-        """Give back the memory of blocks that have not been needed since the last time."""
-        cdef int64_t end, nbytes
-        cdef int advice = mmap.MADV_REMOVE
-        if self.process != os.getpid():  # a child shares the memory, but not the counts
-            return
+    def trim(self, double cutoff):
+        """Give back the memory of the blocks that have not been needed since `cutoff`."""
+        cdef int64_t end
         with cython.critical_section(self):
             end = self.committed
-            while end > self.needed and not self.reserved and self.header.blocks[end - 1] == FREE:
+            while end and self.needed[end - 1] <= cutoff and self.header.blocks[end - 1] == FREE:
                 end -= 1
-            if end < self.committed:
+            if end < self.committed and not self.reserved:
                 nbytes, self.committed = (self.committed - end) * BLOCK_BYTES, end
-                madvise(<char *>self.first.address + end * BLOCK_BYTES, nbytes, advice)
-            self.needed = 0
+                madvise(<char *>self.first.address + end * BLOCK_BYTES, nbytes, REMOVE)
 
 
-@cache
+class OwnArena(Keeper):
+    """Shared memory needs no wait at exit, since its readers have it mapped."""
+
+    def trim(self, cutoff):
+        arenas[TOKEN].trim(cutoff)
+        return True
+
+    def announce_exit(self):
+        release(&(<Arena>arenas[TOKEN]).header.ended, True)
+
+
+# By their processes' tokens. They stay for good, so that what a peer has staged outlasts it.
+arenas = {}
+cdef object lock = threading.Lock()
+
+
 def own():
-    """This process's. It raises `OSError` if there can be none."""
-    offer = Offer(NBYTES, HEADER_BYTES)
-    arena = attached[offer.handle] = Arena(offer.segment, offer)
-    tidiers.append(arena.trim)
-    return arena
+    """This process's. It raises `OSError` or `MemoryError` if there can be none."""
+    cdef Pointer memory
+    with lock:
+        if TOKEN not in arenas:
+            chunk = HostChunk(NBYTES)
+            chunk.commit(0, HEADER_BYTES)
+            memory = chunk.first
+            memset(<void *>memory.address, 0, sizeof(Header))
+            arenas[TOKEN] = Arena(memory, chunk)
+            keepers.append(OwnArena())
+    return arenas[TOKEN]
 
 
-attached = {}  # for good, so that what a peer has staged outlasts its process
-
-
-def arena_of(handle):
-    if handle not in attached:
-        attached[handle] = Arena(attach(handle))
-    return attached[handle]
+def arena_of(peer, handle):
+    """A peer's. It raises `OSError` if that cannot be mapped."""
+    if peer.token not in arenas:
+        arenas.setdefault(peer.token, Arena(host_memory(peer, handle)))
+    return arenas[peer.token]

@@ -6,9 +6,8 @@ from ..core.argument cimport SEND, Argument, Options, argument_of
 from ..core.forms cimport placed, single
 from ..core.overlap cimport buffers_meet, bytes_meet, is_derived
 from ..core.own cimport is_mpi4pys, span_of
-from ..core.transfer cimport (
-    ACTIVE, INACTIVE, Transfer, followed, keeping, linger, new_transfer, progress
-)
+from ..core.transfer cimport ACTIVE, INACTIVE, Transfer, followed, keeping, new_transfer
+from ..node.pending cimport linger, progress
 from .channel cimport Channel, Matched, channel_of
 from .receive cimport Receive, incoming, new_receive, ordinary
 
@@ -155,7 +154,7 @@ cdef tuple exchanging(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, op
     if recv is not None:
         recv.pack()
     if sent is None or (request := channel.depart(sent, options, dest, sendtag)) is None:
-        if sent is not None:
+        if sent is not None and sent.buffer is None:
             placed(options, sent, comm, dest)
         if recv is not None and dest != PROC_NULL and may_overlap(sendbuf, sent, recv, options):
             sent = argument_of(ordinary(sendbuf), options.order, SEND, None, stream)

@@ -20,6 +20,7 @@ cdef class Channel:
     cdef dict ranks
     cdef int64_t size, smallest
     cdef Channel second
+    cdef bint is_freed
 
     cdef Channel for_collectives(self)
     cdef peer_of(self, rank)

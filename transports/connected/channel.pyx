@@ -8,18 +8,17 @@ receives search first.
 cimport cython
 from libc.string cimport memcpy
 
-from ..core.transfer cimport copy_status, pause, progress, relax
+from ..core.transfer cimport copy_status
+from ..node.pending cimport add_call, progress
+from ..node.waiting cimport pause, relax
 from . cimport routes
 from .payload cimport (
     DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Arrival, Departure, Fields, descriptor_of, read_descriptor
 )
 
-import sys
-
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
-from ..core.retiring import free_retired, retire
 from ..core.transfer import KeepingRequest
 from .peers import by_key
 from .routes import PROTOCOLS
@@ -27,7 +26,7 @@ from .routes import PROTOCOLS
 LENGTH = DESCRIPTOR_BYTES
 # Smaller blocks of a collective gain more from one launch for all.
 cdef int64_t BLOCK_BYTES = 512 << 10
-cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend, is_finalizing = sys.is_finalizing
+cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
 cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
 
 
@@ -68,6 +67,7 @@ cdef class Matched:
 
 
 @cython.final
+@cython.no_gc  # so it is not finalised along with a request that goes on
 cdef class Channel:
     """It lasts as long as its communicator or any request. It may still be `duplicating`.
 
@@ -75,13 +75,22 @@ cdef class Channel:
     """
 
     def __init__(self, comm, Peers peers, duplicating=None):
-        free_retired()
         self.comm, self.peers, self.duplicating = comm, peers, duplicating
         self.queue, self.ranks, self.size, self.smallest = [], {}, -1, peers.smallest
+        peers.context.owned[id(comm)] = comm
 
     def __del__(self):
-        if not (self.duplicating or is_finalizing()):
-            retire(self.comm)
+        """To free a communicator is collective. Unless the program has, it goes with the context."""
+        if self.is_freed or self.duplicating:
+            del self.peers.context.owned[id(self.comm)]
+        if self.is_freed:
+            add_call(self.comm.free)
+
+    def free(self):
+        """The program has freed its communicator. This one goes with the last request."""
+        self.is_freed = True
+        if self.second is not None:
+            self.second.free()
 
     def _ready(self):
         if self.duplicating is not None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, wraps
+from functools import cached_property, wraps
 from typing import Any
 
 from mpi4py import MPI
@@ -16,10 +15,11 @@ import convertor
 from ..core.argument import Use, argument_of
 from ..core.collective import is_in_place
 from ..core.transfer import progressing
+from ..node import pending
 from ..wrapped.communicator import DERIVING, INFORMING, SENDING, Communicator, wrap
 from ..wrapped.methods import POINT_TO_POINT, SENDS, Method
 from ..wrapped.wrapping import as_kind
-from . import alltoall, calls, objects, routes
+from . import alltoall, calls, objects
 from .channel import Channel, channel_of
 from .peers import Peers
 
@@ -95,16 +95,8 @@ def connect(comm: MPI.Comm, *, gpu_aware: bool | None = None, order: str | None 
         raise TypeError(f"comm must be an mpi4py communicator, got {type(comm).__name__}")
     options = wrap(comm, gpu_aware=gpu_aware, order=order)._options
     peers = Peers(comm)
-    _leave_with_mpi()
     duplicate = progressing(Comm.Dup)(comm)
     return _opened(as_kind(duplicate, Connected, options.gpu_aware, options.order), peers)
-
-
-@cache
-def _leave_with_mpi() -> None:
-    """At Python's end, or at `MPI.Finalize`, which first deletes the attributes of COMM_SELF."""
-    atexit.register(routes.leave)
-    Comm.Set_attr(MPI.COMM_SELF, Comm.Create_keyval(None, lambda *_: routes.leave()), True)
 
 
 def _opened(comm: Any, peers: Peers) -> Any:
@@ -146,9 +138,10 @@ def _freeing(method: Callable[..., None]) -> Callable[..., None]:
     @wraps(method)
     def free(self: Connected) -> None:
         if self._channel is not None:
-            channel_of(self)  # which completes an Idup
+            channel_of(self).free()  # which completes an Idup
         method(self)
         self._channel = None
+        pending.sweep()
 
     return free
 

@@ -9,7 +9,8 @@ cdef enum:  # an answer
     NO
 
 cdef int reaches(gpu, Arena own, Arena theirs) except -1
+cdef bint has_asked(gpu, Arena theirs) except -1
 cdef ask(Fields *fields, gpu, Arena theirs)
-cdef answer(Fields *fields, Arena theirs, gpu)
+cdef answer(Fields *fields, peer, Arena theirs, gpu)
 cdef Departure departure(Argument argument, Arena own, Arena theirs)
-cdef Arrival arrival(Fields *fields, Arena theirs)
+cdef Arrival arrival(Fields *fields, peer, Arena theirs)

@@ -5,32 +5,32 @@ able to read it without help. So an earlier message first asks it to map a sampl
 """
 
 cimport cython
-from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
 from convertor.memory.pointer cimport Pointer
 
-from .arena cimport ANSWERS, FAILED, FREE, FULL, TAKEN, TICKETS, acquire, release
+from ..node.pending cimport add, sweep
+from ..node.waiting cimport acquire, release
+from .arena cimport ANSWERS, FAILED, FREE, FULL, TAKEN, TICKETS
 from .payload cimport DIRECT, HANDLE_BYTES, absorb, start_pack, unpacks_from
 
-from collections import defaultdict
 from contextlib import suppress
 
 from convertor.memory.device import Allocation
-from convertor.memory.in_flight import watch
-from convertor.memory.pool import tidiers
 
+from ..node.chunks import DeviceHandle, device_heap
+from ..node.keepers import Keeper, keepers
+from ..node.mappings import device_memory, pin_for_good
 from .payload import Failed
 
 MOST_BYTES = 256 << 20  # that are unread, unless they are one message
 
 cdef dict questions = {}  # by GPU and the peer's arena: the place of its answer, and the sample
-cdef dict unread = {}  # by ticket. They outlast Python, for a peer that reads before MPI ends.
-Py_INCREF(unread)
-cdef dict readers = {}  # by the sender's arena and the place of our answer: the GPU that maps it
-cdef object mappings = defaultdict(dict)  # likewise, and then by allocation
-cdef set used = set()  # the allocations that have been read since the last `tidy`
+cdef dict unread = {}  # the messages, by ticket
+# By the sender's arena and the place of our answer: the GPU that maps its memory, and the address
+# of the arena's tickets on that GPU.
+cdef dict readers = {}
 
 
 cdef int reaches(gpu, Arena own, Arena theirs) except -1:
@@ -41,47 +41,43 @@ cdef int reaches(gpu, Arena own, Arena theirs) except -1:
     return UNKNOWN if len(questions) < ANSWERS else NO
 
 
-cdef bint point_at(Fields *fields, Pointer buffer) except -1:
-    if (allocation := buffer.device.export(buffer.address)) is None:
-        return False
+cdef point_at(Fields *fields, Pointer lease):
+    allocation, fields.address, fields.mappers = lease.owner.handle
     handle, fields.number, fields.base, fields.size = allocation
     memcpy(fields.handle, <char *><bytes>handle, HANDLE_BYTES)
-    fields.address = buffer.address
-    return True
+
+
+cdef Pointer mapped(Fields *fields, peer, gpu):
+    """What the sender has pointed at."""
+    allocation = Allocation(fields.handle[:HANDLE_BYTES], fields.number, fields.base, fields.size)
+    return device_memory(peer, DeviceHandle(allocation, fields.address, fields.mappers), gpu)
+
+
+cdef bint has_asked(gpu, Arena theirs) except -1:
+    return (gpu, theirs) in questions
 
 
 cdef ask(Fields *fields, gpu, Arena theirs):
-    """Add the question to a message of another route."""
-    if (gpu, theirs) not in questions:
-        key, sample = (gpu, theirs), gpu.scratch(1)
+    """Add the question to a message of another route, if there is memory for a sample."""
+    if not has_asked(gpu, theirs):
+        try:
+            key, sample = (gpu, theirs), device_heap(gpu).lease(1)
+        except (BufferError, MemoryError, OSError):
+            return
         with cython.critical_section(questions):
             questions.setdefault(key, (len(questions), sample))
     fields.answer, sample = questions[gpu, theirs]
     point_at(fields, sample)
 
 
-cdef answer(Fields *fields, Arena theirs, gpu):
-    cdef bint maps = False
-    with suppress(BufferError):
-        gpu.lock(<int64_t>theirs.header, <int64_t>(theirs.header.tickets + TICKETS), False)
-        maps = mapped(fields, theirs, gpu) is not None
-    if maps:
-        readers[theirs, fields.answer] = gpu
-    release(theirs.header.answers + fields.answer, YES if maps else NO)
-
-
-cdef mapped(Fields *fields, Arena theirs, gpu):
-    allocation = Allocation(fields.handle[:HANDLE_BYTES], fields.number, fields.base, fields.size)
-    known = mappings[theirs, gpu]
-    used.add(allocation)
-    if (base := known.get(allocation)) is None:
-        for old in list(known):  # one at the same addresses has been freed
-            if old.base < fields.base + fields.size and fields.base < old.base + old.nbytes:
-                known.pop(old, None)
-        if (base := gpu.attach(allocation)) is None:
-            return None
-        known[allocation] = base
-    return base + (fields.address - fields.base)
+cdef answer(Fields *fields, peer, Arena theirs, gpu):
+    cdef uint32_t word = NO
+    with suppress(BufferError, OSError):
+        mapped(fields, peer, gpu)
+        tickets = Pointer(theirs, <int64_t>theirs.header.tickets)
+        readers[theirs, fields.answer] = gpu, pin_for_good(gpu, tickets, TICKETS * sizeof(uint32_t))
+        word = YES
+    release(theirs.header.answers + fields.answer, word)
 
 
 @cython.final
@@ -99,33 +95,29 @@ cdef class Packing(Departure):
     cdef fail(self):
         release(self.ticket, FAILED)
 
-
-cdef int64_t sweep() except -1:
-    """Drop the buffers that have been read, and count the bytes of the others."""
-    cdef Packing each
-    cdef int64_t nbytes = 0
-    for each in list(unread.values()):
+    cpdef bint advance(self) except -1:
+        """Give the buffer back once it has been read."""
+        if acquire(self.ticket) != FREE:
+            return False
         with cython.critical_section(unread):
-            if acquire(each.ticket) != FREE:
-                nbytes += each.fields.nbytes
-            else:
-                unread.pop(each.fields.place, None)
-    return nbytes
+            del unread[self.fields.place]
+        return True
 
 
 cdef Departure departure(Argument argument, Arena own, Arena theirs):
     cdef Packing packing = Packing.__new__(Packing)
-    cdef int64_t ticket = 0, nbytes = argument.nbytes, waiting = sweep()
+    cdef int64_t ticket = 0, nbytes = argument.nbytes
+    sweep(len(unread) > 0)
+    cdef int64_t waiting = sum([(<Packing>each).fields.nbytes for each in list(unread.values())])
     gpu = argument.packer.region._first.device
     if waiting and waiting + nbytes > MOST_BYTES:
         return None
     try:
-        packing.buffer = gpu.scratch(nbytes)
-    except MemoryError:
+        packing.buffer = device_heap(gpu).lease(nbytes)
+    except (BufferError, MemoryError, OSError):
         return None
     packing.started = start_pack(argument, packing.buffer, 0, nbytes)
-    if theirs is not own and not point_at(&packing.fields, packing.buffer):
-        return None
+    point_at(&packing.fields, packing.buffer)
     packing.fields.answer = 0 if theirs is own else questions[gpu, theirs][0]
     packing.argument, packing.reader = argument, theirs
     packing.fields.route, packing.fields.nbytes = DIRECT, nbytes
@@ -136,11 +128,15 @@ cdef Departure departure(Argument argument, Arena own, Arena theirs):
             return None
         packing.ticket, packing.fields.place = own.header.tickets + ticket, ticket
         unread[ticket], packing.ticket[0] = packing, TAKEN
+    packing.is_local = True
+    add(packing)
     return packing
 
 
 @cython.final
+@cython.no_gc  # so its mapping does not look unused while a dropped receive goes on
 cdef class Reading(Arrival):
+    cdef object peer
     cdef Arena arena
     cdef Pointer source
     cdef bint is_read
@@ -156,9 +152,11 @@ cdef class Reading(Arrival):
         if argument is not None and state == FULL:
             absorb(argument, source, 0, self.fields.nbytes, unpacks_from(argument, source.device))
             first = argument.packer.region._first
-            if self.arena.offer is None and first.device is source.device:
+            if self.arena.chunk is None and first.device is source.device:
                 self.is_read = True  # a second mark could free a later message's buffer
-                source.device.raise_flag(<int64_t>ticket, FREE, first, argument.stream)
+                _, tickets = readers[self.arena, self.fields.answer]
+                address = tickets + self.fields.place * sizeof(uint32_t)
+                source.device.raise_flag(address, FREE, first, argument.stream)
                 return True
         self.is_read = True
         release(ticket, FREE)
@@ -167,31 +165,28 @@ cdef class Reading(Arrival):
         return True
 
     cdef Pointer find(self):
-        if self.arena.offer is not None:  # our own, which its move keeps for as long as it needs
+        if self.arena.chunk is not None:  # our own, which its move keeps for as long as it needs
             return (<Packing>unread[self.fields.place]).buffer
-        gpu = readers[self.arena, self.fields.answer]
-        if (source := mapped(&self.fields, self.arena, gpu)) is None:
-            raise MemoryError(f"{gpu} cannot map the {self.fields.size} bytes of a peer's buffer")
-        return source
+        gpu, _ = readers[self.arena, self.fields.answer]
+        try:
+            return mapped(&self.fields, self.peer, gpu)
+        except BufferError as error:
+            text = f"{gpu} cannot map the {self.fields.size} bytes of a peer's buffer"
+            raise MemoryError(text) from error
 
 
-cdef Arrival arrival(Fields *fields, Arena theirs):
+cdef Arrival arrival(Fields *fields, peer, Arena theirs):
     cdef Reading reading = Reading.__new__(Reading)
-    reading.fields, reading.arena = fields[0], theirs
+    reading.fields, reading.peer, reading.arena = fields[0], peer, theirs
     return reading
 
 
-def is_awaited():
-    """Whether a peer that has not ended has yet to read a buffer."""
-    sweep()
-    return any([not (<Packing>each).reader.header.ended for each in list(unread.values())])
+class Buffers(Keeper):
+    def is_needed_by_peer(self):
+        """Whether a peer that has not ended has yet to read a buffer."""
+        sweep(True)
+        return any([not (<Packing>each).reader.header.ended for each in list(unread.values())])
 
 
-@tidiers.append
-def tidy():
-    sweep()
-    if mappings and not watch():  # unmapping waits for the whole device
-        for known in list(mappings.values()):
-            for allocation in known.keys() - used:
-                known.pop(allocation, None)
-        used.clear()
+keeper = Buffers()
+keepers.append(keeper)

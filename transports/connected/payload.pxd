@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 from convertor.memory.pointer cimport Pointer
 
 from ..core.argument cimport Argument
+from ..node.pending cimport Work
 
 
 cdef enum:
@@ -22,12 +23,12 @@ cdef struct Fields:
     char key[KEY_BYTES]
     int route, sender, answer
     int64_t nbytes, place, fragment
-    # An address in device memory, and its `Allocation`.
-    int64_t address, number, base, size
+    # A `DeviceHandle`.
+    int64_t address, mappers, number, base, size
     char handle[HANDLE_BYTES]
 
 
-cdef class Departure:
+cdef class Departure(Work):
     cdef Fields fields
     cdef Argument argument
 

@@ -30,8 +30,11 @@ class Failed(MPI.Exception):
         return "the sender failed while it packed this message"
 
 
-cdef class Departure:
-    """Room for an argument's bytes, and the `fields` that say where. It needs no receiver."""
+cdef class Departure(Work):
+    """Room for an argument's bytes, and the `fields` that say where. It needs no receiver.
+
+    One whose room has to be given back adds itself to the pending work.
+    """
 
     cdef fill(self):
         """Pack them all, once the descriptor has left. After an exception it goes on."""

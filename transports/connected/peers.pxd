@@ -2,10 +2,10 @@ from libc.stdint cimport int64_t
 
 
 cdef class Peers:
-    cdef readonly object comm, group, rank
+    cdef readonly object context, comm, group, rank
     cdef readonly bytes key
     cdef readonly dict arenas, unreceived, early
-    cdef object tags, context
+    cdef object tags
     cdef int64_t fragment_bytes, smallest, most_tag, expected
     cdef bint is_forced
     cdef object __weakref__

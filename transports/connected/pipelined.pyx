@@ -5,23 +5,18 @@ sender learns when the receiver has begun, and how many have not been received.
 """
 
 cimport cython
-from cpython.ref cimport Py_INCREF
 from cpython.time cimport monotonic
 from libc.stdint cimport int64_t
 
 from convertor.memory.pointer cimport Pointer, host_bytes
 from convertor.memory.pool cimport scratch
 
-from ..core.transfer cimport relax
+from ..node.pending cimport add, sweep
 from .payload cimport PIPELINED, absorb, start_pack, suits_fragments, unpacks_from
-
-import threading
 
 from mpi4py import MPI
 
-from convertor.memory.pool import tidiers
-
-from ..core.transfer import lingering
+from ..node.keepers import Keeper, keepers
 from .payload import Failed
 from .peers import by_key
 
@@ -36,9 +31,8 @@ cdef enum:
 # A link of a gigabit moves a fragment in this time, so a receiver that takes longer has left MPI.
 cdef double PATIENCE_SECONDS = 2e-3, BYTE_SECONDS = 1e-8
 
-cdef object BYTE = MPI.BYTE, test = MPI.Request.Test, lock = threading.RLock()
-cdef list under_way = []  # they outlast Python, since MPI goes on with them until it ends
-Py_INCREF(under_way)
+cdef object BYTE = MPI.BYTE, test = MPI.Request.Test
+cdef dict under_way = {}  # the size of each message that has not been received, by its identity
 
 
 @cython.final
@@ -50,7 +44,7 @@ cdef class Posting(Departure):
     cdef Pointer buffer
     cdef list packs, requests
     cdef int64_t count, complete
-    cdef double began, deadline
+    cdef double began
 
     cdef start(self, int64_t number):
         cdef int64_t start = number * self.fields.fragment
@@ -70,7 +64,7 @@ cdef class Posting(Departure):
             (self.packs[number] if self.packs else self.start(number)).wait()
             start = number * self.fields.fragment
             self.post(start, min(self.fields.fragment, self.fields.nbytes - start))
-            self.advance()
+            self.is_received()
         self.leave()
 
     cdef fail(self):
@@ -81,11 +75,16 @@ cdef class Posting(Departure):
     cdef leave(self):
         self.argument = self.packs = None
         self.deadline = monotonic() + (monotonic() - self.began) / 8
-        under_way.append(self)
-        lingering[:] = [linger]
+        under_way[id(self)] = self.fields.nbytes
+        add(self)
 
-    cdef bint advance(self) except -1:
-        """Whether all has been received."""
+    cpdef bint advance(self) except -1:
+        if not self.is_received():
+            return False
+        under_way.pop(id(self), None)
+        return True
+
+    cdef bint is_received(self) except -1:
         while self.complete < len(self.requests) and test(self.requests[self.complete]):
             self.complete += 1
             self.peers.add_unreceived(self.peer, -1)
@@ -93,31 +92,13 @@ cdef class Posting(Departure):
         return self.complete == self.count
 
 
-cdef int64_t sweep() except -1:
-    """Drop the messages that have been received, and count the bytes of the others."""
-    cdef Posting each
-    cdef int64_t nbytes = 0
-    with lock:
-        for each in list(under_way):
-            if each.advance():
-                under_way.remove(each)
-            else:
-                nbytes += each.fields.nbytes
-    return nbytes
-
-
-def linger():
-    """Stay in MPI while a receiver takes fragments, which may move only then. It has a deadline."""
-    cdef int64_t spins = 0
-    lingering.clear()
-    while sweep() and any([monotonic() < (<Posting>each).deadline for each in list(under_way)]):
-        relax(&spins)
-
-
-cdef Departure departure(Argument argument, Peers peers, peer):
+cdef Departure departure(Argument argument, Peers peers, peer, bint is_whole):
+    """None if there is no room. One that `is_whole` has as few fragments as MPI allows."""
     cdef Posting posting = Posting.__new__(Posting)
-    cdef int64_t nbytes = argument.nbytes, waiting = sweep()
-    cdef int64_t share = (nbytes // MOST_FRAGMENTS + 4096) & -4096
+    cdef int64_t nbytes = argument.nbytes
+    cdef int64_t share = nbytes if is_whole else (nbytes // MOST_FRAGMENTS + 4096) & -4096
+    sweep(len(under_way) > 0)
+    cdef int64_t waiting = sum(under_way.copy().values())
     cdef int64_t fragment = min(max(peers.fragment_bytes, share), LARGEST_FRAGMENT)
     posting.count = 1 + (nbytes + fragment - 1) // fragment
     if waiting and waiting + nbytes > MOST_BYTES:
@@ -197,18 +178,13 @@ cdef Arrival arrival(Fields *fields, Peers peers, Argument argument):
     return gathering
 
 
-def is_awaited():
-    """At exit: whether a fragment is still on its way, to this rank or from it."""
-    cdef Peers peers
-    cdef bint is_coming = False
-    for peers in list(by_key.values()):
-        peers.take_early()
-        for fragments in peers.early.values():
-            is_coming |= not all([request.Get_status() for request, _ in fragments])
-    return sweep() > 0 or is_coming
+class Fragments(Keeper):
+    def is_needed_by_peer(self):
+        """Whether a fragment is still on its way, to this rank or from it."""
+        have_come = [peers.take_early() for peers in list(by_key.values())]
+        sweep(True)
+        return bool(under_way) or not all(have_come)
 
 
-@tidiers.append
-def tidy():
-    if under_way and not MPI.Is_finalized() and MPI.Is_thread_main():
-        sweep()
+keeper = Fragments()
+keepers.append(keeper)

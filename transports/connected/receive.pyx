@@ -11,7 +11,9 @@ from convertor.messages.parsing cimport item_at, length, list_items
 
 from ..core.argument cimport RECEIVE, Options, argument_of
 from ..core.forms cimport placed
-from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status, progress, relax
+from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status
+from ..node.pending cimport progress
+from ..node.waiting cimport relax
 from . cimport routes
 from .payload cimport DESCRIPTOR_BYTES, Fields, read_descriptor
 
@@ -203,13 +205,13 @@ cdef class Receive(Transfer):
 
     cancel = Cancel
 
-    cdef Transfer heir(self):
-        cdef Receive heir = Receive.__new__(Receive)
-        heir.channel, heir.recv, heir.following = self.channel, self.recv, self.following
-        heir._mpi, heir.status, heir.state = self._mpi, self.status, self.state
-        heir.arrival, heir.is_matched, heir.fault = self.arrival, self.is_matched, self.fault
-        heir.error, heir.cancelled, heir.is_orphan = self.error, self.cancelled, True
-        return heir
+    cdef Transfer detach(self):
+        cdef Receive other = Receive.__new__(Receive)
+        other.channel, other.recv, other.following = self.channel, self.recv, self.following
+        other._mpi, other.status, other.state = self._mpi, self.status, self.state
+        other.arrival, other.is_matched, other.fault = self.arrival, self.is_matched, self.fault
+        other.error, other.cancelled, other.is_orphan = self.error, self.cancelled, True
+        return other
 
     cdef bint delivers(self) noexcept:
         return self.recv is not None

@@ -1,38 +1,24 @@
-"""The way that a message goes, and what is left to do for those that are unread at exit."""
+"""The way that a message goes."""
 
 from convertor.messages.region cimport Region
 
 from ..core.forms cimport derived_for
+from ..node.pending cimport has_ended
 from . cimport direct, pipelined, shared
-from .arena cimport Arena, release
+from .arena cimport Arena
 from .payload cimport DIRECT, EAGER, PIPELINED, SHARED, suits_fragments
-
-import os
-import sys
-import time
-import warnings
-
-from mpi4py import MPI
-
-from ..node.waiting import move_mpi
-from . import direct as directly, pipelined as in_fragments
-from .arena import attached
-from .peers import by_key
 
 cdef enum:
     # From these sizes on, each route pays (connected).
     DIRECT_BYTES = 512 << 10
     PIPELINED_BYTES = 2 << 20
 
-PATIENCE_SECONDS = 60  # at exit; MPI's own end then gives a receiver more time
 PROTOCOLS = {
     EAGER: "eager: one MPI message",
     SHARED: "shared: through memory that both ranks map",
     DIRECT: "direct: through a device buffer that the receiver maps",
     PIPELINED: "pipelined: in fragments, each sent once it is packed",
 }
-
-cdef bint has_ended = False
 
 
 cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint blocks) except *:
@@ -43,7 +29,7 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint 
     """
     cdef Region region = argument.packer.region
     cdef bint forced = peers.is_forced, is_whole = region._program.contiguous
-    if argument.nbytes < peers.smallest or argument.packer.allowed is not None or has_ended:
+    if argument.nbytes < peers.smallest or argument.packer.allowed is not None or has_ended():
         return EAGER
     device, theirs = region._first.device, peers.arenas.get(peer)
     cdef bint is_long = forced or argument.nbytes >= PIPELINED_BYTES
@@ -54,34 +40,48 @@ cdef Route route_of(Argument argument, Options options, Peers peers, peer, bint 
             return SHARED
         pays = is_long and blocks and not peers.expected and not derived_for(argument)
         return PIPELINED if forced or pays else EAGER
+    if device.api == "rocm" or not (forced or argument.nbytes >= DIRECT_BYTES):
+        return EAGER
     # An MPI that reads the device is as fast, and would put the descriptor there, which is slow.
-    if not forced and (argument.nbytes < DIRECT_BYTES or options.reads(device)):
-        return EAGER
-    if device.api == "rocm":
-        return EAGER
-    if theirs is not None and device.api == "cuda":
-        answer = direct.reaches(device, peers.arenas[peers.rank], theirs)
-        if answer != direct.NO:
-            return DIRECT if answer == direct.YES else PIPELINED
-    return PIPELINED if is_long else EAGER
+    cdef bint is_left_to_mpi = not forced and options.reads(device)
+    if theirs is None or device.api != "cuda":
+        return PIPELINED if is_long and not is_left_to_mpi else EAGER
+    answer = reaches(device, peers, peer)
+    if answer == direct.YES:
+        return EAGER if is_left_to_mpi else DIRECT
+    return PIPELINED if is_long or answer == direct.UNKNOWN else EAGER
+
+
+cdef int reaches(device, Peers peers, peer) except -1:
+    """Whether a peer that has an arena can map a CUDA device's memory."""
+    if peers.context.node.ipc_has_failed(peer):
+        return direct.NO
+    return direct.reaches(device, peers.arenas[peers.rank], peers.arenas[peer])
 
 
 cdef Departure departure(Argument argument, Options options, Peers peers, peer, bint blocks):
-    """None if the message is to go whole."""
+    """None if the message is to go whole. It has then been placed, if it must be staged."""
     cdef Route route = route_of(argument, options, peers, peer, blocks)
-    cdef Departure leaving
-    if route == EAGER:
-        return None
-    argument.packer.region._first.check()
+    cdef Departure leaving = None
     device, theirs = argument.packer.region._first.device, peers.arenas.get(peer)
+    cdef int answer = direct.YES
+    if theirs is not None and device is not None and device.api == "cuda":
+        answer = reaches(device, peers, peer)
+    if route != EAGER:
+        argument.packer.region._first.check()
     if route == SHARED:
-        return shared.departure(argument, peers.arenas[peers.rank], theirs)
-    if route == DIRECT:
-        return direct.departure(argument, peers.arenas[peers.rank], theirs)
-    leaving = pipelined.departure(argument, peers, peer)
-    if leaving is not None and theirs is not None and device is not None and device.api == "cuda":
-        if direct.reaches(device, peers.arenas[peers.rank], theirs) == direct.UNKNOWN:
+        leaving = shared.departure(argument, peers.arenas[peers.rank], theirs)
+    elif route == DIRECT:
+        leaving = direct.departure(argument, peers.arenas[peers.rank], theirs)
+    elif route == PIPELINED:
+        # Fragments need a kernel that `direct` does not, and to load one waits for the device.
+        is_first = answer == direct.UNKNOWN and not direct.has_asked(device, theirs)
+        leaving = pipelined.departure(argument, peers, peer, is_first)
+        if leaving is not None and answer == direct.UNKNOWN:
             direct.ask(&leaving.fields, device, theirs)
+    # Where our CUDA IPC fails, so does that of an MPI that reads the device.
+    if leaving is None and answer != direct.YES and argument.buffer is None:
+        argument.place(None, False)
     return leaving
 
 
@@ -90,26 +90,9 @@ cdef Arrival arrival(Fields *fields, Peers peers, Argument argument):
     if fields.route == SHARED:
         return shared.arrival(fields, theirs, argument)
     if fields.route == DIRECT:
-        return direct.arrival(fields, theirs)
+        return direct.arrival(fields, peers.context.node.peers[fields.sender], theirs)
     if fields.address and argument is not None:
         device = argument.packer.region._first.device
         if device is not None and device.api == "cuda":
-            direct.answer(fields, theirs, device)
+            direct.answer(fields, peers.context.node.peers[fields.sender], theirs, device)
     return pipelined.arrival(fields, peers, argument)
-
-
-def leave(process=os.getpid()):
-    """Wait for what is unread. Shared memory needs no wait, since its readers have it mapped."""
-    global has_ended
-    if has_ended or process != os.getpid() or MPI.Is_finalized():
-        return
-    has_ended = True
-    for arena in attached.values():
-        if arena.offer is not None:
-            release(&(<Arena>arena).header.ended, True)
-    deadline = time.monotonic() + (0 if hasattr(sys, "last_value") else PATIENCE_SECONDS)
-    while in_fragments.is_awaited() | directly.is_awaited():
-        if time.monotonic() > deadline:
-            return warnings.warn("a large message has not been received", RuntimeWarning, 1)
-        move_mpi()
-        os.sched_yield()

@@ -13,7 +13,8 @@ from libc.string cimport memcpy
 from convertor.memory.pointer cimport Pointer
 from convertor.memory.pool cimport scratch
 
-from .arena cimport BLOCK_BYTES, BLOCKS, FAILED, FREE, FULL, acquire, release
+from ..node.waiting cimport acquire, release
+from .arena cimport BLOCK_BYTES, BLOCKS, FAILED, FREE, FULL
 from .payload cimport SHARED, absorb, start_pack, unpacks_from
 
 from convertor import settings

@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t
 
 from convertor.messages.parsing cimport item_at, length, named_type, type_of
 
+from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
 from .blocks cimport for_each, in_blocks, is_ambiguous
 from .elements cimport check_computable, check_match
@@ -18,7 +19,7 @@ from .forms cimport (
 )
 from .overlap cimport buffers_meet, bytes_meet
 from .own cimport is_mpi4pys
-from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
+from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer
 
 from mpi4py import MPI
 from mpi4py.MPI import PROC_NULL, ROOT

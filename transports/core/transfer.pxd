@@ -14,11 +14,13 @@ cdef class Transfer:
     cdef Argument send, recv
     cdef State state
     cdef bint persistent, counted, cancelled, starts_itself
+    cdef bint is_captured  # by a CUDA graph, during which no other work may touch the device
     cdef int64_t partitions
     cdef object status, error
     cdef object __weakref__
 
-    cdef Transfer heir(self)
+    cdef Transfer detach(self)
+    cdef abandon(self)
     cdef bint delivers(self) noexcept
     cdef start(self)
     cdef bint is_complete(self, bint waits) except -1
@@ -32,9 +34,5 @@ cdef class Transfer:
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted)
 cpdef keeping(request)
 cdef followed(request)
-cdef progress(bint informed)
 cdef clear_failed(request)
-cdef linger()
-cdef pause(int64_t *spins)
-cdef void relax(int64_t *spins) noexcept
 cdef copy_status(source, target)

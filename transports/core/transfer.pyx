@@ -8,27 +8,21 @@ next wait goes on from. A wait inside MPI would block Ctrl-C, so a wait is a tes
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
-from cpython.ref cimport Py_INCREF
 from libc.string cimport memcpy
 
+from ..node.pending cimport Work, add, add_call, has_deliveries, linger, progress
+from ..node.waiting cimport pause
 from .argument cimport pack_all
 
-import threading
 import warnings
-from collections import deque
 
 from mpi4py import MPI
 
+from ..node.pending import listed
 from . import polling
 
 cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, Status = MPI.Status
 cdef object get_elements = Status.Get_elements
-
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
-
-cdef enum:
-    SPINS = 64  # after so many polls, the peer may be waiting for our core
 
 
 cdef class Transfer:
@@ -43,7 +37,7 @@ cdef class Transfer:
 
     def __del__(self):
         if self.state != INACTIVE or self.persistent:
-            self.Free()
+            self.abandon()
 
     def __bool__(self):
         return self.state != INACTIVE or self.persistent
@@ -75,17 +69,23 @@ cdef class Transfer:
         """Let it complete unwatched, during later calls."""
         if self.state == INACTIVE:
             self._mpi.free()
-        else:
-            abandon(self.heir())
+        self.abandon()
+
+    cdef abandon(self):
+        """Become a null request, and leave all calls of MPI to the pending work."""
+        if self.state != INACTIVE:
+            add(Abandoned(self.detach()))
+        elif self._mpi:
+            add_call(self._mpi.free)
         self._mpi, self.persistent = NO_REQUEST, False
         self.end()
 
-    cdef Transfer heir(self):
-        """Another that goes on in its place."""
-        cdef Transfer heir = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
-        heir.state, heir.status, heir.cancelled = self.state, self.status, self.cancelled
-        heir.persistent, heir.error = self.persistent, self.error
-        return heir
+    cdef Transfer detach(self):
+        """Move the state to a request that completes in the background."""
+        cdef Transfer other = new_transfer(Transfer, self._mpi, self.send, self.recv, self.counted)
+        other.state, other.status, other.cancelled = self.state, self.status, self.cancelled
+        other.persistent, other.error = self.persistent, self.error
+        return other
 
     cdef bint delivers(self) noexcept:
         """Whether its bytes are in place only once it has been completed."""
@@ -168,9 +168,10 @@ cdef class Transfer:
             pause(&spins)
         if self.state == ARRIVED and self.recv is not None:
             self.recv.unpack()
-        if wait:
-            linger()
-        progress(self.state == ARRIVED)
+        if not self.is_captured:
+            if wait:
+                linger()
+            progress(self.state == ARRIVED)
         if status is not None:
             copy_status(self.status if self.state == ARRIVED else Status(), status)
             PyErr_CheckSignals()  # or a handler that is due would raise once the status is gone
@@ -240,19 +241,6 @@ cdef clear_failed(request):
         pass
 
 
-cdef pause(int64_t *spins):
-    """Between two polls, let signal handlers run, and after a while other processes."""
-    PyErr_CheckSignals()
-    relax(spins)
-
-
-cdef void relax(int64_t *spins) noexcept:
-    spins[0] += 1
-    if spins[0] > SPINS:
-        with nogil:
-            sched_yield()
-
-
 cdef copy_status(source, target):
     if not isinstance(target, Status):
         raise TypeError(f"status must be an MPI.Status, got {target!r}")
@@ -266,7 +254,7 @@ class KeepingRequest(MPI.Request):
 
     def __del__(self):
         if self:
-            abandon(new_transfer(Transfer, MpiRequest(self), None, None, False))
+            add(Abandoned(new_transfer(Transfer, MpiRequest(self), None, None, False)))
 
     def Free(self):
         """Let it complete unwatched."""
@@ -306,18 +294,7 @@ cpdef keeping(request):
 
 cdef followed(request):
     """A request of mpi4py's, as one whose wait also delivers the freed receives that there are."""
-    return keeping(request) if abandoned and receives and type(request) is MpiRequest else request
-
-
-cdef list linger_calls = []
-lingering = linger_calls  # of sends that are complete, but whose bytes move only within MPI
-
-
-cdef linger():
-    """At the end of a wait."""
-    if linger_calls:
-        for call in list(linger_calls):
-            call()
+    return keeping(request) if has_deliveries() and type(request) is MpiRequest else request
 
 
 cdef then_progress(result):
@@ -334,59 +311,22 @@ def progressing(method):
     return call
 
 
-# The transfers that were freed or dropped, the oldest first: those with something to unpack, and
-# the others. mpi4py finalises MPI after Python has freed its objects, and sends go on until then.
-cdef object receives = deque(), sends = deque()
-cdef Py_ssize_t abandoned = 0
-cdef object lock = threading.RLock()
-Py_INCREF(receives)
-Py_INCREF(sends)
+@cython.final
+cdef class Abandoned(Work):
+    """A transfer that was freed or dropped while it was active."""
 
-
-def count_abandoned():
-    """How many freed or dropped requests are not yet complete."""
-    return abandoned
-
-
-cdef abandon(Transfer transfer):
-    (receives if transfer.delivers() else sends).append(transfer)
-    add_abandoned(1)
-
-
-cdef void add_abandoned(int count) noexcept:
-    global abandoned
-    with cython.critical_section(sends):  # a finaliser must not wait for the lock
-        abandoned += count
-
-
-cdef progress(bint informed):
-    """Complete abandoned transfers.
-
-    A call that has `informed` the program of what a peer has done must deliver every receive that
-    has come. Any other looks only at the oldest few, so that its cost does not grow with them.
-    """
-    if not abandoned:
-        return
-    with lock:
-        sweep(sends, False)
-        sweep(receives, informed)
-
-
-cdef sweep(transfers, bint thorough):
-    """Complete transfers up to the first that is not done, or go through all of them."""
     cdef Transfer transfer
-    for _ in range(len(transfers)):
-        transfer = transfers[0]
+
+    def __init__(self, Transfer transfer):
+        self.transfer, self.delivers = transfer, transfer.delivers()
+
+    cpdef bint advance(self) except -1:
+        cdef Transfer transfer = self.transfer
         try:
             if not transfer.poll(False):
-                transfers.rotate(-1)
-                if thorough:
-                    continue
-                return
+                return False
         except MPI.Exception as error:
             warn_of(error)
-        transfers.popleft()
-        add_abandoned(-1)
         try:
             if transfer.state == ARRIVED and transfer.recv is not None:
                 transfer.recv.deliver(transfer.recv.arrived)
@@ -394,6 +334,12 @@ cdef sweep(transfers, bint thorough):
             warn_of(error)
         finally:
             transfer.end()
+        return True
+
+
+def count_abandoned():
+    """How many freed or dropped requests are not yet complete."""
+    return sum([type(work) is Abandoned for work in listed()])
 
 
 cdef warn_of(error):

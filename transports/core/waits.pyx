@@ -8,8 +8,10 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t
 
+from ..node.pending cimport linger, progress
+from ..node.waiting cimport pause
 from .argument cimport unpack_all
-from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status, linger, pause, progress
+from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status
 
 from mpi4py import MPI
 from mpi4py.MPI import UNDEFINED, Status
@@ -181,17 +183,20 @@ cdef finish(requests, list found, statuses):
     """Unpack those of ours that have arrived, copy the statuses out, and only then end them."""
     cdef Transfer transfer
     cdef list arrived = None, arguments
+    cdef bint is_captured = False
     if requests:
         arrived, arguments = [], []
         for request in requests:
             if isinstance(request, Transfer) and (<Transfer>request).state == ARRIVED:
                 transfer = <Transfer>request
                 arrived.append(transfer)
+                is_captured |= transfer.is_captured
                 if transfer.recv is not None and transfer.recv.arrived:
                     arguments.append(transfer.recv)
         if arguments:
             unpack_all(arguments)
-    progress(True)
+    if not is_captured:
+        progress(True)
     if statuses is not None:
         if isinstance(statuses, list):  # as in mpi4py, a list grows and a tuple takes what fits
             statuses.extend([Status() for _ in range(len(found) - len(statuses))])

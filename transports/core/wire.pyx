@@ -2,6 +2,8 @@
 
 cimport cython
 
+from ..node.pending cimport add_call
+
 from functools import cache, lru_cache
 
 from mpi4py import MPI
@@ -11,6 +13,8 @@ from datatypes.coercion import as_datatype
 from datatypes.datatype import has_gaps
 from datatypes.mpi_types import predefined_mpi_type
 from datatypes.primitives import DTYPES
+
+cdef object Datatype = MPI.Datatype  # for a finaliser, by when the module's names may have gone
 
 # Before MPI 4, a count is a C int.
 MOST_ELEMENTS = 2**63 - 1 if MPI.Get_version() >= (4, 0) else 2**31 - 1
@@ -57,8 +61,10 @@ def as_one(element, count):
 
 
 class Owned(MPI.Datatype):
+    """A type that is freed once it has been dropped. MPI keeps it while a request needs it."""
+
     def __del__(self):
-        self.free()  # MPI keeps it for as long as a request needs it
+        add_call(Datatype(self).free)
 
 
 @lru_cache(maxsize=256)

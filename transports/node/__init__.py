@@ -1,1 +1,1 @@
-"""What the ranks of one node can share."""
+"""The runtime under requests, plans and `connect`: waits, pending work, and what a node shares."""

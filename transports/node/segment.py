@@ -1,25 +1,25 @@
-"""Host memory that two processes of a node map."""
+"""A file in memory that the processes of a node share, and mappings of its parts."""
 
 from __future__ import annotations
 
 import ctypes as c
 import mmap
 import os
-import secrets
-import sys
 import weakref
-from typing import NamedTuple
 
-import numpy as np
+from convertor.memory.pointer import Pointer
 
-from convertor.memory.pointer import Pointer, host_bytes
+from .room import check_room
 
 CLOSE_ON_EXEC = 1
+COMMIT_BYTES = 64 << 20  # between two checks for room, since other ranks take memory meanwhile
 
 # Python's mmap would keep a descriptor open for each segment, and conda's has no memfd_create.
 _libc = c.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = c.c_void_p, c.c_size_t, c.c_int, c.c_int, c.c_int, c.c_long
-_libc.mmap.restype, _libc.munmap.argtypes = c.c_ssize_t, (c.c_void_p, c.c_size_t)
+_libc.mmap.restype = c.c_ssize_t
+_libc.munmap.argtypes = c.c_void_p, c.c_size_t
+_libc.madvise.argtypes = c.c_void_p, c.c_size_t, c.c_int
 
 
 def _checked(result: int) -> int:
@@ -28,55 +28,48 @@ def _checked(result: int) -> int:
     return result
 
 
-class Handle(NamedTuple):
-    """Where another process finds a segment, for as long as its maker keeps it on offer."""
+class MemoryFile:
+    """A file that has no name in any folder, so it goes with its last process.
 
-    path: str
-    name: str
-    nbytes: int
+    It counts against no limit of /dev/shm. It owns its `descriptor`.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+    @classmethod
+    def new(cls) -> MemoryFile:
+        if not hasattr(_libc, "memfd_create"):
+            raise OSError("this C library has no memfd_create")
+        return cls(_checked(_libc.memfd_create(b"convertor", CLOSE_ON_EXEC)))
+
+    def map(self, offset: int, nbytes: int) -> Pointer:
+        """The first byte of a new mapping, which lasts as long as any pointer into it."""
+        segment = Segment(self, offset, nbytes)
+        return Pointer(segment, segment.address)
+
+    def commit(self, offset: int, nbytes: int) -> None:
+        """Give bytes their pages now, since a later lack of them would be a SIGBUS."""
+        end = offset + nbytes
+        for start in range(offset, end, COMMIT_BYTES):
+            check_room(end - start)
+            os.posix_fallocate(self.descriptor, start, min(COMMIT_BYTES, end - start))
 
 
 class Segment:
-    """A mapping of a file that has no name in any folder, so it goes with its last process.
+    """A mapping of a part of a memory file."""
 
-    It counts against no limit of /dev/shm. All failures are an `OSError`.
-    """
-
-    def __init__(self, descriptor: int, nbytes: int, name: str) -> None:
-        access = mmap.PROT_READ | mmap.PROT_WRITE
-        self.address = _checked(_libc.mmap(None, nbytes, access, mmap.MAP_SHARED, descriptor, 0))
-        self.nbytes, self.name = nbytes, name
+    def __init__(self, file: MemoryFile, offset: int, nbytes: int) -> None:
+        access, shared = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED
+        self.address = _checked(_libc.mmap(None, nbytes, access, shared, file.descriptor, offset))
         weakref.finalize(self, _libc.munmap, self.address, nbytes).atexit = False
-
-    def words(self, count: int) -> np.ndarray[tuple[int], np.dtype[np.uint32]]:
-        return np.frombuffer(host_bytes(Pointer(self, self.address), 4 * count), np.uint32)
-
-
-class Offer:
-    """A new `segment` of zeros, whose `handle` is valid for as long as this object lives.
-
-    It has memory for all its bytes, or only for so many that are `committed`.
-    """
-
-    def __init__(self, nbytes: int, committed: int | None = None) -> None:
-        if sys.platform != "linux":
-            raise OSError("only Linux has memory files")
-        name = f"convertor-{secrets.token_hex(16)}"
-        descriptor = self._descriptor = _checked(_libc.memfd_create(name.encode(), CLOSE_ON_EXEC))
-        weakref.finalize(self, os.close, descriptor)
-        os.ftruncate(descriptor, nbytes)
-        self.commit(committed or nbytes)
-        self.segment = Segment(descriptor, nbytes, name)
-        self.handle = Handle(f"/proc/{os.getpid()}/fd/{descriptor}", name, nbytes)
-
-    def commit(self, nbytes: int) -> None:
-        """Give the first bytes their memory now, since a later lack of it would be a SIGBUS."""
-        os.posix_fallocate(self._descriptor, 0, nbytes)
+        # A core dump would give every page memory, and write it.
+        _libc.madvise(self.address, nbytes, mmap.MADV_DONTDUMP)
 
 
-def attach(handle: Handle) -> Segment:
-    # In another container, the same path is a file of some other process, which must not be opened.
-    if os.path.lexists(handle.path) and handle.name in os.readlink(handle.path):
-        with open(handle.path, "r+b", buffering=0) as file:
-            return Segment(file.fileno(), handle.nbytes, handle.name)
-    raise OSError("it cannot see the peer's process, which may be in another container")
+def release_pages(address: int, nbytes: int) -> None:
+    """Take the memory from the whole pages among some mapped bytes, in all processes."""
+    skipped = -address % mmap.PAGESIZE
+    pages = max(0, nbytes - skipped) // mmap.PAGESIZE
+    _libc.madvise(address + skipped, pages * mmap.PAGESIZE, mmap.MADV_REMOVE)

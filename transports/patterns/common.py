@@ -8,7 +8,7 @@ from mpi4py import MPI
 from convertor.memory.array import Array
 from convertor.messages.arrays import as_array
 
-from ..plans.context import Context
+from ..node.context import Context
 
 
 def context_of(comm: Any) -> Context:
@@ -46,6 +46,6 @@ def rows_of(arrays: Sequence[Array]) -> str:
 def check_alike(context: Context, text: str, what: str) -> None:
     """Raise on all ranks unless they have the same text."""
     first = context.comm.bcast(text)
-    with context.together():
+    with context.raise_on_all_ranks():
         if text != first:
             raise ValueError(f"{what} are {text}, but on rank 0 they are {first}")

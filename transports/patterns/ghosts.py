@@ -26,7 +26,7 @@ def ghosts(
     Only the rank that needs a row names it, and once.
     """
     context, arrays = context_of(comm), unnested(arrays)
-    with context.together():
+    with context.raise_on_all_ranks():
         check_writable(read := read_arrays(arrays))
         rows, sources = as_indices(rows, "rows"), as_indices(sources, "sources")
         if len(rows) != len(sources):
@@ -36,7 +36,7 @@ def ghosts(
     (wanted,), by_owner, by_reader = moved(comm, context, owners, [sources], "owners")
 
     sends, receives = [], []
-    with context.together():
+    with context.raise_on_all_ranks():
         for rank, place in by_reader:
             try:
                 sends += [(take(a, wanted[place]), rank, tag) for tag, a in enumerate(arrays)]

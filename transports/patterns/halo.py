@@ -49,13 +49,15 @@ def halo(
         raise TypeError("halo needs a Cartesian communicator; make one with Create_cart")
     grid = MPI.Cartcomm(cart)
     faces = [grid.Shift(axis, 1) for axis in range(grid.ndim)]
-    with context.together():
+    with context.raise_on_all_ranks():
         check_writable(read := read_arrays(given, axes=grid.ndim))
         along = [_axes(axes, array, grid.ndim) for array in read]
         dtypes, shapes = [array.dtype for array in read], [array.shape for array in read]
         ours = Block(_widths(width, grid.ndim), bool(corners), dtypes, shapes, along)
-    blocks = context.swap({rank: ours for pair in faces for rank in pair if rank != MPI.PROC_NULL})
-    with context.together():
+    blocks = context.sparse_exchange(
+        {rank: ours for pair in faces for rank in pair if rank != MPI.PROC_NULL}
+    )
+    with context.raise_on_all_ranks():
         wanted = [_wanted(ours, blocks, axis, pair) for axis, pair in enumerate(faces)]
 
     sends: list[tuple[Region, int, int]] = []

@@ -11,8 +11,8 @@ from convertor import concat, copy, pack, take
 from convertor.messages.grouping import Group, grouped, new_rows
 
 from ..core.waits import Waitall
+from ..node.context import MIGRATION_TAG, Context
 from ..plans.arrays import unnested
-from ..plans.context import MIGRATION_TAG, Context
 from ..wrapped.communicator import Communicator, wrap
 from .common import check_alike, context_of, read_arrays, rows_of
 
@@ -49,7 +49,7 @@ def moved(
     context.comm.Alltoall(told, heard)
     counts, digests, joins = heard.T.tolist()
     if failure or digests.count(digest) < context.size:
-        with context.together():
+        with context.raise_on_all_ranks():
             if failure:
                 raise failure
         check_alike(context, rows_of(read), "the arrays' rows")
@@ -87,6 +87,8 @@ def moved(
 
 def _wrapped(comm: Any, context: Context) -> Any:
     gpu_aware = comm._options.gpu_aware if isinstance(comm, Communicator) else None
+    if any(peer.ipc_has_failed for peer in context.node.peers.values()):
+        gpu_aware = False
     if gpu_aware not in context.wrapped:
         context.wrapped[gpu_aware] = wrap(context.comm, gpu_aware=gpu_aware, order="C")
     return context.wrapped[gpu_aware]

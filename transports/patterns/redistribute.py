@@ -34,7 +34,7 @@ def redistribute(
     """
     context = context_of(comm)
     src, dst = ([*each] if isinstance(each, list | tuple) else [each] for each in (src, dst))
-    with context.together():
+    with context.raise_on_all_ranks():
         sources, targets = read_arrays(src, "src", 0), read_arrays(dst, "dst", 0)
         check_writable(targets, "dst")
         if _fields(sources) != _fields(targets):
@@ -43,7 +43,7 @@ def redistribute(
     check_alike(context, _fields(sources), "the arrays")
     everyones = np.empty((context.comm.size, *ours.shape), np.int64)
     context.comm.Allgather(ours, everyones)
-    with context.together():
+    with context.raise_on_all_ranks():
         for rank, common in _meeting(ours[0], everyones[:, 0]):
             if rank != context.rank:
                 first, end = (tuple(each) for each in common.tolist())

@@ -10,7 +10,8 @@ from convertor.messages.region import Region
 STATE: int
 CLOSED: int
 BROKEN: int
-UNMAPPED: int
+LEFT: int
+FREED: int
 
 class PlanError(MPI.Exception):
     def __init__(self, text: str) -> None: ...
@@ -18,8 +19,6 @@ class PlanError(MPI.Exception):
 class Step:
     raised: int
     awaited: int
-    @staticmethod
-    def publish(address: int, value: int) -> None: ...
 
 class Action: ...
 
@@ -61,9 +60,7 @@ class Raise(Action):
     def __init__(self, addresses: list[int]) -> None: ...
 
 class Await(Action):
-    def __init__(
-        self, flags: list[tuple[int, int]], progress: Callable[[], object], by_stream: bool
-    ) -> None: ...
+    def __init__(self, flags: list[tuple[int, int]], by_stream: bool) -> None: ...
 
 class Signal(Action):
     def __init__(

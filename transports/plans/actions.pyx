@@ -9,20 +9,13 @@ from convertor.memory.pointer cimport Pointer
 from convertor.messages.region cimport Region
 
 from ..core.transfer cimport ACTIVE, INACTIVE, Transfer, new_transfer
+from ..node.waiting cimport acquire, move_mpi, release
 
 import numpy as np
 from mpi4py import MPI
 
 from convertor.memory.in_flight import Completion
 from convertor.packing.accumulating import Accumulator
-
-cdef extern from *:
-    """
-    #define acquire(word) __atomic_load_n(word, __ATOMIC_ACQUIRE)
-    #define release(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
-    """
-    uint32_t acquire(uint32_t *word) nogil
-    void release(uint32_t *word, uint32_t value) nogil
 
 cdef object start_requests = MPI.Prequest.Startall
 
@@ -32,10 +25,10 @@ cpdef enum:
 cpdef enum:  # the state of one end of a link
     CLOSED = 1  # it will start no later step
     BROKEN = 2  # it has given up a wait, so what it has sent may be wrong
-    UNMAPPED = 4
+    LEFT = 4  # it will not touch the link's memory again
+    FREED = 8  # that memory is not to be kept for another plan
 
 cdef enum:
-    POLLS = 16  # of a flag, for each call of MPI
     KEPT_COMBINATIONS = 8  # two slots of four sets of arrays
 
 
@@ -45,11 +38,6 @@ cdef class Step:
     It `waits` if its caller does, and does not just test. A stream has been told to raise counters
     up to `raised`, and to wait for them up to `awaited`.
     """
-
-    @staticmethod
-    def publish(uintptr_t address, uint32_t value):
-        """Store a word, after all earlier stores."""
-        release(<uint32_t *>address, value)
 
 
 cdef class Action:
@@ -240,19 +228,17 @@ class PlanError(MPI.Exception):
 
 @cython.final
 cdef class Await(Action):
-    """Polls counters until they reach the step's number, and lets MPI `progress` meanwhile.
+    """Polls counters until they reach the step's number.
 
     Each is given as its address, which its end's `STATE` follows, and the rank that raises it. If
     they are awaited `by_stream`, only a test needs them, since that must not hold the stream.
     """
 
     cdef list flags
-    cdef object progress
     cdef bint by_stream
-    cdef unsigned polls
 
-    def __init__(self, list flags, progress, bint by_stream):
-        self.flags, self.progress, self.by_stream = flags, progress, by_stream
+    def __init__(self, list flags, bint by_stream):
+        self.flags, self.by_stream = flags, by_stream
 
     cdef bint run(self, Step step) except -1:
         cdef uint32_t *counter
@@ -267,10 +253,10 @@ cdef class Await(Action):
                     continue
             if state:
                 raise PlanError(f"rank {rank} has freed or cancelled the plan, or ended, too early")
-            if not (self.by_stream and step.waits):
-                self.polls += 1
-                if self.polls % POLLS == 0:
-                    self.progress()
+            if not step.waits:
+                move_mpi()  # as a wait does between its polls
+                return False
+            if not self.by_stream:
                 return False
         if self.by_stream:
             step.awaited = step.number

@@ -12,8 +12,9 @@ from convertor.memory.pool import scratch
 from convertor.memory.timeline import Timeline
 
 from ..core.argument import Options
+from ..node.context import Context
+from ..node.ranges import rounded_up
 from .actions import Action, Step
-from .context import Context
 from .pieces import Piece
 
 ALIGNMENT = 16  # of each piece among the packed bytes: a kernel's widest word
@@ -27,7 +28,7 @@ class Edge:
     sending: bool
     pieces: list[Piece]
     their_memory: str
-    on_node: bool
+    not_shared: str | None  # why the two ranks cannot share memory
 
     transport: str = ""
     why: str = ""  # it has no faster one
@@ -41,11 +42,11 @@ class Edge:
         offset = 0
         for piece in self.pieces:
             yield piece, offset
-            offset += padded(piece.region.size)
+            offset += rounded_up(piece.region.size, ALIGNMENT)
 
     @property
     def nbytes(self) -> int:
-        return sum([padded(piece.region.size) for piece in self.pieces])
+        return sum([rounded_up(piece.region.size, ALIGNMENT) for piece in self.pieces])
 
     @property
     def devices(self) -> set[Device | None]:
@@ -67,10 +68,6 @@ def memory_of(pieces: list[Piece]) -> str:
     devices = {piece.region._first.device for piece in pieces if piece.region.size}
     device, *others = devices or [None]
     return "more than one" if others else device.api if device else "host"
-
-
-def padded(nbytes: int, unit: int = ALIGNMENT) -> int:
-    return -(-nbytes // unit) * unit
 
 
 def staging(devices: set[Device | None], nbytes: int) -> Pointer:

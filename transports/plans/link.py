@@ -8,85 +8,152 @@ its bytes for step k are in slot k % 2, and that it has unpacked step k - 1. `Wa
                                                      X
                                                    /   \\
     receiver    unpacked step k - 1 ---> raise k -'     '-> unpack from slot k % 2
+
+One end, the owner, leases the link's memory from its heap. Its `Wait` can return while the other
+end still unpacks, so the lease ends only when both have left.
 """
 
 from __future__ import annotations
 
-import os
+import math
+import time
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from ..node.segment import Segment
-from ..node.waiting import move_mpi
-from .actions import CLOSED, STATE, Await, Step
-from .edge import Edge, Setting
+from convertor.memory.pointer import Pointer, host_bytes
+
+from ..node import pending
+from ..node.context import Context
+from ..node.keepers import Keeper
+from ..node.peers import cannot_share
+from ..node.waiting import load, store
+from .actions import CLOSED, FREED, LEFT, STATE, Await
+from .edge import Edge
 
 # The words of a link. Each end has two cache lines, which begin with its counter, a word that
 # releases the other end's stream from that, and its state.
 END_WORDS = 32
-LINK_WORDS = 4 * END_WORDS
+LINK_BYTES = 4 * 4 * END_WORDS
 
 Edges = tuple[Edge, ...]  # of one link
-Opened = TypeVar("Opened")
 
 
-class Link:
-    """One end's view of them, at the beginning of a segment."""
+class Link(pending.Work):
+    """One end's view of the flags, which are at the beginning of its `memory`."""
 
-    def __init__(self, segment: Segment, edge: Edge, offered: bool) -> None:
-        self.segment, self.words = segment, segment.words(LINK_WORDS)
-        self.ours, self.theirs = (END_WORDS, 0) if offered else (0, END_WORDS)
-        self.rank, self._process = edge.pieces[0].rank, os.getpid()
+    keeper: ClassVar[Links[Any]]
+
+    def __init__(self, memory: list[Pointer], edge: Edge, is_owner: bool) -> None:
+        self.is_local = True
+        self.memory = memory  # leases for the owner, and mappings for the other end
+        self.first = memory[0].address
+        self.is_owner = is_owner
+        self.ours, self.theirs = (END_WORDS, 0) if is_owner else (0, END_WORDS)
+        self.rank = edge.pieces[0].rank  # the peer's, as the program names it
+        self.state = 0  # what this end has told the other
+        self.is_refused = False  # the other end could not open it
+        self.is_freed = False  # so its memory is not to be kept for another plan
+        self._idle_since = math.inf
+        if is_owner:
+            host_bytes(memory[0], LINK_BYTES).fill(0)
 
     def address(self, word: int) -> int:
-        return self.segment.address + 4 * word
+        return self.first + 4 * word
+
+    @property
+    def their_state(self) -> int:
+        return load(self.address(self.theirs + STATE))
 
     def end(self, state: int = CLOSED) -> None:
         """Tell the peer that no later step will come."""
-        if self._process == os.getpid():
-            Step.publish(self.address(self.ours + STATE), state | self.words[self.ours + STATE])
+        if not self.state & LEFT:  # after which the flags may be another link's
+            self.state |= state
+            store(self.address(self.ours + STATE), self.state)
+
+    def leave(self) -> None:
+        """This end has finished with the memory. A finaliser calls this."""
+        if not (self.state & LEFT or pending.is_forked_child()):
+            self._idle_since = time.monotonic()
+            self.end(CLOSED | LEFT | FREED * self.is_freed)
+            pending.add(self)
+
+    def advance(self) -> bool:
+        """Once this end has left, give up the memory."""
+        if not self.memory:
+            return True
+        is_freed = self.is_freed
+        if self.is_owner and not self.is_refused:
+            if not self.their_state & LEFT:
+                return False
+            is_freed |= bool(self.their_state & FREED)
+        for pointer in self.memory:
+            pointer.owner.mark_idle(-math.inf if is_freed else self._idle_since)
+        self.keeper.links.discard(self)
+        self.memory = []
+        return True
 
 
-def awaiting(links: list[Link], by_stream: bool = False) -> Await:
+_Link = TypeVar("_Link", bound=Link)
+
+
+class Links(Keeper, Generic[_Link]):
+    """The links of one kind whose memory this process holds."""
+
+    def __init__(self) -> None:
+        self.links: set[_Link] = set()
+
+
+def leave_with(user: object, link: _Link) -> _Link:
+    """Have this end leave a link when its user goes."""
+    link.keeper.links.add(link)
+    weakref.finalize(user, link.leave).atexit = False
+    return link
+
+
+def awaiting(links: Sequence[Link], by_stream: bool = False) -> Await:
     flags = [(link.address(link.theirs), link.rank) for link in links]
-    return Await(flags, move_mpi, by_stream)
+    return Await(flags, by_stream)
 
 
 def connect(
     offering: Sequence[Edges],
     accepting: Sequence[Edges],
-    setting: Setting,
-    offer: Callable[[Edges], tuple[Opened, Any, object]],
-    accept: Callable[[Edges, Any], Opened],
-) -> dict[Edges, Opened]:
+    context: Context,
+    offer: Callable[[Edges], _Link],
+    accept: Callable[[Edges, list[Any]], _Link],
+) -> dict[Edges, _Link]:
     """The links that both ends have opened. Other edges are told `why` not. This is collective.
 
-    One end's `offer` gives its own link, a letter for the other to `accept`, and what has to last
-    until then. A failure travels as its text.
+    One end's `offer` leases the memory, whose handles the other end is given to `accept`. A failure
+    travels as its text.
     """
-    opened, letters, offered, context = {}, {}, [], setting.context
-
-    def failure(error: Exception) -> str:
-        return f"rank {context.rank} could not share memory: {error}"
-
+    opened: dict[Edges, _Link] = {}
+    letters: dict[int, list[Any] | str] = {}
     for edges in offering:
         try:
-            opened[edges], letters[edges[0].peer], kept = offer(edges)
-            offered.append(kept)
+            opened[edges] = offer(edges)
+            letters[edges[0].peer] = [pointer.owner.handle for pointer in opened[edges].memory]
         except Exception as error:
-            letters[edges[0].peer] = failure(error)
-    letters, answers = context.swap(letters), {}
+            letters[edges[0].peer] = cannot_share(context.rank, error)
+
+    letters = context.sparse_exchange(letters)
+    answers: dict[int, str] = {}
     for edges in accepting:
         peer = edges[0].peer
-        answers[peer] = letters[peer] if isinstance(letters[peer], str) else ""
         try:
-            if not answers[peer]:
-                opened[edges] = accept(edges, letters[peer])
+            if isinstance(letter := letters[peer], str):
+                answers[peer] = letter
+            else:
+                opened[edges], answers[peer] = accept(edges, letter), ""
         except Exception as error:
-            answers[peer] = failure(error)
-    for links, failures in (accepting, answers), (offering, context.swap(answers)):
+            answers[peer] = cannot_share(context.rank, error)
+
+    for links, failures in (accepting, answers), (offering, context.sparse_exchange(answers)):
         for edges in (each for each in links if failures[each[0].peer]):
-            opened.pop(edges, None)
+            if link := opened.pop(edges, None):
+                link.is_refused = True
+                link.leave()
             for edge in edges:
                 edge.why = failures[edge.peer]
     return opened

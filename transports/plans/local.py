@@ -2,6 +2,7 @@
 
 from convertor.memory.pool import scratch
 
+from ..node.room import check_room
 from .edge import Edge, Setting, Transport, staging
 from .overlaps import meet
 from .pieces import Piece
@@ -19,7 +20,8 @@ class Local(Transport):
         if not edges:
             return
         (out, into), devices = edges, edges[0].devices | edges[1].devices
-        if len(devices) > 1:
+        if len(devices) > 1 or None in devices:
+            check_room(out.nbytes)
             out.buffer = into.buffer = staging(devices, out.nbytes)
             return
         out.buffer = into.buffer = scratch(devices.pop(), out.nbytes)

@@ -3,11 +3,9 @@
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from mpi4py import MPI
-
 from datatypes.matching import Contents, contents_match
 
-from .context import Context
+from ..node.context import Context
 from .edge import Edge, memory_of
 from .pieces import Piece
 
@@ -25,7 +23,6 @@ class Letter(NamedTuple):
     """What a rank tells a peer: itself, the pieces that it sends there, and its two memories."""
 
     rank: int
-    node: str
     pieces: list[Sent]
     sending_from: str
     receiving_in: str
@@ -33,7 +30,6 @@ class Letter(NamedTuple):
 
 def matched(context: Context, sends: list[Piece], receives: list[Piece]) -> list[Edge]:
     """The edges that have any bytes. This is collective, and a mismatch raises on every rank."""
-    node = MPI.Get_processor_name()
     outgoing, incoming = defaultdict[int, list[Piece]](list), defaultdict[int, list[Piece]](list)
     for pieces, by_peer in (sends, outgoing), (receives, incoming):
         for piece in pieces:
@@ -41,10 +37,10 @@ def matched(context: Context, sends: list[Piece], receives: list[Piece]) -> list
 
     def letter(peer: int) -> Letter:
         sent = [Sent(p.number, p.tag, p.region.size, p.region._contents()) for p in outgoing[peer]]
-        return Letter(context.rank, node, sent, *map(memory_of, (outgoing[peer], incoming[peer])))
+        return Letter(context.rank, sent, *map(memory_of, (outgoing[peer], incoming[peer])))
 
-    letters = context.swap({peer: letter(peer) for peer in {*outgoing, *incoming}})
-    with context.together():
+    letters = context.sparse_exchange({peer: letter(peer) for peer in {*outgoing, *incoming}})
+    with context.raise_on_all_ranks():
         for peer in sorted({*letters, *incoming}):
             incoming[peer] = _paired(incoming[peer], letters.get(peer))
     edges = []
@@ -52,7 +48,7 @@ def matched(context: Context, sends: list[Piece], receives: list[Piece]) -> list
         for sending, pieces in (True, outgoing[peer]), (False, incoming[peer]):
             if pieces := [piece for piece in pieces if piece.region.size]:
                 memory = theirs.receiving_in if sending else theirs.sending_from
-                edges.append(Edge(peer, sending, pieces, memory, theirs.node == node))
+                edges.append(Edge(peer, sending, pieces, memory, context.node.refusal(peer)))
     return edges
 
 

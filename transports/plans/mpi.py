@@ -8,8 +8,10 @@ from mpi4py import MPI
 from convertor.memory.pointer import Pointer, host_bytes
 from convertor.memory.pool import scratch
 
+from ..node.ranges import rounded_up
+from ..node.room import check_room
 from .actions import Action, Arrival, Post, Requests
-from .edge import Edge, Setting, Transport, padded, staging
+from .edge import Edge, Setting, Transport, staging
 
 # A large edge is cut, so that the wire is busy while the rest is packed or unpacked. But
 # libfabric's tcp stalls at 64 messages that have not been received, and MPI 3 counts in 32 bits.
@@ -22,7 +24,8 @@ class Mpi(Transport):
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         super().__init__(edges, setting)
         comm, self._tags = setting.context.comm, setting.context.tags(FRAGMENTS)
-        with setting.context.together():
+        with setting.context.raise_on_all_ranks():
+            check_room(sum(edge.nbytes for edge in edges if not self._stays_on_device(edge)))
             self._sends = self._by_stage(self.outgoing, comm.Send_init)
             self._receives = self._by_stage(self.incoming, comm.Recv_init)
 
@@ -30,7 +33,7 @@ class Mpi(Transport):
         stages = defaultdict(list)
         for edge in edges:
             nbytes, edge.buffer = edge.nbytes, self._buffer(edge)
-            share = padded(-(-nbytes // FRAGMENTS), 4096)
+            share = rounded_up(-(-nbytes // FRAGMENTS), 4096)
             edge.fragment = min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
             for stage, start in enumerate(range(0, nbytes, edge.fragment)):
                 fragment = host_bytes(edge.buffer + start, min(edge.fragment, nbytes - start))
@@ -38,10 +41,15 @@ class Mpi(Transport):
                 stages[stage].append(init([fragment, MPI.BYTE], edge.peer, tag))
         return [Requests(each) for each in stages.values()]
 
+    def _stays_on_device(self, edge: Edge) -> bool:
+        if edge.device is None or self.setting.context.node.ipc_has_failed(edge.peer):
+            return False
+        return self.setting.options.reads(edge.device)
+
     def _buffer(self, edge: Edge) -> Pointer:
-        if not (edge.device and self.setting.options.reads(edge.device)):
-            return staging(edge.devices, edge.nbytes)
-        return self.setting.lasting(scratch(edge.device, edge.nbytes))
+        if self._stays_on_device(edge):
+            return self.setting.lasting(scratch(edge.device, edge.nbytes))
+        return staging(edge.devices, edge.nbytes)
 
     def before(self) -> list[Action]:
         return [Post(each) for each in self._receives]

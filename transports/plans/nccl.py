@@ -1,42 +1,63 @@
 """The transport for CUDA memory through NCCL: one group of sends and receives on the stream."""
 
+import time
 import weakref
+from functools import partial
 from typing import Any
 
 from convertor.memcpy.gpus import current_cuda
 from convertor.memory.in_flight import Event
 from convertor.memory.pool import scratch
+from convertor.memory.watching import wait_for_peers
 
-from .actions import Action, Call
-from .context import Context
+from ..node.context import Context
+from ..node.keepers import Keeper, keepers
+from ..node.retiring import Retired, Retirement
+from ..node.waiting import wait_until
+from .actions import Action, Call, PlanError
 from .edge import Edge, Setting, Transport
-from .watch import Waiter, watch
+
+ABORT_SECONDS = 2  # at exit, for an abort to end. It does not while a graph has captured a step.
+
+# To destroy a communicator waits for the device, its node and its graphs. So that is left until
+# its ranks make another, which waits for the device anyway.
+_retirement = Retirement()
 
 
-class Shared(Waiter):
+class Shared(Keeper):
     """The NCCL communicator of a context, and an event after its last group."""
 
     def __init__(self, context: Context, gpu: Any) -> None:
-        with context.together():
+        wait_for_peers()
+        with context.raise_on_all_ranks():
             gpu = gpu or current_cuda()
-            identity = gpu.nccl.new_id()
+            gpu.nccl.check_loaded()
+        name = _retirement.free_agreed(context.comm)
+        with context.raise_on_all_ranks():
+            identity = gpu.nccl.new_id() if context.comm.rank == 0 else None
         identity = context.comm.bcast(identity)
-        with context.together():
-            self.comm = gpu.nccl.Communicator(gpu, context.comm.size, identity, context.comm.rank)
+        with context.raise_on_all_ranks():
+            self.comm = gpu.nccl.Communicator(gpu, context.size, identity, context.comm.rank)
         self.last: Event | None = None
-        self._context = weakref.ref(context)
-        watch(self)
+        keepers.append(self)
+        retired = Retired(name, context.size, self._destroy)
+        weakref.finalize(context, _retirement.waiting.append, retired).atexit = False
 
-    def is_waiting(self) -> bool:
-        return self.last is not None and not self.last.done
+    def _destroy(self) -> None:
+        self.comm.destroy()
+        if not self.comm.is_aborting:
+            keepers.remove(self)
 
-    def release(self) -> None:
-        if context := self._context():
-            context.nccl = None
-        self.comm.abort()
+    def holds_stream(self) -> bool:
+        return not self.comm.is_closed and self.last is not None and not self.last.done
 
-    def tidy(self) -> bool:
-        return self._context() is None
+    is_needed_by_peer = holds_stream
+
+    def give_up(self) -> None:
+        if self.holds_stream():
+            self.comm.abort()
+        deadline = time.monotonic() + ABORT_SECONDS
+        wait_until(lambda: not self.comm.is_aborting or time.monotonic() > deadline)
 
 
 class Nccl(Transport):
@@ -45,10 +66,14 @@ class Nccl(Transport):
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         super().__init__(edges, setting)
         context, devices = setting.context, {edge.device for edge in edges}
-        if not context.least(context.nccl is not None)[0]:
+        is_open = context.nccl is not None and not context.nccl.comm.is_closed
+        if not context.allreduce_min(is_open)[0]:
+            if is_open:  # another rank has cancelled a plan
+                context.nccl.comm.abort()
             context.nccl = Shared(context, next(iter(devices), None))
         self._shared, gpu = context.nccl, context.nccl.comm.gpu
-        with context.together():
+        setting.memory.append(context)  # so that it is not retired while a graph needs it
+        with context.raise_on_all_ranks():
             if devices - {gpu}:
                 raise ValueError(f"NCCL has {gpu} on this communicator, so it can serve no other")
             for edge in edges:
@@ -58,8 +83,9 @@ class Nccl(Transport):
             for side in (self.outgoing, self.incoming)
         ]
         if edges:  # NCCL connects to a peer at its first message, and waits for it to do so too
+            wait_for_peers()  # and it loads its kernel
             stream = gpu.new_stream(None)
-            gpu.as_current(self._shared.comm.group(*self._buffers, stream.handle.ptr))
+            gpu.as_current(self._shared.comm.group, *self._buffers, stream.handle.ptr)
             stream.record(stream.handle).synchronize()
 
     @staticmethod
@@ -70,13 +96,16 @@ class Nccl(Transport):
         shared, buffers = self._shared, self._buffers
         timeline = self.setting.timelines[shared.comm.gpu]
 
-        def record() -> None:
-            shared.last = shared.last if timeline.capturing else timeline.record()
-
         def group() -> Any:
-            return shared.comm.group(*buffers, timeline.stream)
+            if shared.comm.is_closed:
+                raise PlanError("another NCCL plan of this communicator has been cancelled")
+            return partial(shared.comm.group, *buffers, timeline.stream)
+
+        def record() -> None:
+            if not timeline.capturing:
+                shared.last = timeline.record()
 
         return [] if stage else [Call(group, timeline, prepares=True), Call(record, timeline)]
 
     def cancel(self) -> None:
-        self._shared.release()
+        self._shared.comm.abort()

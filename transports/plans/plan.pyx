@@ -1,15 +1,16 @@
 """A plan's step: a list of actions, of which `Start` runs the first ones and `Wait` the rest."""
 
 cimport cython
+from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, Transfer
+from ..node.pending cimport progress, sweep
 from .actions cimport Action, Step
 from .arrays cimport Arrays
 
 from mpi4py import MPI
 
 from .actions import PlanError
-from .watch import tidy
 
 cdef enum:
     CAPTURED_SLOT = 2
@@ -28,6 +29,7 @@ cdef class Schedule:
     cdef Step step
     cdef Arrays arrays
     cdef object refusal, failure
+    cdef bint is_held
 
     def __init__(
         self, list start, list wait, Step step, Arrays arrays, timelines, transports, refusal
@@ -35,6 +37,18 @@ cdef class Schedule:
         self.actions, self.starts, self.step, self.arrays = start + wait, len(start), step, arrays
         self.timelines, self.transports, self.refusal = timelines, transports, refusal
         self.opened = []
+
+    cdef void hold(self, bint is_held) noexcept:
+        """Hide it from the collector during a step, which goes on if the plan is dropped.
+
+        In a cycle with the plan, its requests and links would be finalised along with that.
+        """
+        if is_held != self.is_held:
+            self.is_held = is_held
+            if is_held:
+                Py_INCREF(self)
+            else:
+                Py_DECREF(self)
 
     cdef begin(self):
         """Choose the slot of a new step. It leaves the timelines open."""
@@ -109,10 +123,7 @@ cdef class Exchange(Transfer):
             transport.free()
         transport = None
         Transfer.Free(self)
-        tidy()
-
-    def __del__(self):
-        Transfer.Free(self)  # with no `tidy`, since that may wait
+        sweep()
 
     cdef start(self):
         self.start_on(())
@@ -132,10 +143,19 @@ cdef class Exchange(Transfer):
                 schedule.close()
                 schedule.arrays.unbind()
                 raise
-            self.state = ACTIVE
+            self.state, self.is_captured = ACTIVE, schedule.step.captured
+            schedule.hold(True)
         elif schedule.done >= schedule.starts:  # or else an exception has cut the last one short
             raise PlanError("the plan is active; call Wait before the next Start")
-        schedule.run(schedule.starts)
+        try:
+            schedule.run(schedule.starts)
+        except PlanError as error:
+            schedule.failure = error
+            self.end()
+            raise
+        # Idle device memory cannot be given back after `Wait`, while the stream awaits a peer.
+        if schedule.timelines and not self.is_captured:
+            progress(False)
 
     cdef bint is_complete(self, bint waits) except -1:
         cdef Schedule schedule = self.schedule
@@ -159,14 +179,15 @@ cdef class Exchange(Transfer):
         Transfer.end(self)
         if self.schedule is not None:
             self.schedule.arrays.unbind()
+            self.schedule.hold(False)
         if not self.persistent:
             self.schedule = self._origin = None
 
-    cdef Transfer heir(self):
-        cdef Exchange heir = Exchange.__new__(Exchange)
-        heir.schedule, heir._origin, self.schedule = self.schedule, self._origin, None
-        heir.state, heir.error = self.state, self.error
-        return heir
+    cdef Transfer detach(self):
+        cdef Exchange other = Exchange.__new__(Exchange)
+        other.schedule, other._origin, self.schedule = self.schedule, self._origin, None
+        other.state, other.error = self.state, self.error
+        return other
 
     cdef bint delivers(self) noexcept:
         return True

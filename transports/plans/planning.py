@@ -15,9 +15,10 @@ from datatypes.arguments import choice
 
 from ..core.argument import Options
 from ..core.request import Prequest
+from ..node import pending
+from ..node.context import Context
 from .actions import PlanError, Step
 from .arrays import Arrays
-from .context import Context
 from .edge import Edge, Setting, Transport
 from .ipc import Ipc
 from .local import Local, take_direct
@@ -28,7 +29,6 @@ from .pieces import Piece, read_pieces
 from .plan import Exchange, Schedule
 from .scheduling import Part, Scheduler, parts_of
 from .shared import Shared
-from .watch import tidy
 
 VIA: dict[str, type[Transport]] = {each.name: each for each in (Shared, Ipc, Mpi, Nccl)}
 # An edge takes the first that both ends can open.
@@ -92,13 +92,13 @@ def Exchange_init(
     if not self:
         raise MPI.Exception(MPI.ERR_COMM)
     context, options = Context.of(self), self._options
-    with context.together():
+    with context.raise_on_all_ranks():
         via = None if via is None else choice("via", via, dict.fromkeys(VIA))
         sends = read_pieces(sends, "sends", options.order, len(context.ranks))
         receives = read_pieces(receives, "receives", options.order, len(context.ranks))
         arrays = [arrays] if hasattr(arrays, "shape") else list(arrays)  # not the rows of one
     names = [None, *VIA]
-    least, most = context.least(names.index(via), -names.index(via))
+    least, most = context.allreduce_min(names.index(via), -names.index(via))
     if least != -most:
         raise ValueError(f"the ranks differ in via: {names[least]!r} and {names[-most]!r}")
     return _planned(Origin(context, options, sends, receives, arrays, stream, via), op)
@@ -106,8 +106,7 @@ def Exchange_init(
 
 def _planned(origin: Origin, op: Any) -> Plan:
     context = origin.context
-    tidy()
-    with context.together():
+    with context.raise_on_all_ranks():
         arrays = Arrays(origin.arrays)
         sent = _adopted(origin.sends, "sends", arrays, None)
         received = _adopted(origin.receives, "receives", arrays, op)
@@ -120,16 +119,16 @@ def _planned(origin: Origin, op: Any) -> Plan:
     sizes = [(edge, edge.pieces) for edge in edges]
 
     memory: list[object] = []
-    timelines: dict[Device | None, Timeline] = {
-        device: timeline
-        for device in filter(None, devices)
-        if (timeline := device.timeline(streams[device], arrays.pointers_on(device), memory))
-    }
+    timelines: dict[Device | None, Timeline] = {}
+    for device in filter(None, devices):
+        pointers = arrays.pointers_on(device)
+        if timeline := device.timeline(streams[device], pointers, memory, pending.add_ending):
+            timelines[device] = timeline
     setting = Setting(context, origin.options, Step(), timelines, memory)
     own = [edge for edge in edges if edge.peer == context.comm.rank]
     transports = _opened([edge for edge in edges if edge not in own], setting, origin.via)
 
-    with context.together():
+    with context.raise_on_all_ranks():
         direct = take_direct(own[0], own[1], origin.receives) if own and not operation else {}
         for edge in own:
             edge.transport = Local.name
@@ -188,7 +187,7 @@ def _opened(edges: list[Edge], setting: Setting, via: str | None) -> list[Transp
     for kind in kinds:
         wanted.append([edge for edge in edges if kind.refusal(edge) is None])
     # Those that no rank wants are spared their rounds of messages.
-    unwanted = context.least(*(not each for each in wanted))
+    unwanted = context.allreduce_min(*(not each for each in wanted))
     for edge in edges:
         closest = kinds[0] if via else Ipc if edge.device else Shared
         edge.why = closest.refusal(edge) or ""
@@ -198,7 +197,7 @@ def _opened(edges: list[Edge], setting: Setting, via: str | None) -> list[Transp
             for edge in transports[-1].edges:
                 edge.transport = kind.name
     if via:
-        with context.together():
+        with context.raise_on_all_ranks():
             for edge in (edge for edge in edges if not edge.transport):
                 raise ValueError(f"via={via!r} cannot serve {_name(edge, edge.pieces)}: {edge.why}")
     return transports

@@ -1,24 +1,44 @@
-"""The transport for host memory on one node: two slots in a shared segment, behind its link.
+"""The transport for host memory on one node: two slots in shared memory, behind their link.
 
 The edges to and from a peer share the slots, and a rank packs into the one that it has just
 unpacked. Its cache holds those lines, so each crosses between the cores once a step and not twice.
 That more than halves the time of a halo where the cores share no cache.
 """
 
-import weakref
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
 
-from convertor.memory.pointer import Pointer
-
-from ..node.segment import Handle, Offer, Segment, attach
-from . import spares
-from .actions import BROKEN, Action, Raise
-from .edge import Edge, Setting, Transport, padded
-from .link import LINK_WORDS, Edges, Link, awaiting, connect
+from ..node.chunks import HostHandle, host_heap
+from ..node.keepers import keepers
+from ..node.mappings import host_memory
+from ..node.ranges import rounded_up
+from ..node.segment import release_pages
+from .actions import BROKEN, LEFT, Action, Raise
+from .edge import Edge, Setting, Transport
+from .link import LINK_BYTES, Edges, Link, Links, awaiting, connect, leave_with
 
 SLOT_ALIGNMENT = 128  # processors fetch cache lines in pairs
+
+
+class HostLinks(Links["HostLink"]):
+    def announce_exit(self) -> None:
+        for link in self.links.copy():
+            link.end()
+
+
+class HostLink(Link):
+    """A link that is followed by its slots."""
+
+    keeper = HostLinks()
+    slot_bytes = 0  # of both
+
+    def leave(self) -> None:
+        # If the owner was first, it may not call the library for a long time.
+        if self.is_freed and not self.is_owner and self.their_state & LEFT:
+            release_pages(self.first + LINK_BYTES, self.slot_bytes)
+        super().leave()
+
+
+keepers.append(HostLink.keeper)
 
 
 class Shared(Transport):
@@ -28,27 +48,30 @@ class Shared(Transport):
         pairs: dict[int, Edges] = defaultdict(tuple)
         for edge in edges:
             pairs[edge.peer] += (edge,)
-        rank = setting.context.comm.rank
-        offering = [pair for peer, pair in pairs.items() if rank < peer]
-        accepting = [pair for peer, pair in pairs.items() if rank > peer]
-        reused = spares.agreed(setting.context, {p: _size(pair) for p, pair in pairs.items()})
-        offer, accept = partial(_offer, reused), partial(_accept, reused)
-        self._links = connect(offering, accepting, setting, offer, accept)
+        self._context = context = setting.context
+        offering = [pair for peer, pair in pairs.items() if context.comm.rank < peer]
+        accepting = [pair for peer, pair in pairs.items() if context.comm.rank > peer]
+        self._links = connect(offering, accepting, context, self._offer, self._accept)
         super().__init__([edge for pair in self._links for edge in pair], setting)
-        self._segments = {pair[0].peer: link.segment for pair, link in self._links.items()}
-        # In this order, since a peer may reuse a segment once it is a spare at both ends.
-        ends = [link.end for link in self._links.values()]
-        weakref.finalize(self, _call_all, [*ends, spares.keeping(setting.context, self._segments)])
         for pair, link in self._links.items():
+            link.slot_bytes = 2 * _stride(pair)
             for edge in pair:
-                first, stride = link.address(LINK_WORDS), _stride(pair)
-                if edge.sending == (rank < edge.peer):
+                first, stride = link.memory[0] + LINK_BYTES, _stride(pair)
+                if edge.sending == link.is_owner:
                     first, stride = first + stride, -stride
-                edge.buffer, edge.stride = Pointer(link.segment, first), stride
+                edge.buffer, edge.stride = first, stride
 
     @staticmethod
     def refusal(edge: Edge) -> str | None:
-        return edge.needs("host") if edge.on_node else "the peer is on another node"
+        return edge.not_shared or edge.needs("host")
+
+    def _offer(self, pair: Edges) -> HostLink:
+        memory = host_heap.lease(LINK_BYTES + 2 * _stride(pair))
+        return leave_with(self, HostLink([memory], pair[0], is_owner=True))
+
+    def _accept(self, pair: Edges, handles: list[HostHandle]) -> HostLink:
+        memory = host_memory(self._context.node.peers[pair[0].peer], handles[0])
+        return leave_with(self, HostLink([memory], pair[0], is_owner=False))
 
     def packed(self, stage: int) -> list[Action]:
         ours = [link.address(link.ours) for link in self._links.values()]
@@ -65,7 +88,8 @@ class Shared(Transport):
             link.end(BROKEN)
 
     def free(self) -> None:
-        self._segments.clear()
+        for link in self._links.values():
+            link.is_freed = True
 
     def _awaiting(self, receives: bool) -> list[Action]:
         links = [
@@ -77,25 +101,4 @@ class Shared(Transport):
 
 
 def _stride(pair: Edges) -> int:
-    return padded(max([edge.nbytes for edge in pair]), SLOT_ALIGNMENT)
-
-
-def _size(pair: Edges) -> int:
-    return 4 * LINK_WORDS + 2 * _stride(pair)
-
-
-def _offer(reused: dict[int, Segment], pair: Edges) -> tuple[Link, Handle | None, object]:
-    if segment := reused.get(pair[0].peer):
-        segment.words(LINK_WORDS)[:] = 0
-        return Link(segment, pair[0], offered=True), None, None
-    offer = Offer(_size(pair))
-    return Link(offer.segment, pair[0], offered=True), offer.handle, offer
-
-
-def _accept(reused: dict[int, Segment], pair: Edges, handle: Handle | None) -> Link:
-    return Link(attach(handle) if handle else reused[pair[0].peer], pair[0], offered=False)
-
-
-def _call_all(calls: list[Callable[[], None]]) -> None:
-    for call in calls:
-        call()
+    return rounded_up(max([edge.nbytes for edge in pair]), SLOT_ALIGNMENT)

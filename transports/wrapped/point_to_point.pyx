@@ -8,7 +8,8 @@ from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
 from ..core.forms cimport BLOCK, in_equal_blocks, single
 from ..core.overlap cimport buffers_meet, bytes_meet
 from ..core.own cimport is_mpi4pys
-from ..core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer, progress
+from ..core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer
+from ..node.pending cimport progress
 
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, INFO_NULL, Comm

@@ -11,7 +11,8 @@ from ..core.elements cimport check_computable, check_match
 from ..core.forms cimport LOCATING, REDUCTION, to_reduce
 from ..core.own cimport is_mpi4pys
 from ..core.targets cimport Target, is_plain, target_of
-from ..core.transfer cimport keeping, new_transfer, progress
+from ..core.transfer cimport keeping, new_transfer
+from ..node.pending cimport progress
 
 import threading
 from functools import wraps
@@ -21,8 +22,8 @@ from mpi4py import MPI
 from mpi4py.MPI import Win
 
 from ..core.collective import Completes
-from ..core.keyvals import keyval
 from ..core.request import Request
+from ..node.keyvals import keyval
 from .wrapping import Wrapped
 
 # The calls after which MPI has finished with the buffers for one target, or for all.

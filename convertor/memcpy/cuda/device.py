@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from cuda.bindings import driver
-from cupy.cuda import runtime
+from cupy.cuda import nvrtc, runtime
 
 from datatypes.value import cached
 
@@ -35,7 +35,9 @@ class Cuda(InContext, Gpu):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self.takes_large_parameters = runtime.deviceGetAttribute(MAJOR_VERSION, index) >= 7
+        is_volta_or_later = runtime.deviceGetAttribute(MAJOR_VERSION, index) >= 7
+        is_12_1_or_later = runtime.driverGetVersion() >= 12010 and nvrtc.getVersion() >= (12, 1)
+        self.takes_large_parameters = is_volta_or_later and is_12_1_or_later
         self.awaits_64_bits = checked(*driver.cuDeviceGetAttribute(WIDE_FLAGS, index))[0]
 
     @staticmethod
@@ -51,12 +53,18 @@ class Cuda(InContext, Gpu):
             return Gpu.index_at(0)
         raise BufferError(f"the device array's address {address:#x} is unknown to CUDA")
 
-    def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Any:
-        return TimelineWithFlags(self, stream, pointers, memory)
+    def timeline(
+        self, stream: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
+    ) -> Any:
+        return TimelineWithFlags(self, stream, pointers, memory, end_later)
 
     @cached
     def nccl(self) -> Any:
         return import_module(".nccl", __package__)
+
+    def allocate(self, nbytes: int) -> Pointer:
+        """An allocation of its own, which is freed with its last pointer."""
+        return self.blocks.allocate(nbytes)
 
     def export(self, address: int) -> Allocation | None:
         return self.as_current(ipc.allocation_at, address)
@@ -86,8 +94,13 @@ class Cuda(InContext, Gpu):
     def unlock(self, begin: int) -> None:
         self.as_current(pages.unlock, begin)
 
+    def address_of_pinned(self, address: int) -> int:
+        """Where the device has a pinned byte. Under WSL 2, that is not where the host has it."""
+        found = self.as_current(driver.cuMemHostGetDevicePointer, address, 0)
+        return int(checked(*found)[0])
+
     def raise_flag(self, address: int, value: int, after: Pointer, stream: Any) -> None:
-        """Write 32 bits to pinned memory, once the moves of a message so far are complete."""
+        """Write 32 bits to an `address_of_pinned`, after the moves of a message so far."""
 
         def enqueue(handle: int) -> list[object]:
             checked(*driver.cuStreamWriteValue32(handle, address, value, 0))

@@ -4,6 +4,8 @@ cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uintptr_t
 
+from ..gpu.backlog cimport make_room
+
 from functools import cache
 
 from cuda.bindings import driver
@@ -31,8 +33,7 @@ class TimelineWithFlags(Timeline):
         return Operations(self, WRITE_32, addresses, values)
 
     def awaiting(self, addresses, values=None):
-        is_wide = values is not None or self.gpu.awaits_64_bits
-        return Operations(self, WAIT_64 if is_wide else WAIT_32, addresses, values)
+        return Operations(self, WAIT_64, addresses, values)
 
 
 @cache
@@ -73,7 +74,8 @@ cdef class Operations:
         for i in range(0 if self.fixed else self.count):
             self.operations[i].kind, self.operations[i].value = kind, value
         for i in range(0, self.count, MOST_OPERATIONS):
-            with nogil:  # it blocks while the stream's queue is full
+            make_room(self.timeline.gpu, stream)
+            with nogil:
                 error = self.submit(
                     stream, min(self.count - i, MOST_OPERATIONS), self.operations + i, 0
                 )

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from typing import Any
 
 from cuda.bindings import driver
 from cupy.cuda import runtime
@@ -58,9 +57,10 @@ def opens_peer(device: int, peer: int) -> bool:
 
 
 class Mapping:
-    """Another process's allocation, on the current device, for as long as this object lives."""
+    """Another process's allocation, on the current device, for as long as this object lives.
 
-    _open: ClassVar[WeakValueDictionary[tuple[bytes, int], Mapping]] = WeakValueDictionary()
+    CUDA counts how often a context has opened a handle, so two of these may have the same one.
+    """
 
     def __init__(self, handle: bytes, gpu: Any) -> None:
         self.address, self._gpu = 0, gpu
@@ -75,7 +75,6 @@ class Mapping:
     @classmethod
     def of(cls, allocation: Allocation, gpu: Any) -> Mapping | None:
         """None if `gpu`, which is current, cannot reach it."""
-        key = allocation.handle, gpu.index
         with suppress(runtime.CUDARuntimeError):
-            return cls._open.get(key) or cls._open.setdefault(key, cls(allocation.handle, gpu))
+            return cls(allocation.handle, gpu)
         return None

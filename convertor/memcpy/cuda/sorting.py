@@ -7,7 +7,9 @@ import cupy
 
 from ...memory.device import Device
 from ...memory.pointer import Pointer
+from ...memory.watching import wait_for_peers
 from ..gpu.errors import running_out
+from ..gpu.events import synchronize
 from ..kernels.source import text
 
 TILE_ROWS, WARP, BLOCK_WARPS = 1024, 32, 4
@@ -18,12 +20,14 @@ def rows_by_key(keys: Any, size: int, gpu: Device) -> tuple[Pointer, list[int]] 
     rows = max(TILE_ROWS, size + -size % WARP)  # so that there are no more tallies than keys
     tiles = -(-len(keys) // rows)
     grid, block = (-(-tiles // BLOCK_WARPS),), (WARP * BLOCK_WARPS,)
+    kernel = _kernel()
     with running_out(8 * len(keys), gpu):
         keys, order = cupy.ascontiguousarray(keys, "i8"), gpu.scratch(8 * len(keys))
         tallies = cupy.zeros(1 + (size + 1) * tiles, "i8")
-        _kernel()(grid, block, (keys, len(keys), size, rows, tallies.data.ptr + 8, 0))
+        kernel(grid, block, (keys, len(keys), size, rows, tallies.data.ptr + 8, 0))
         firsts = cupy.cumsum(tallies)
-        _kernel()(grid, block, (keys, len(keys), size, rows, firsts, order.address))
+        kernel(grid, block, (keys, len(keys), size, rows, firsts, order.address))
+        synchronize(cupy.cuda.get_current_stream().ptr)
         # Each tile has moved its first place up to the next one's.
         *ends, _ = firsts[tiles - 1 :: tiles][: size + 1].tolist()
     counts = [end - start for start, end in zip([0, *ends], ends, strict=False)]
@@ -32,4 +36,5 @@ def rows_by_key(keys: Any, size: int, gpu: Device) -> tuple[Pointer, list[int]] 
 
 @cache
 def _kernel() -> Any:
+    wait_for_peers()  # its first launch loads it, which waits for all work on the device
     return cupy.RawKernel(text("sorting.cuh", __package__), "place_rows")

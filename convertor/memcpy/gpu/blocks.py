@@ -8,10 +8,12 @@ from weakref import WeakSet
 import cupy
 
 from ...memory.device import out_of_memory
-from ...memory.in_flight import InFlight, watch
+from ...memory.in_flight import InFlight
+from ...memory.pointer import Pointer
 from ...memory.pool import Pool
+from ...memory.watching import is_stream_held, watchers
 from .errors import running_out
-from .stream import made_current
+from .stream import made_current, mapped_host_memory
 
 LARGEST_LEASE = 24  # as a power of two. Larger blocks are not rounded up, since memory is scarce.
 # CUDA cuts smaller allocations from common pages. A peer cannot map one of those where it still has
@@ -33,7 +35,7 @@ class Blocks:
         self._gpu, self._process, self.spinners = gpu, os.getpid(), WeakSet[object]()
         # A small block that was cut from a large one would keep all of that.
         self._small, self._large = cupy.cuda.MemoryPool(), cupy.cuda.MemoryPool()
-        self._host = cupy.cuda.PinnedMemoryPool()
+        self._host = cupy.cuda.PinnedMemoryPool(mapped_host_memory)
         self.scratch = Pool(self._on_device, gpu, "scratch", LARGEST_LEASE, self._release_device)
         self.pinned = Pool(self._on_host, None, "pinned", LARGEST_LEASE, self._release_host)
         gc.callbacks.append(self._collecting)
@@ -50,6 +52,21 @@ class Blocks:
                 raise out_of_memory(nbytes, str(self._gpu)) from error
         return memory, memory.ptr
 
+    def allocate(self, nbytes: int) -> Pointer:
+        """A device allocation of its own, which is freed with its last pointer."""
+        try:
+            with running_out(nbytes, self._gpu):
+                memory = self._gpu.as_current(cupy.cuda.Memory, nbytes)
+        except MemoryError:  # for the caller's second attempt
+            self.scratch.clear()
+            self._gpu.as_current(cupy.get_default_memory_pool().free_all_blocks)
+            raise
+        return Pointer(memory, memory.ptr, self._gpu, producer="scratch")
+
+    def may_wait(self) -> bool:
+        is_child = os.getpid() != self._process  # which has no GPU
+        return not (is_child or self.spinners or is_stream_held())
+
     def _on_host(self, nbytes: int) -> tuple[object, int]:
         with running_out(nbytes, "pinned"):
             memory = self._gpu.as_current(self._host.malloc, nbytes)
@@ -62,7 +79,7 @@ class Blocks:
         return self._release(self._host)
 
     def _release(self, *pools: Any) -> bool:
-        if os.getpid() != self._process or self.spinners or watch(tidy=True):  # a child has no GPU
+        if not self.may_wait():
             return False
         InFlight.release_all_finished()
         self._gpu.release_graphs()
@@ -77,4 +94,6 @@ class Blocks:
             # Python's own collections may interrupt anything, and are no reason to wait.
             is_automatic = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
             if not is_automatic and self._release():
+                for watcher in watchers:
+                    watcher.give_back_idle_memory()
                 self.scratch.clear()

@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from ...memory.pointer cimport Pointer
 from ..module cimport Move, Part
 from ..program cimport DeviceGather, Joined, Program
+from .backlog cimport make_room
 from .ordering cimport is_capturing
 
 from functools import lru_cache
@@ -34,6 +35,7 @@ cdef enum:
     # with the second, which needs compute capability 7.
     SMALL_BATCH = 4000
     LARGE_BATCH = 32000
+    LARGE_BATCH_ENTRIES = 8  # of a stream's queue
     # A copy engine takes 3 us for a command and 1.3 ns for a row. On a shared device it is worth
     # this much time, since it needs no turn there.
     COPY_NS = 3000
@@ -186,6 +188,7 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
 
 cdef enqueue_alone(gpu, Move move, uintptr_t stream, list memory):
     cdef int64_t user = move.user.address, packed = move.packed.address, start = move.start
+    make_room(gpu, stream)
     if move.program.contiguous:
         target, source = (packed, user + start) if move.packing else (user + start, packed)
         return runtime.memcpyAsync(target, source, move.nbytes, DEFAULT_KIND, stream)
@@ -235,6 +238,7 @@ cdef class Launch:
 
     def enqueue(self, uintptr_t stream):
         if not self.launched:
+            make_room(self.gpu, stream)
             user, packed = self.move.user.address, self.move.packed.address
             launch(self.job, user, packed, self.move.packing, stream)
             self.launched = True
@@ -275,6 +279,7 @@ cdef class Batch:
         cdef int64_t word = lowest_bit(self.bits)
         room = SMALL_BATCH if self.head[0] * self.size <= SMALL_BATCH else LARGE_BATCH
         function, threads, per_block = batch_kernel(self.shape, word, room, self.gpu)
+        make_room(self.gpu, self.stream, LARGE_BATCH_ENTRIES if room == LARGE_BATCH else 1)
         cdef unsigned i, blocks = 0, block_words = per_block, word_bytes = word
         cdef Piece *piece
         for i in range(self.head[0]):

@@ -16,6 +16,7 @@ from ...memory.device import Index
 from ...memory.in_flight import Completion
 from ...memory.pointer import Pointer
 from ...memory.stream import Stream
+from ...memory.watching import wait_for_peers, watch_collector
 from ..accelerator import Accelerator
 from ..kernels import paired
 from ..kernels.jobs import Job
@@ -39,6 +40,7 @@ class Gpu(Launcher, Accelerator):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
+        watch_collector()
         self._loaded: list[Any] = []  # kernels, which stay so for jobs and captured graphs
         self.blocks = Blocks(self)
         self._scratch, self._pinned = self.blocks.scratch, self.blocks.pinned
@@ -80,6 +82,7 @@ class Gpu(Launcher, Accelerator):
         return cupy.ndarray(view.shape, view.dtype, data, view.strides)
 
     def compile(self, source: str) -> Any:
+        wait_for_peers()  # loading a kernel waits for all work on the device
         # CuPy keeps the compiled code on disk, and renames each file into place when it is whole.
         try:
             kernel = self.as_current(lambda: cupy.RawKernel(source, "move").kernel)
@@ -95,7 +98,7 @@ class Gpu(Launcher, Accelerator):
         tables, source = self.scratch(len(data)), np.frombuffer(data, np.uint8).ctypes.data
         stream, kind = self._uploads.ptr, runtime.memcpyHostToDevice
         self.as_current(runtime.memcpyAsync, tables.address, source, len(data), kind, stream)
-        self.as_current(runtime.streamSynchronize, stream)
+        self.as_current(events.synchronize, stream)
         return tables
 
     @cached
@@ -112,8 +115,14 @@ class Gpu(Launcher, Accelerator):
     def new_stream(self, beside: Any) -> Stream:
         return GpuStream(self)
 
-    def timeline(self, stream: Any, pointers: list[Pointer], memory: list[Any]) -> Any:
-        return Timeline(self, stream, pointers, memory)
+    def timeline(
+        self, stream: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
+    ) -> Any:
+        return Timeline(self, stream, pointers, memory, end_later)
+
+    def may_wait(self) -> bool:
+        """Whether a call may wait for all work on the device, as one that frees or unmaps does."""
+        return self.blocks.may_wait()
 
     def release_graphs(self) -> None:
         """Drop the memory of the captured graphs that are gone."""

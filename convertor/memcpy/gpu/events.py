@@ -1,13 +1,16 @@
 """Events, and waits that keep the library's other work going."""
 
-import sys
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from cupy.cuda import runtime
 
-from ...memory.in_flight import watch, watchers
+from ...memory.watching import pause, watchers
 
 NOT_READY = 600  # cudaErrorNotReady and hipErrorNotReady
+
+_dropped = deque[int]()  # a finaliser must not call the device, so the next event destroys these
 
 
 class Event:
@@ -19,6 +22,9 @@ class Event:
     _destroy = staticmethod(runtime.eventDestroy)
 
     def __init__(self, stream: int) -> None:
+        while _dropped:
+            with suppress(IndexError):  # another thread has taken the last one
+                self._destroy(_dropped.pop())
         self.ptr = runtime.eventCreateWithFlags(runtime.eventDisableTiming)
         runtime.eventRecord(self.ptr, stream)
 
@@ -31,16 +37,16 @@ class Event:
 
     def synchronize(self) -> None:
         while watchers and not self.done:
-            watch()
+            pause()
         self._wait(self.ptr)
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self.ptr and not is_finalizing():
-            self._destroy(self.ptr)
+    def __del__(self, drop: Callable[[int], None] = _dropped.append) -> None:
+        if self.ptr:
+            drop(self.ptr)
 
 
 def synchronize(stream: int) -> None:
     """Wait for a stream of the current device. In a capture this fails."""
     while watchers and runtime.streamQuery(stream):
-        watch()
+        pause()
     runtime.streamSynchronize(stream)

@@ -7,6 +7,7 @@ import cupy
 
 from ...memory.device import Device
 from ...memory.pointer import host_bytes
+from ...memory.watching import wait_for_peers
 from ..indices import Checked
 from .errors import running_out
 from .events import synchronize
@@ -16,6 +17,7 @@ def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Chec
     """See `Device.indices`. The values are CuPy arrays, and it waits for the current stream."""
     if given[0][0].dtype.kind == "b":
         (mask, length, step), *_ = given
+        synchronize(cupy.cuda.get_current_stream().ptr)  # as CuPy would, but messages move
         with running_out(8 * length, gpu):
             given = [(cupy.flatnonzero(mask), length, step)]
     arrays = [values for values, _, _ in given]
@@ -32,6 +34,7 @@ def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Chec
 @cache
 def _check(adds: bool) -> Any:
     """It writes through addresses, since making an array of one costs more than the launch."""
+    wait_for_peers()  # its first launch loads it, which waits for all work on the device
     return cupy.ElementwiseKernel(
         "T given, int64 length, int64 step, int64 origin, int64 target, int64 flag",
         "",

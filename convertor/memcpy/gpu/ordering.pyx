@@ -1,5 +1,7 @@
 """Orders a move against the streams of its memory's producers: `follow`, enqueue, `finish`."""
 
+from cpython.time cimport monotonic
+
 from ..program cimport parts_of
 
 import sys
@@ -8,12 +10,14 @@ from typing import NamedTuple
 
 from cupy.cuda import get_current_stream, runtime
 
-from ...memory import in_flight
+from ...memory import in_flight, watching
 from ...memory.in_flight import InFlight
+from .events import NOT_READY
 from .vendor import API
 
 cdef object DONE = in_flight.DONE
-cdef list watchers = in_flight.watchers
+cdef list watchers = watching.watchers
+cdef double UNWATCHED_SECONDS = 1e-3
 cdef bint captures = API == "cuda"  # on ROCm, CuPy can neither capture a stream nor ask about one
 
 
@@ -132,8 +136,7 @@ cdef finish(
         if memory:
             gpu.keep_for_graph(stream, memory)
         return DONE
-    if blocking and not watchers:
-        runtime.streamSynchronize(stream)
+    if blocking and ends_soon(stream):
         return DONE
     event = gpu.Event(stream)
     if blocking:  # Ctrl-C may end this wait, and the memory must outlast that
@@ -142,6 +145,22 @@ cdef finish(
     for producer in producers or ():
         runtime.streamWaitEvent(producer, event.ptr)
     return InFlight(event, memory)
+
+
+cdef bint ends_soon(uintptr_t stream) except -1:
+    """Wait for a stream. With `watchers`, give up where the wait is so long that they must run."""
+    cdef double deadline = monotonic() + UNWATCHED_SECONDS
+    while watchers:
+        if not (status := runtime.streamQuery(stream)):
+            return True
+        if status != NOT_READY:
+            break  # to raise the error
+        if monotonic() > deadline:
+            return False
+        with nogil:  # other threads go on, as they do in a wait
+            pass
+    runtime.streamSynchronize(stream)
+    return True
 
 
 cpdef bint is_capturing(uintptr_t stream) except -1:

@@ -61,10 +61,9 @@ class GpuStream(Stream):
                 yield array, stream
 
     def pinned(self, nbytes: int) -> Pointer:
-        flags = runtime.hostAllocPortable | runtime.hostAllocMapped
         with running_out(nbytes, "pinned"):
-            memory = self._gpu.as_current(cupy.cuda.PinnedMemory, max(nbytes, 1), flags)
-        return Pointer(cupy.cuda.PinnedMemoryPointer(memory, 0), memory.ptr, producer="pinned")
+            memory = self._gpu.as_current(mapped_host_memory, max(nbytes, 1))
+        return Pointer(memory, memory.ptr, producer="pinned")
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         with running_out(math.prod(shape) * dtype.itemsize, self._gpu):
@@ -74,6 +73,12 @@ class GpuStream(Stream):
         nbytes = math.prod(shape) * dtype.itemsize
         host = self.pinned(nbytes)
         return cupy.ndarray(shape, dtype, self._gpu.bytes(host, nbytes).data), host
+
+
+def mapped_host_memory(nbytes: int) -> Any:
+    """On ROCm, pinned memory is coherent only if it is also mapped, which CuPy's is not."""
+    flags = runtime.hostAllocPortable | runtime.hostAllocMapped
+    return cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(nbytes, flags), 0)
 
 
 @contextmanager

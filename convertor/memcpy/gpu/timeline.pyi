@@ -4,5 +4,5 @@ from ...memory import timeline
 from ...memory.pointer import Pointer
 
 def Timeline(
-    gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any]
+    gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
 ) -> timeline.Timeline: ...

@@ -20,7 +20,7 @@ cdef class Timeline:
     """See `convertor.memory.timeline.Timeline`. Only CUDA's has flags."""
 
     cdef readonly object gpu
-    cdef object given, caller
+    cdef object given, caller, end_later
     cdef list pointers, memory, opened
     cdef set producers
     cdef readonly uintptr_t stream
@@ -29,8 +29,9 @@ cdef class Timeline:
     cdef uintptr_t last
     cdef object owner, thread
 
-    def __init__(self, gpu, given, list pointers, list memory):
+    def __init__(self, gpu, given, list pointers, list memory, end_later):
         self.gpu, self.given, self.pointers, self.memory = gpu, given, pointers, memory
+        self.end_later = end_later
         kept[id(self)] = memory
 
     def __cuda_stream__(self):
@@ -82,12 +83,28 @@ cdef class Timeline:
 
     def __del__(self):
         if self.owner is not None and not is_finalizing():
-            self.gpu.as_current(keep_until_done, self.gpu, self.memory, self.last_from_anywhere())
+            self.end_later(Ending(self.gpu, self.memory, self.last_from_anywhere(), self.owner))
         kept.pop(id(self), None)
 
     def record(self):
         return self.gpu.Event(self.stream)
 
 
-def keep_until_done(gpu, list memory, uintptr_t stream):
-    finish(gpu, [], None, [memory], stream, False, False)
+cdef class Ending:
+    """Keeps a timeline's `memory` until its last stream has done. `owner` keeps that stream."""
+
+    cdef object gpu, memory, owner, event
+    cdef uintptr_t stream
+
+    def __init__(self, gpu, list memory, uintptr_t stream, owner):
+        self.gpu, self.memory, self.stream, self.owner = gpu, memory, stream, owner
+
+    def __call__(self):
+        try:
+            if self.event is None:
+                if is_capturing(self.stream):
+                    return False
+                self.event = self.gpu.as_current(self.gpu.Event, self.stream)
+            return self.event.done
+        except RuntimeError:  # the device has failed, which the program's own next call shows
+            return True

@@ -1,6 +1,5 @@
 """What `connect` adds to `wrap`."""
 
-import os
 import pickle
 import threading
 import time
@@ -12,11 +11,12 @@ from mpi4py import MPI
 import convertor
 import transports
 from tests.support.places import GPU, get, needs_gpu, noise, put
-from tests.support.plans import NODES
+from tests.support.plans import NODES, committed
 from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SIZE, everywhere
 from tests.transports.ranks.on_semantics import LARGE, arrived, pair, poll
 from transports import Request
 from transports.connected import arena, channel, direct, pipelined
+from transports.node import pending
 
 NEAR = NODES[NEXT] == NODES[RANK]
 
@@ -39,10 +39,10 @@ def protocol(comm, message, peer=NEXT):
 
 def nothing_is_unread(comm):
     comm.Barrier()
-    if direct.is_awaited() or arena.own().unread():
+    if direct.keeper.is_needed_by_peer() or arena.own().unread():
         return False
     deadline = time.monotonic() + 20  # the barrier may overtake MPI's word that a fragment arrived
-    while pipelined.is_awaited():
+    while pipelined.keeper.is_needed_by_peer():
         if time.monotonic() > deadline:
             return False
     return not channel.channel_of(comm).peers.early  # where looking puts what nobody received
@@ -282,12 +282,14 @@ def test_threads_that_probe_beside_threads_that_receive(routed):
 
 
 def test_idle_staging_is_given_back(plain):
-    comm, array, own = transports.connect(plain), pair(), arena.own()
+    comm, array = transports.connect(plain), pair()
+    pending.give_back_idle_memory()
+    before = committed()
     comm.Sendrecv(array[:, 0], RANK, recvbuf=array[:, 1], source=RANK)
-    assert os.stat(own.offer.handle.path).st_blocks * 512 > array[:, 0].nbytes
+    assert committed() - before >= array[:, 0].nbytes
     send = comm.Isend(array[:20_000, 0], RANK)
-    own.trim(), own.trim()
-    assert os.stat(own.offer.handle.path).st_blocks * 512 < 1 << 19
+    pending.trim(time.monotonic())
+    assert committed() - before < 1 << 19
     comm.Recv(got := np.zeros(20_000), RANK), send.Wait()
     assert (got == RANK + 1).all()
 

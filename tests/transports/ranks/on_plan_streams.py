@@ -2,23 +2,27 @@
 
 import gc
 import itertools
+import threading
 import time
 from functools import partial
 
 import numpy as np
 import pytest
+from mpi4py import MPI
 
+import convertor
 import transports
 from convertor.memcpy import gpus
-from convertor.memory.in_flight import watch
 from convertor.memory.pointer import host_bytes
-from tests.support.gpu import stall
+from tests.support.gpu import busy, stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
 from tests.transports.ranks.conftest import connect
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
-from transports.connected import direct
+from transports.node import pending
+from transports.node.chunks import device_heap
+from transports.node.mappings import mappings
 
 pytestmark = [needs_cuda, on_one_node]
 
@@ -160,7 +164,7 @@ def test_a_stream_awaits_a_counter_that_wraps_around(streams, number, ahead):
     gpu, stream = gpus.current(), streams[0]
     words = np.frombuffer(host_bytes(pinned := gpu.pinned(8), 8), np.uint32)
     words[:] = (number - 1) % 2**32, 0
-    timeline = gpu.timeline(stream, [], [])
+    timeline = gpu.timeline(stream, [], [], pending.add_ending)
     timeline.open()
     timeline.awaiting([pinned.address])(number)
     timeline.close()
@@ -173,7 +177,7 @@ def test_a_stream_awaits_a_counter_that_wraps_around(streams, number, ahead):
 
 def test_device_memory_stays_flat_over_many_plans(cupy, plain):
     u, used = cupy.zeros((1 << 16, 3)), []
-    blocks = gpus.current().blocks
+    heap = device_heap(gpus.current())
     for plans in 0, 40, 40, 40:  # the first shows what earlier tests have left
         for _ in range(plans):
             world().Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])()
@@ -181,7 +185,7 @@ def test_device_memory_stays_flat_over_many_plans(cupy, plain):
             cupy.cuda.Device().synchronize()
             gc.collect()
             plain.Barrier()
-        used.append(blocks._small.total_bytes())
+        used.append(sum(chunk.nbytes for chunk in heap.chunks))
     assert np.ptp(used[1:]) == 0 and used[1] - used[0] < 40 * u.nbytes // 4
 
 
@@ -194,7 +198,7 @@ def test_a_plan_maps_memory_where_freed_staging_is_still_mapped(cupy, plain, way
         for view in [u, u[::2], u[::4]] * 3:
             comm.Sendrecv(view[:, 0], NEXT, recvbuf=view[:, 1], source=PREVIOUS)
             cupy.cuda.Device().synchronize(), comm.Barrier()
-        direct.is_awaited(), gc.collect(), comm.Barrier()
+        pending.sweep(thorough=True), gc.collect(), comm.Barrier()
         u = u[: rows // part]
         u[:, 0] = RANK + 2
         plan = comm.Exchange_init([(u[:, 0], NEXT)], [(u[:, 1], PREVIOUS)])
@@ -206,11 +210,74 @@ def test_a_plan_maps_memory_where_freed_staging_is_still_mapped(cupy, plain, way
 
 
 @pytest.mark.skipif(SIZE == 1, reason="it has no peer")
-def test_a_link_that_was_not_opened_waits_for_nobody(cupy, monkeypatch):
-    if RANK == 0:
-        monkeypatch.setattr(type(gpus.current()), "attach", lambda *_: None)
-    plan = ring(u := put(field(RANK), "device"))
+@pytest.mark.parametrize("wait", ["load", "queue", "large queue"])
+def test_mpi_goes_on_while_the_driver_would_block(cupy, plain, wait):
+    """Rank 1 starts only once rank 0 has received its message."""
+    count = 400 if wait == "large queue" else 1  # so many pieces take 32 kB of parameters
+    u, large = cupy.ones((count, 3, 2, 3)), np.zeros(1 << 20)
+    sends, receives = [(row[..., 0], NEXT) for row in u], [(row[..., 1], PREVIOUS) for row in u]
+    plan = world().Exchange_init(sends, receives, via="ipc")
     plan()
     cupy.cuda.Device().synchronize()
-    assert has_arrived(u) and (RANK > 1 or "cannot map" in plan.explain())
-    assert not watch()
+    request = plain.Irecv(large, 1) if RANK == 0 else MPI.REQUEST_NULL
+    plain.Barrier()
+    if RANK == 1:
+        time.sleep(0.3)
+        plain.Ssend(large + 1, 0)
+    for _ in range({"load": 1, "queue": 600, "large queue": 150}[wait]):
+        plan()
+    if wait == "load":
+        gpus.current().compile(f'extern "C" __global__ void move(int *n) {{ *n = {id(u) % 999}; }}')
+    assert request.Test() and (RANK or large.all())
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+def test_mpi_goes_on_in_a_long_wait_for_a_stream(cupy, streams, plain):
+    """The stream waits for a word, which stands for work that needs the peer."""
+    gpu, large, u = gpus.current(), np.zeros(1 << 20), cupy.ones((9, 2))
+    words = np.frombuffer(host_bytes(pinned := gpu.pinned(8), 8), np.uint32)
+    convertor.pack(u[:, 0], np.zeros(9))
+    if RANK == 1:
+        plain.recv(source=0), plain.Ssend(large, 0)
+    if RANK == 0:
+        words[:], request = 0, plain.Irecv(large, 1)
+        timeline = gpu.timeline(streams[0], [], [], pending.add_ending)
+        timeline.open(), timeline.awaiting([pinned.address])(1), timeline.close()
+        plain.send(None, 1)
+        threading.Timer(1, words.fill, [1]).start()
+        convertor.pack(u[:, 0], np.zeros(9), stream=streams[0])
+        assert request.Test()
+
+
+def test_to_free_and_make_plans_waits_for_no_other_kernel(cupy, streams, plain):
+    comm, u, array = connect(plain, gpu_aware=False), cupy.ones((9, 3)), cupy.ones((1 << 17, 2))
+    plan = ring(u, via="ipc")
+    plan(), convertor.copy(np.zeros(1 << 17), array[:, 0])
+    for _ in range(2):  # which loads their kernels
+        comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS), comm.Barrier()
+    cupy.cuda.Device().synchronize(), gc.collect(), plain.Barrier()  # which unmaps what is idle
+    pending.trim_soon(), pending.progress(False)  # so that no trim is due
+    with busy(streams[1]), streams[0]:
+        plan.Free()
+        ring(field(RANK))(), ring(u, via="ipc").Free()
+        comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
+        assert not streams[1].done
+
+
+@pytest.mark.skipif(SIZE == 1, reason="it has no peer")
+def test_a_chunk_is_freed_only_once_no_peer_maps_it(cupy, plain):
+    def large_ones():
+        return [each for each in device_heap(gpus.current()).chunks if each.nbytes > 90 << 20]
+
+    u = cupy.ones((1 << 22, 3))
+    ring(u)()
+    cupy.cuda.Device().synchronize(), plain.Barrier()
+    pending.sweep(thorough=True), plain.Barrier()
+    for rank in range(SIZE):  # rank 1's chunk is mapped by rank 0, and rank 0's by the last
+        if rank == RANK:
+            pending.give_back_idle_memory()
+            assert bool(large_ones()) == (RANK == 0)
+        plain.Barrier()
+    pending.give_back_idle_memory()
+    assert not large_ones()
+    assert not [each for each in mappings.by_key.values() if each.nbytes == 96 << 20]

@@ -1,9 +1,7 @@
 """Each rank's plan sends to the next one in a ring."""
 
 import gc
-import re
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +11,9 @@ import convertor
 import datatypes as dt
 import transports
 from tests.support.places import get, put
-from tests.support.plans import NODES, on_every_route, on_one_node, routes, world
+from tests.support.plans import NODES, committed, on_every_route, on_one_node, routes, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
-from transports.plans import spares
+from transports.node import pending
 
 
 def field(rank, shape=(5, 6)):
@@ -336,24 +334,24 @@ def test_mpi_goes_on_in_a_wait_behind_messages_that_are_unread(place, via, plain
 @on_one_node
 @pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 def test_the_next_plan_takes_over_a_dropped_ones_memory_but_not_a_freed_ones(wrapped):
-    def segments():
+    def taken():
         wrapped.Barrier()
-        return set(re.findall(r"convertor-\w+", Path("/proc/self/maps").read_text()))
+        pending.sweep(thorough=True)
+        return wrapped.allreduce(committed()) - before
 
-    u, found, kept = field(RANK, (1 << 15, 3)), [], []
-    gc.collect()
-    before = segments()
-    for keeps in False, False, RANK == 0, False:
+    u, found, kept, before = field(RANK, (1 << 15, 3)), [], [], 0
+    gc.collect(), wrapped.Barrier(), pending.give_back_idle_memory()
+    before = taken()
+    for keeps in False, False, RANK == 1, False:
         u[:, 0], plan = 0, ring(u, wrapped)
         plan()
         assert (u[:, 0] == field(PREVIOUS, u.shape)[:, 1]).all()
         kept += [plan] * keeps
         del plan
-        found.append(segments() - before)
-    assert found[0] and found[0] == found[1] and (RANK > 1 or found[3] != found[0])
-    ring(u, wrapped).Free()
-    ring(u, wrapped)
+        found.append(taken())
+    assert 0 < found[0] == found[1] == found[2] < found[3]
     del kept
-    spares.tidy(), spares.tidy()
+    taken(), pending.trim(time.monotonic())
+    assert taken() <= 0
     ring(u, wrapped).Free()
-    assert not segments() - before
+    assert taken() <= 0

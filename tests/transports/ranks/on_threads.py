@@ -1,12 +1,14 @@
 """Threads that pack and send at once, each under its own tag."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from mpi4py import MPI
 
 import transports
 from tests.support.threads import together
-from transports.core import retiring
+from transports.node import pending
 
 pytestmark = pytest.mark.skipif(
     MPI.Query_thread() < MPI.THREAD_MULTIPLE, reason="this MPI serves one thread at a time"
@@ -47,11 +49,14 @@ def test_a_plan_for_each_thread(plain):
         comm.Free()
 
 
-def test_threads_free_retired_communicators_at_once():
+def test_threads_do_each_pending_call_once():
+    calls = []
+
     def work(_):
         for _ in range(20_000):
-            retiring.retire(MPI.Comm())
-            retiring.free_retired()
+            pending.add_call(partial(calls.append, None))
+            pending.sweep()
 
-    together(work)
-    assert not retiring._retired
+    together(work, 3)
+    pending.sweep()
+    assert len(calls) == 60_000

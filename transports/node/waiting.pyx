@@ -1,0 +1,99 @@
+"""What a rank does between two polls: it moves MPI, and yields its core if other ranks need it."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport uintptr_t
+
+from mpi4py import MPI
+
+from convertor import settings
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef enum:
+    HIGHEST_TAG = 32767  # that every MPI has
+    POLLS_FOR_EACH_PROBE = 16  # a probe takes as long as several polls of a flag
+    POLLS_FOR_EACH_YIELD = 6  # on a crowded node, each test of Open MPI's yields too (plans)
+
+cdef object probed = MPI.COMM_WORLD, probe = MPI.Comm.Iprobe, rank_in = MPI.Comm.Get_rank
+cdef bint ranks_outnumber_cores = settings.ranks_outnumber_cores()
+
+
+def share_cores():
+    """From now on, let waits yield. The node has more ranks than its launcher has told of."""
+    global ranks_outnumber_cores
+    ranks_outnumber_cores = True
+
+
+def is_yielding():
+    return ranks_outnumber_cores
+
+
+def probe_on(comm):
+    """Offer a communicator for good, and say whether it has been taken.
+
+    In MPICH a probe among one rank makes no progress. A world of one may yet spawn or connect.
+    """
+    global probed
+    if MPI.Comm.Get_size(probed) > 1 or comm.size == 1:
+        return False
+    probed = comm
+    return True
+
+
+cpdef move_mpi():
+    """Let MPI work on this process's requests.
+
+    A probe that finds a message makes no progress, so this looks for one that is not there.
+    """
+    cdef int tag = HIGHEST_TAG
+    while probe(probed, rank_in(probed), tag):
+        tag -= 1
+
+
+cpdef yield_core():
+    """Let another rank run, where ranks outnumber cores.
+
+    Elsewhere a yield would hand a whole time slice to any busy process, such as a data loader.
+    """
+    if ranks_outnumber_cores:
+        with nogil:
+            sched_yield()
+
+
+cdef relax(int64_t *polls):
+    """The pause between two polls of a wait that no signal may end."""
+    polls[0] += 1
+    if polls[0] % POLLS_FOR_EACH_PROBE == 0:
+        move_mpi()
+    elif polls[0] % POLLS_FOR_EACH_YIELD == 0:
+        yield_core()
+
+
+cdef pause(int64_t *polls):
+    """The pause between two polls, in which a signal handler may run and raise."""
+    PyErr_CheckSignals()
+    relax(polls)
+
+
+def wait_until(condition):
+    """Poll a function until it returns a true value."""
+    while not condition():  # which takes longer than a probe
+        PyErr_CheckSignals()
+        move_mpi()
+        yield_core()
+
+
+def store(uintptr_t address, uint32_t value):
+    """Write the flag at an address, after all earlier writes."""
+    release(<uint32_t *>address, value)
+
+
+def load(uintptr_t address):
+    """Read the flag at an address, before all later reads."""
+    return acquire(<uint32_t *>address)
+
+
+def add(uintptr_t address, int32_t amount):
+    """Add to the count at an address, which other processes change too."""
+    add_to(<uint32_t *>address, amount)
