@@ -46,7 +46,7 @@ def new_field(xp, block):
 def opened(comm, path, mode):
     """The file, in which this rank sees only its own block."""
     stored = np.load(path, mmap_mode="r")  # this reads only the header
-    file = transports.wrap(MPI.File.Open(comm, path, mode))
+    file = transports.File.Open(comm, path, mode)
     file.Set_view(stored.offset, stored.dtype, datatypes.from_view(stored[block_of(comm)], stored))
     return file
 

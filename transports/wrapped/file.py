@@ -1,31 +1,37 @@
 """mpi4py's files, taking any message. Device memory is always staged."""
 
+import inspect
 import math
 from array import array
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
-from mpi4py.MPI import BYTE, COMM_SELF, COMM_WORLD, INFO_NULL
+from mpi4py.MPI import BYTE, INFO_NULL, MODE_RDONLY
 from mpi4py.MPI import File as MpiFile
 
+from convertor.memory.pointer import host_bytes
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.layout import Layout, Repeat, segments
 
-from ..core.argument import Argument, Use, argument_of, unpacking
+from ..core.argument import Argument, Options, Use, argument_of, unpacking
 from ..core.collective import Completes
+from ..core.long_runs import as_vectors
 from ..core.own import is_mpi4pys
 from ..core.request import Request
 from ..core.transfer import keeping, receiving_all
 from ..core.wire import mpi_type, unit_of
+from ..node import pending
 from .methods import Method
-from .wrapping import Wrapped
+from .wrapping import Wrapped, as_kind
 
 # Small enough to be in the cache still when MPI reads it, and to leave room for MPI's own buffers.
 FRAGMENT_BYTES = 8 << 20
 # The status of a read does not always show where the file has ended.
 WRITE, READ = int(Use.SEND), Use.RECEIVE | Use.PARTLY
+# MPI lists a derived type's runs, at about 40 bytes each. Short ones also take longer than a copy.
+SHORTEST_RUN = 512
 REFUSED = 2**62  # in place of a number of fragments
 
 _split: dict[int, Argument] = {}  # by a file's handle, the argument of the call that has begun
@@ -33,6 +39,23 @@ _split: dict[int, Argument] = {}  # by a file's handle, the argument of the call
 
 class File(Wrapped):
     """The type of every wrapped file, which is also an `MPI.File`."""
+
+    # A duplicate of the communicator of `Open`. MPI does not tell that of any other file.
+    _comm: MPI.Intracomm | None = None
+
+    @staticmethod
+    def Open(
+        comm: MPI.Intracomm, filename: Any, amode: int = MODE_RDONLY, info: MPI.Info = INFO_NULL
+    ) -> Any:
+        """A wrapped file whose ranks agree on the fragments of each blocking collective call.
+
+        It has the options of `comm`, if that is wrapped. All ranks must open it by this call.
+        """
+        plain = MpiFile.Open(comm, filename, amode, info)
+        options = comm._options if isinstance(comm, Wrapped) else Options(None, None)
+        file = as_kind(plain, File, options.gpu_aware, options.order)
+        file._comm = MPI.Intracomm(comm).Dup()
+        return file
 
     @staticmethod
     def _method(row: Method, theirs: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
@@ -48,6 +71,7 @@ class File(Wrapped):
             call = dict(zip(names, given, strict=False), **named)
             if len(call) < len(given) + len(named):
                 return theirs(self, *given, **named)  # which says what is wrong
+            pending.progress(False)
             return access(self, row, theirs, call, stream)
 
         return method
@@ -68,6 +92,20 @@ class File(Wrapped):
 
         theirs = base.Set_view  # type: ignore[attr-defined]
         yield "Set_view", Set_view
+        # As `MPI.File.Open` under `python -m transports`, it must match the plain call of a peer.
+        yield "Open", inspect.getattr_static(base, "Open")
+        for name in "Close", "free":
+            yield name, _closing(getattr(base, name))
+
+
+def _closing(theirs: Callable[..., None]) -> Callable[..., None]:
+    @wraps(theirs)
+    def close(self: File) -> None:
+        theirs(self)
+        if self._comm is not None:
+            self._comm.free()
+
+    return close
 
 
 def _as_mpi_type(given: DatatypeLike, name: str) -> MPI.Datatype:
@@ -100,7 +138,7 @@ def _argument(file: Any, row: Method, call: dict[str, Any], stream: Any) -> Argu
         return None
     argument = argument_of(message, file._options.order, READ if row.recv else WRITE, None, stream)
     unit = unit_of(argument.region._element)
-    if not (unit.exists and unit.is_basic) and (datarep := _view(file)[1]).lower() != "native":
+    if not (unit.exists and unit.is_basic) and (datarep := _view(file).datarep).lower() != "native":
         raise TypeError(  # MPICH would crash
             f"MPI converts only one basic type to {datarep}, got {argument.region!r}; use a "
             'Convertor with representation="external32", and a native view'
@@ -108,13 +146,18 @@ def _argument(file: Any, row: Method, call: dict[str, Any], stream: Any) -> Argu
     return argument
 
 
-def _view(file: MpiFile) -> tuple[int, str]:
-    """The size of the view's etype, and its data representation."""
+class View(NamedTuple):
+    etype_size: int
+    datarep: str
+    is_interleaved: bool  # its filetype has gaps, which other ranks probably fill
+
+
+def _view(file: MpiFile) -> View:
     _, etype, filetype, datarep = file.Get_view()
-    size = etype.size
+    view = View(etype.size, datarep, filetype.size < filetype.extent)
     etype.free()
     filetype.free()
-    return size, datarep
+    return view
 
 
 def _packed(argument: Argument, start: int, nbytes: int, row: Method) -> Argument:
@@ -155,75 +198,81 @@ def _end(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any)
 
 
 def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
-    """A blocking call at an offset, or at this rank's own file pointer."""
+    """A blocking call at an offset, or at this rank's own file pointer.
+
+    Ranks that cannot agree on a number of collective calls must each make one. So all fragments
+    but the last then go by independent calls, unless MPI had better see the whole message.
+    """
     is_collective = row.name.endswith("_all")
+    comm = file._comm if is_collective else None
     try:
         argument = _argument(file, row, call, stream)
     except Exception:
-        if is_collective:
-            _most(file, REFUSED)
+        if comm is not None:
+            _allreduce_max(comm, REFUSED)
         raise
     fragments = [(0, 0, 0)] if argument is None else _fragments(file, argument)
-    calls = _most(file, len(fragments)) if is_collective else 0
-    if calls == REFUSED:
-        raise ValueError(f"{row.name} has not begun, because another rank's message was refused")
+    methods, owed = [theirs] * len(fragments), int(is_collective)  # the collective calls
+    if comm is not None:
+        if (owed := _allreduce_max(comm, len(fragments))) == REFUSED:
+            raise ValueError(f"{row.name} has not begun, since another rank's message was refused")
+    elif argument is not None and is_collective and len(fragments) > 1:
+        if _view(file).is_interleaved and argument.region._first.device:
+            return _whole(file, row, theirs, call, stream)
+        if message := _as_derived(file, argument):
+            return theirs(file, **call | {"buf": message})
+        methods[:-1] = [getattr(MpiFile, row.name.removesuffix("_all"))] * (len(fragments) - 1)
 
     status, offset, total = call.get("status"), call.get("offset"), 0
     try:
-        for start, nbytes, etypes in fragments:
+        for method, (start, nbytes, etypes) in zip(methods, fragments, strict=True):
+            owed -= method is theirs
             if etypes and offset is not None:
                 call["offset"] = int(offset) + etypes
-            calls -= 1
             if argument is None:
-                theirs(file, **call)
+                method(file, **call)
             else:
-                _access(file, theirs, call, _packed(argument, start, nbytes, row))
+                _access(file, method, call, _packed(argument, start, nbytes, row))
             total += 0 if status is None else status.Get_elements(BYTE)
     except (ArithmeticError, BufferError, LookupError, MemoryError, TypeError, ValueError):
-        calls += 1  # this one has not reached MPI
+        if comm is None and start == 0:
+            owed = 0  # it is a refusal, which is local
+        else:
+            owed += method is theirs  # this one has not reached MPI
         raise
     finally:
-        for _ in range(calls if is_collective else 0):  # the others would wait for this rank
+        for _ in range(owed if is_collective else 0):  # the others would wait for this rank
             theirs(file, **call | {"buf": [bytearray(), BYTE], "status": None})
     if status is not None and len(fragments) > 1:
         status.Set_elements(BYTE, total)
+
+
+def _as_derived(file: Any, argument: Argument) -> list[Any] | None:
+    """A host view of long runs as a message for mpi4py, where ranks interleave in the file.
+
+    MPI can then join their pieces into large writes, which independent calls would forgo.
+    """
+    view, region = _view(file), argument.region
+    if not view.is_interleaved or view.datarep.lower() != "native":
+        return None
+    if region._parts or argument.nbytes < region.size:
+        return None
+    for datatype in as_vectors(region._layout, unit_of("BYTE"), SHORTEST_RUN):
+        region._first.check()
+        return [host_bytes(region._first, region._layout.reach.high), 1, datatype]
+    return None
 
 
 def _fragments(file: Any, argument: Argument) -> list[tuple[int, int, int]]:
     """Where each begins among the packed bytes, its size, and where it begins in etypes."""
     if argument.nbytes <= FRAGMENT_BYTES or not argument.needs_staging or file.Get_atomicity():
         return [(0, argument.nbytes, 0)]
-    etype_size = _view(file)[0] or 1
+    etype_size = _view(file).etype_size or 1
     grain = math.lcm(unit_of(argument.region._element).size, etype_size)
     length = max(1, FRAGMENT_BYTES // grain) * grain
     return [(start, length, start // etype_size) for start in range(0, argument.nbytes, length)]
 
 
-def _most(file: Any, number: int) -> int:
-    """The largest of the numbers that the file's ranks give."""
-    if "_comm" not in vars(file):
-        group = file.Get_group()
-        ranks = tuple(group.Translate_ranks(None, _world()))
-        if ranks not in _communicators:
-            _communicators[ranks] = _communicator(group, ranks)
-        group.Free()
-        file._comm = _communicators[ranks]
-    file._comm.Allreduce(MPI.IN_PLACE, most := array("q", [number]), MPI.MAX)
+def _allreduce_max(comm: MPI.Intracomm, number: int) -> int:
+    comm.Allreduce(MPI.IN_PLACE, most := array("q", [number]), MPI.MAX)
     return most[0]
-
-
-# A file does not tell its communicator. These last, since a program's files have few groups.
-_communicators: dict[tuple[int, ...], MPI.Intracomm] = {}
-_world = cache(COMM_WORLD.Get_group)
-
-
-def _communicator(group: MPI.Group, ranks: tuple[int, ...]) -> MPI.Intracomm:
-    """`Create_group` comes last, since in Open MPI a wildcard receive can take its messages."""
-    if group.size == 1:
-        return COMM_SELF
-    if group.size == COMM_WORLD.size and MPI.UNDEFINED not in ranks:
-        return COMM_WORLD.Dup()
-    try:
-        return MPI.Intracomm.Create_from_group(group, __name__)
-    except (NotImplementedError, MPI.Exception):  # before MPI 4, or over UCX
-        return COMM_WORLD.Create_group(group, COMM_WORLD.Get_attr(MPI.TAG_UB) or 0)

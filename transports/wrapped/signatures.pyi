@@ -421,6 +421,10 @@ class _BeginAt(Protocol[_R]):
 
 class File(MPI.File):
     _options: ClassVar[Options]
+    @classmethod
+    def Open(
+        cls, comm: MPI.Intracomm, filename: Any, amode: int = ..., info: MPI.Info = ...
+    ) -> File: ...
     Read: _Access[None]
     Iread: _Begin[_Started]
     Read_at: _AccessAt[None]

@@ -1,5 +1,7 @@
 import os
 import tempfile
+import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -8,7 +10,7 @@ from mpi4py import MPI
 
 import datatypes as dt
 import transports
-from tests.support.places import get
+from tests.support.places import get, put
 from tests.transports.ranks.on_blocks import grid, spaced
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 from transports.wrapped import file as files
@@ -21,10 +23,18 @@ def path(plain):
         plain.Barrier()
 
 
-@pytest.fixture
-def file(plain, path, monkeypatch):
+OPENERS = {
+    "wrap": lambda *given: transports.wrap(MPI.File.Open(*given)),
+    "Open": transports.File.Open,
+}
+on_wrapped = pytest.mark.parametrize("file", ["wrap"], indirect=True)
+
+
+@pytest.fixture(params=OPENERS)
+def file(request, plain, path, monkeypatch):
     monkeypatch.setattr(files, "FRAGMENT_BYTES", 40)
-    file = transports.wrap(MPI.File.Open(plain, path, MPI.MODE_CREATE | MPI.MODE_RDWR))
+    monkeypatch.setattr(files, "SHORTEST_RUN", 12)
+    file = OPENERS[request.param](plain, path, MPI.MODE_CREATE | MPI.MODE_RDWR)
     yield file
     file.Close()
 
@@ -121,6 +131,7 @@ def test_mpi_converts_elements_of_one_type(file, plain, path):
         file.Write(np.zeros(2, "i4,f8"))
 
 
+@pytest.mark.parametrize("file", ["Open"], indirect=True)
 def test_a_bad_message_ends_a_collective_call_on_every_rank(file):
     with pytest.raises(ValueError, match="order" if RANK else "another rank"):
         file.Write_all(np.zeros((2, 3)).T if RANK else np.zeros(40)[::2])
@@ -130,9 +141,60 @@ def test_a_bad_message_ends_a_collective_call_on_every_rank(file):
             file.Set_view(0, "f8", dt.from_view(view, whole))
 
 
-def test_the_agreement_matches_no_receive_of_the_program(path, monkeypatch):
-    monkeypatch.setattr(files, "_communicators", {})
-    file = transports.wrap(MPI.File.Open(MPI.COMM_WORLD, path, MPI.MODE_CREATE | MPI.MODE_RDWR))
+@on_wrapped
+def test_a_refusal_on_a_wrapped_file_is_local(file, plain, path):
+    if RANK == 0:
+        with pytest.raises(ValueError, match="order"):
+            file.Write_at_all(0, np.zeros((2, 3)).T)
+    file.Write_at_all(80 * RANK, spaced(grid(RANK, 10)))
+    assert np.array_equal(contents(file, plain, path)[-10:], grid(SIZE - 1, 10))
+
+
+@everywhere
+@on_wrapped
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("where", [np.s_[1:-1, 1:-1], np.s_[-2:0:-1, 1:-1], np.s_[1:-1, -2:0:-1]])
+def test_a_peer_may_use_the_plain_file(file, plain, path, place, dtype, interleaved, where):
+    whole, status = grid(0, 6, 5 * SIZE).astype(dtype), MPI.Status()
+    mine = whole[:, 5 * RANK :][:, :5] if interleaved else whole.reshape(SIZE, 6, 5)[RANK]
+    if interleaved:
+        file.Set_view(0, whole.dtype, dt.from_view(mine, whole))
+    else:
+        file.Set_view(mine.nbytes * RANK)
+    padded = np.zeros((8, 7), dtype)
+    padded[where] = mine
+    if RANK == 1:
+        MPI.File(file).Write_all(mine.copy(), status)
+    else:
+        file.Write_all(put(padded, place)[where], status)
+    assert status.Get_count(MPI.BYTE) == mine.nbytes
+    assert np.array_equal(contents(file, plain, path, dtype), whole.ravel())
+    got = put(0 * padded, place)
+    MPI.File(file).Read_at_all(0, mine.copy()) if RANK == 1 else file.Read_at_all(0, got[where])
+    assert RANK == 1 or np.array_equal(get(got), padded)
+
+
+@pytest.mark.skipif(MPI.Query_thread() < MPI.THREAD_MULTIPLE, reason="this MPI has no threads")
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_thread_writes_while_another_reduces_on_the_world(plain, path, opener):
+    def checkpoint():
+        file = OPENERS[opener](plain, path, MPI.MODE_CREATE | MPI.MODE_WRONLY)
+        time.sleep(0.02 * RANK)
+        file.Write_at_all(80 * RANK, spaced(grid(RANK, 10)))
+        file.Close()
+
+    (thread := threading.Thread(target=checkpoint)).start()
+    for step in range(30):
+        MPI.COMM_WORLD.Iallreduce(MPI.IN_PLACE, total := np.full(1, step)).Wait()
+        assert total == step * SIZE
+        time.sleep(0.002)
+    thread.join(), plain.Barrier()
+    assert np.array_equal(np.fromfile(path)[-10:], grid(SIZE - 1, 10))
+
+
+def test_the_agreement_matches_no_receive_of_the_program(path):
+    file = transports.File.Open(MPI.COMM_WORLD, path, MPI.MODE_CREATE | MPI.MODE_RDWR)
     request = MPI.COMM_WORLD.Irecv(got := np.zeros(100))
     file.Write_at_all(8 * RANK, np.ones(1))
     MPI.COMM_WORLD.Send(np.ones(100), RANK), request.Wait(), file.Close()
@@ -147,9 +209,16 @@ def test_a_file_of_some_ranks(plain, path):
     file.Close(), half.Free()
 
 
-def test_a_large_write_needs_little_memory(plain, path):
-    file = transports.wrap(MPI.File.Open(plain, path, MPI.MODE_CREATE | MPI.MODE_RDWR))
-    view = np.broadcast_to(np.arange(1024.0), (0 if RANK else 8 << 10, 1024))
+@pytest.mark.parametrize("opener", OPENERS)
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("kind", ["broadcast", "rows", "elements"])
+def test_a_large_write_needs_little_memory(plain, path, opener, interleaved, kind):
+    file = OPENERS[opener](plain, path, MPI.MODE_CREATE | MPI.MODE_RDWR)
+    view = np.broadcast_to(np.arange(1024.0), (0 if RANK else 4 << 10, 1024))
+    if kind != "broadcast":
+        view = np.tile(view, 2)[:, :1024] if kind == "rows" else view.repeat(2, 1)[:, ::2]
+    if interleaved:
+        file.Set_view(0, "f8", dt.vector(2, 2 << 20, 1 + (2 << 20), "f8"))
     tracemalloc.start()
     file.Write_all(view)
     _, peak = tracemalloc.get_traced_memory()
