@@ -22,6 +22,7 @@ from .collectives import collectives
 from .compiling import compiling
 from .connected import connected
 from .copies import copies
+from .crowding import crowding
 from .exchanges import exchanges
 from .external import external
 from .files import files
@@ -62,6 +63,7 @@ OTHERS = {
         halo,
         plans,
         plan_costs,
+        crowding,
         patterns,
         messages,
         collectives,
@@ -75,7 +77,7 @@ OTHERS = {
     )
 }
 SECTIONS = [*TABLES, *OUTSIDE, *OTHERS]
-NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy"}}
+NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy", "crowding"}}
 
 
 def libraries() -> dict[str, ModuleType]:

@@ -5,6 +5,7 @@ import time
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .timing import Call, Row, in_turns
 
 HALO = Halo(16, 1, corners=True, grid=False)
 QUEUED = 20  # steps, which are too few to fill a stream's queue
+LIVE = 5000
 
 
 def plan_costs(xp: Any) -> Iterator[Row]:
@@ -42,6 +44,16 @@ def rows(xp: Any) -> Iterator[Row]:
         # Where ranks share cores, a barrier shows what a turn for each costs.
         times = steps_in_turns(xp, {"set-up": make, "barrier": world.Barrier}, rounds=3)
         yield Row(f"{len(halo.pieces())} pieces", place, 0, times, note)
+    if world.size <= 4:
+        before, start = _count_mappings(), time.perf_counter()
+        plans = [planned(comm, HALO, u) for _ in range(LIVE)]
+        times = {"set-up": 1e6 * (time.perf_counter() - start) / len(plans)}
+        added = world.allreduce(_count_mappings() - before, max)
+        yield Row(f"{LIVE} live plans", place, 0, times, f"{added} more mappings")
+
+
+def _count_mappings() -> int:
+    return len(Path("/proc/self/maps").read_text().splitlines())
 
 
 def _host_times(xp: Any, plan: transports.Plan, other: Any) -> dict[str, float]:
