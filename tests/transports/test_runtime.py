@@ -126,6 +126,19 @@ plan.Free()
 """)
 
 
+@pytest.mark.parametrize("end", ["pass", "plan.Free()", "MPI.Finalize()"])
+def test_a_peer_finishes_the_step_of_a_rank_that_has_started_it_and_ended(end):
+    run(f"""
+plan = ring(u := field(RANK, (1 << 19, 3)), via="mpi")
+if RANK:
+    time.sleep(0.2), plan()
+    assert (u[:, 0] == field(0, u.shape)[:, 1]).all()
+else:
+    plan.Start()
+{end}
+""")
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
 @pytest.mark.parametrize("crowded", ["no", "by the launcher", "by binding"])
 def test_a_wait_yields_only_where_ranks_outnumber_cores(crowded):

@@ -295,6 +295,9 @@ cdef class Requests:
             transfer.state, transfer.persistent = INACTIVE, True
             self.transfers.append(transfer)
 
+    def are_under_way(self):
+        return not all([(<Transfer>each).is_complete(False) for each in self.transfers])
+
     def cancel(self):
         for transfer in self.transfers:
             if (<Transfer>transfer).state == ACTIVE:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from weakref import WeakSet
 
 from mpi4py import MPI
 
 from convertor.memory.pointer import Pointer, host_bytes
 from convertor.memory.pool import scratch
 
+from ..node.keepers import Keeper, keepers
 from ..node.ranges import rounded_up
 from ..node.room import check_room
 from .actions import Action, Arrival, Post, Requests
@@ -28,6 +30,7 @@ class Mpi(Transport):
             check_room(sum(edge.nbytes for edge in edges if not self._stays_on_device(edge)))
             self._sends = self._by_stage(self.outgoing, comm.Send_init)
             self._receives = self._by_stage(self.incoming, comm.Recv_init)
+        _steps.transports.add(self)
 
     def _by_stage(self, edges: list[Edge], init: Callable[..., MPI.Prequest]) -> list[Requests]:
         stages = defaultdict(list)
@@ -63,6 +66,24 @@ class Mpi(Transport):
     def after(self) -> list[Action]:
         return [Arrival(each) for each in self._sends]
 
+    def is_under_way(self) -> bool:
+        return any(each.are_under_way() for each in self._sends + self._receives)
+
     def cancel(self) -> None:
+        _steps.transports.discard(self)
         for each in self._receives:
             each.cancel()
+
+
+class StartedSteps(Keeper):
+    """A rank may end after `Start`. MPICH would then move its messages no further."""
+
+    def __init__(self) -> None:
+        self.transports = WeakSet[Mpi]()
+
+    def is_needed_by_peer(self) -> bool:
+        return any(each.is_under_way() for each in self.transports.copy())
+
+
+_steps = StartedSteps()
+keepers.append(_steps)

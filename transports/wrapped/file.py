@@ -32,6 +32,8 @@ FRAGMENT_BYTES = 8 << 20
 WRITE, READ = int(Use.SEND), Use.RECEIVE | Use.PARTLY
 # MPI lists a derived type's runs, at about 40 bytes each. Short ones also take longer than a copy.
 SHORTEST_RUN = 512
+IS_OPEN_MPI = MPI.get_vendor()[0] == "Open MPI"
+WHOLE = [(0, 0, 0)]  # the fragments of a message that mpi4py takes as it is
 REFUSED = 2**62  # in place of a number of fragments
 
 _split: dict[int, Argument] = {}  # by a file's handle, the argument of the call that has begun
@@ -204,23 +206,24 @@ def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], str
     but the last then go by independent calls, unless MPI had better see the whole message.
     """
     is_collective = row.name.endswith("_all")
-    comm = file._comm if is_collective else None
+    comm = file._comm if is_collective and file else None
     try:
         argument = _argument(file, row, call, stream)
+        fragments = WHOLE if argument is None else _fragments(file, argument)
+        is_cut = is_collective and len(fragments) > 1
+        if argument and is_cut and (message := _as_derived(file, argument)):
+            argument, fragments, call["buf"] = None, WHOLE, message
     except Exception:
         if comm is not None:
             _allreduce_max(comm, REFUSED)
         raise
-    fragments = [(0, 0, 0)] if argument is None else _fragments(file, argument)
     methods, owed = [theirs] * len(fragments), int(is_collective)  # the collective calls
     if comm is not None:
         if (owed := _allreduce_max(comm, len(fragments))) == REFUSED:
             raise ValueError(f"{row.name} has not begun, since another rank's message was refused")
-    elif argument is not None and is_collective and len(fragments) > 1:
+    elif argument and is_cut:
         if _view(file).is_interleaved and argument.region._first.device:
             return _whole(file, row, theirs, call, stream)
-        if message := _as_derived(file, argument):
-            return theirs(file, **call | {"buf": message})
         methods[:-1] = [getattr(MpiFile, row.name.removesuffix("_all"))] * (len(fragments) - 1)
 
     status, offset, total = call.get("status"), call.get("offset"), 0
@@ -248,14 +251,15 @@ def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], str
 
 
 def _as_derived(file: Any, argument: Argument) -> list[Any] | None:
-    """A host view of long runs as a message for mpi4py, where ranks interleave in the file.
+    """A host view of long runs as a message for mpi4py, where a collective call gains by that.
 
-    MPI can then join their pieces into large writes, which independent calls would forgo.
+    If ranks interleave in the file, MPI can then join their pieces into large writes. If they do
+    not, MPICH takes two thirds of the time of our fragments, and Open MPI half as much again.
     """
     view, region = _view(file), argument.region
-    if not view.is_interleaved or view.datarep.lower() != "native":
+    if (IS_OPEN_MPI and not view.is_interleaved) or view.datarep.lower() != "native":
         return None
-    if region._parts or argument.nbytes < region.size:
+    if region._first.device or region._parts or argument.nbytes < region.size:
         return None
     for datatype in as_vectors(region._layout, unit_of("BYTE"), SHORTEST_RUN):
         region._first.check()

@@ -193,6 +193,15 @@ def test_a_thread_writes_while_another_reduces_on_the_world(plain, path, opener)
     assert np.array_equal(np.fromfile(path)[-10:], grid(SIZE - 1, 10))
 
 
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_closed_file_says_so(plain, path, opener):
+    file = OPENERS[opener](plain, path, MPI.MODE_CREATE | MPI.MODE_RDWR)
+    file.Close()
+    with pytest.raises(MPI.Exception) as error:
+        file.Write_all(np.ones(1))
+    assert error.value.Get_error_class() == MPI.ERR_FILE
+
+
 def test_the_agreement_matches_no_receive_of_the_program(path):
     file = transports.File.Open(MPI.COMM_WORLD, path, MPI.MODE_CREATE | MPI.MODE_RDWR)
     request = MPI.COMM_WORLD.Irecv(got := np.zeros(100))
