@@ -10,8 +10,9 @@ import transports
 from tests.support.places import needs, needs_cuda
 from transports.node.chunks import own_file
 
-# NCCL takes two ranks on one card only for two hosts.
-os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
+# NCCL takes two ranks on one card only for two hosts. All ranks would inherit a launcher's name.
+if MPI.COMM_WORLD.size > 1:
+    os.environ.setdefault("NCCL_HOSTID", f"rank-{MPI.COMM_WORLD.rank}")
 os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 
 NODES = MPI.COMM_WORLD.allgather(MPI.Get_processor_name())

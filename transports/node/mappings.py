@@ -54,18 +54,21 @@ class Use:
 
 class Mappings(Keeper):
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # so that `trim` closes nothing that is about to be used
+        self._mapping_lock = threading.RLock()  # a device chunk also needs the page of its count
         self.by_key: dict[object, Mapping] = {}
 
     def pointer(self, key: object, offset: int, map_chunk: Callable[[], Mapping]) -> Pointer:
         """A byte of the mapping with a key, which `map_chunk` makes if there is none."""
-        with self._lock:
-            if (mapping := self.by_key.get(key)) is None:
-                mapping = self.by_key[key] = map_chunk()
-            mapping.last_used = time.monotonic()
-            first = mapping.first
-            address = first.address + offset
-            return Pointer(Use(mapping), address, first.device, False, first.producer)
+        with self._mapping_lock:
+            with self._lock:
+                use = Use(self.by_key[key]) if key in self.by_key else None
+            if use is None:
+                use = Use(map_chunk())
+                self.by_key[key] = use.mapping
+        use.mapping.last_used = time.monotonic()
+        first = use.mapping.first
+        return Pointer(use, first.address + offset, first.device, False, first.producer)
 
     def trim(self, cutoff: float) -> bool:
         if not self._lock.acquire(blocking=False):
@@ -106,10 +109,10 @@ def host_memory(peer: Peer, handle: HostHandle) -> Pointer:
 def device_memory(peer: Peer, handle: DeviceHandle, gpu: Any) -> Pointer:
     """A byte of a peer's device chunk, on `gpu`. It raises `BufferError` if out of reach."""
     allocation, address, count_offset = handle
-    page, in_page = divmod(count_offset, mmap.PAGESIZE)
-    mappers = host_memory(peer, HostHandle(page * mmap.PAGESIZE, mmap.PAGESIZE, in_page))
 
     def map_chunk() -> Mapping:
+        page, in_page = divmod(count_offset, mmap.PAGESIZE)
+        mappers = host_memory(peer, HostHandle(page * mmap.PAGESIZE, mmap.PAGESIZE, in_page))
         if (first := gpu.attach(allocation)) is None:
             peer.ipc_has_failed = True
             raise BufferError(f"{gpu} {OUT_OF_REACH}")

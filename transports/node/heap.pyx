@@ -1,15 +1,15 @@
 """Memory from which plans and `connect` lease. It grows by chunks, which a peer maps only once."""
 
-from __future__ import annotations
+cimport cython
+from cpython.time cimport monotonic
+from libc.math cimport INFINITY
 
-import math
+from convertor.memory.pointer cimport Pointer, new_pointer
+
+from .pending cimport Work, add, sweep
+
 import threading
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from convertor.memory.pointer import Pointer
 
 from . import pending
 from .keepers import Keeper, keepers
@@ -20,78 +20,72 @@ IDLE_BYTES = 64 << 20  # that may stay idle while the heap takes more memory
 
 
 class Chunk(ABC):
-    """Memory that a peer maps in one piece."""
+    """Memory that a peer maps in one piece. It begins at the pointer `first`."""
 
-    first: Pointer
-
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes):
         self.nbytes = nbytes
         self.free = FreeRanges(nbytes)
         self.is_for_one = False  # it serves one large lease at a time
 
     @abstractmethod
-    def handle(self, offset: int) -> Any:
+    def handle(self, offset):
         """What a peer needs to map a byte of it."""
 
-    def commit(self, offset: int, nbytes: int) -> None:  # noqa: B027
+    def commit(self, offset, nbytes):
         """Make sure that some of its bytes have memory."""
 
-    def release(self, offset: int, nbytes: int) -> None:  # noqa: B027
+    def release(self, offset, nbytes):
         """Give back the memory of some of its bytes, if they have any of their own."""
 
     @abstractmethod
-    def close(self) -> bool:
+    def close(self):
         """Give back all of it, or say that it has to stay for now. It has no lease."""
 
 
-class Block(NamedTuple):
-    """A part of a chunk."""
+@cython.final
+cdef class Block(Work):
+    """A part of a chunk. As pending work, it is on its way back to its heap."""
 
-    chunk: Chunk
-    offset: int
-    nbytes: int
+    cdef readonly object chunk, offset, nbytes
+    cdef object heap  # while it is leased
+    cdef double idle_since  # when it was last needed
+
+    def __init__(self, chunk, offset, nbytes):
+        self.chunk, self.offset, self.nbytes = chunk, offset, nbytes
+        self.is_local = True
+
+    cpdef bint advance(self) except -1:
+        if (heap := self.heap) is None:  # a signal handler's exception has cut the last attempt short
+            return True
+        if not heap.lock.acquire(False):
+            return False
+        try:
+            self.heap = None
+            heap.take_back(self)
+        finally:
+            heap.lock.release()
+        return True
 
 
-class Lease:
+@cython.final
+cdef class Lease:
     """The owner of the pointers into a block, which returns to its heap when the last one goes.
 
     Whoever has told a peer its `handle` must keep a pointer until that peer has finished with it.
     """
 
-    def __init__(self, heap: Heap, block: Block) -> None:
-        self.block = block
-        self._return = Return(heap, block)
+    cdef readonly Block block
 
     @property
-    def handle(self) -> Any:
+    def handle(self):
         return self.block.chunk.handle(self.block.offset)
 
-    def mark_idle(self, since: float) -> None:
+    def mark_idle(self, double since):
         """Say when it was last needed. With `-math.inf`, it is not kept for another lease."""
-        self._return.idle_since = since
+        self.block.idle_since = since
 
-    def __del__(self, add: Callable[[pending.Work], None] = pending.add) -> None:
-        add(self._return)
-
-
-class Return(pending.Work):
-    """A block on its way back to its heap."""
-
-    def __init__(self, heap: Heap, block: Block) -> None:
-        self.is_local = True
-        self.idle_since = math.inf  # or else from its return on
-        self._heap = heap
-        self._blocks = [block]
-
-    def advance(self) -> bool:
-        if not self._heap.lock.acquire(blocking=False):
-            return False
-        try:
-            if self._blocks:  # or a signal handler's exception has cut the last attempt short
-                self._heap.take_back(self._blocks.pop(), min(self.idle_since, time.monotonic()))
-        finally:
-            self._heap.lock.release()
-        return True
+    def __del__(self):
+        add(self.block)
 
 
 class Heap(Keeper):
@@ -100,35 +94,37 @@ class Heap(Keeper):
     A returned block keeps its memory for a while, since fresh pages cost more than several steps.
     """
 
-    def __init__(self, new_chunk: Callable[[int], Chunk], grain: int, first_bytes: int) -> None:
+    def __init__(self, new_chunk, grain, first_bytes):
         self.lock = threading.Lock()
-        self.chunks: list[Chunk] = []
+        self.chunks = []
         self._new_chunk, self._grain, self._first_bytes = new_chunk, grain, first_bytes
-        self._idle: dict[int, list[tuple[float, Block]]] = {}  # by size, with when they became so
+        self._idle = {}  # lists of blocks, by size
         keepers.append(self)
 
-    def lease(self, nbytes: int) -> Pointer:
+    def lease(self, nbytes):
         """Memory with any contents, whose owner is a `Lease`. It may raise `OSError` too."""
+        cdef Block block
         nbytes = rounded_up(nbytes, self._grain)
-        pending.sweep(thorough=nbytes >= LARGE_BYTES)
+        sweep(nbytes >= LARGE_BYTES)
         try:
             block = self._block(nbytes)
         except (MemoryError, OSError):
             pending.give_back_idle_memory()
             block = self._block(nbytes)
-        first = block.chunk.first
-        address = first.address + block.offset
-        return Pointer(Lease(self, block), address, first.device, False, first.producer)
+        cdef Lease lease = Lease.__new__(Lease)
+        lease.block, block.heap, block.idle_since = block, self, INFINITY
+        cdef Pointer first = block.chunk.first
+        return new_pointer(lease, first.address + block.offset, first.device, False, first.producer)
 
-    def _block(self, nbytes: int) -> Block:
+    def _block(self, nbytes):
         with self.lock:
             if fitting := [size for size in self._idle if nbytes <= size <= 2 * nbytes]:
-                _, block = self._idle[min(fitting)].pop()
+                block = self._idle[min(fitting)].pop()
                 if not self._idle[block.nbytes]:
                     del self._idle[block.nbytes]
                 return block
             if sum(size * len(blocks) for size, blocks in self._idle.items()) > IDLE_BYTES:
-                self._release_idle(math.inf)
+                self._release_idle(INFINITY)
             block = self._free_block(nbytes)
             try:
                 block.chunk.commit(block.offset, nbytes)
@@ -138,7 +134,7 @@ class Heap(Keeper):
                 raise
             return block
 
-    def _free_block(self, nbytes: int) -> Block:
+    def _free_block(self, nbytes):
         is_large = nbytes >= LARGE_BYTES
         for chunk in self.chunks:
             suits = chunk.is_for_one == is_large and not (is_large and chunk.nbytes > 2 * nbytes)
@@ -152,14 +148,15 @@ class Heap(Keeper):
         self.chunks.append(chunk)
         return Block(chunk, 0, nbytes)
 
-    def take_back(self, block: Block, idle_since: float) -> None:
+    def take_back(self, Block block):
         """The caller has the `lock`."""
-        if idle_since > time.monotonic() - pending.IDLE_SECONDS:
-            self._idle.setdefault(block.nbytes, []).append((idle_since, block))
+        block.idle_since = min(block.idle_since, monotonic())
+        if block.idle_since > monotonic() - pending.IDLE_SECONDS:
+            self._idle.setdefault(block.nbytes, []).append(block)
         else:
             self._release(block)
 
-    def trim(self, cutoff: float) -> bool:
+    def trim(self, cutoff):
         if not self.lock.acquire(blocking=False):
             return False
         try:
@@ -168,22 +165,22 @@ class Heap(Keeper):
         finally:
             self.lock.release()
 
-    def _release_idle(self, cutoff: float) -> None:
+    def _release_idle(self, cutoff):
         idle, self._idle = self._idle, {}
         for size, blocks in idle.items():
-            for since, block in blocks:
-                if since > cutoff:
-                    self._idle.setdefault(size, []).append((since, block))
+            for block in blocks:
+                if (<Block>block).idle_since > cutoff:
+                    self._idle.setdefault(size, []).append(block)
                 else:
                     self._release(block)
 
-    def _release(self, block: Block) -> None:
+    def _release(self, block):
         block.chunk.release(block.offset, block.nbytes)
         block.chunk.free.give(block.offset, block.nbytes)
         if block.chunk.is_for_one:
             pending.trim_soon()
 
-    def _close_unused(self) -> bool:
+    def _close_unused(self):
         """Whether all chunks without a lease have gone."""
         are_closed = True
         for chunk in [each for each in self.chunks if each.free.is_all_free]:
