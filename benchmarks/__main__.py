@@ -33,6 +33,7 @@ from .messages import messages
 from .mirror import mirror
 from .new_shapes import new_shapes
 from .other_mpi import OtherMPI
+from .overheads import overheads
 from .patterns import patterns
 from .plan_costs import plan_costs
 from .plans import plans
@@ -66,6 +67,7 @@ OTHERS = {
         crowding,
         patterns,
         messages,
+        overheads,
         collectives,
         files,
         exchanges,
@@ -77,7 +79,7 @@ OTHERS = {
     )
 }
 SECTIONS = [*TABLES, *OUTSIDE, *OTHERS]
-NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy", "crowding"}}
+NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy", "crowding", "overheads"}}
 
 
 def libraries() -> dict[str, ModuleType]:

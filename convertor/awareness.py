@@ -29,9 +29,17 @@ def is_gpu_aware(api: str) -> bool:
         return False
     if version < (5,) and not c.c_bool.in_dll(library, "opal_cuda_support").value:
         return False
-    component = c.c_char.in_dll(library, "mca_pml_base_selected_component")
-    layer = c.string_at(c.addressof(component) + COMPONENT_NAME_AT)
-    return layer == b"ob1" or (layer == b"ucx" and ucx_reads(api))
+    layer = open_mpi_layer()
+    return layer == "ob1" or (layer == "ucx" and ucx_reads(api))
+
+
+def open_mpi_layer() -> str | None:
+    """The name of Open MPI's point-to-point layer, once it has started. None on any other MPI."""
+    mpi = load_mpi()
+    if mpi.get_vendor()[0] != "Open MPI":
+        return None
+    component = c.c_char.in_dll(c.CDLL(mpi.__file__), "mca_pml_base_selected_component")
+    return c.string_at(c.addressof(component) + COMPONENT_NAME_AT).decode()
 
 
 def ucx_reads(api: str) -> bool:

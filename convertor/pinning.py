@@ -15,8 +15,8 @@ from numpy.lib.array_utils import byte_bounds
 from .memcpy import gpus
 from .memory.array import Array
 from .memory.in_flight import InFlight
+from .memory.owners import storage_as_numpy
 from .memory.pointer import lineage
-from .memory.resizing import storage_as_numpy
 from .messages.arrays import as_array
 
 Span = tuple[int, int]  # the first address, and one past the last

@@ -23,7 +23,11 @@ from .primitives import PREDEFINED
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-PARTS = {"C_FLOAT_COMPLEX": "FLOAT", "C_DOUBLE_COMPLEX": "DOUBLE"}
+PARTS = {
+    "C_FLOAT_COMPLEX": "FLOAT",
+    "C_DOUBLE_COMPLEX": "DOUBLE",
+    "C_LONG_DOUBLE_COMPLEX": "LONG_DOUBLE",
+}
 MOST_BLOCKS = 2**24  # Open MPI 5.0 takes about 128 bytes for each
 
 
@@ -71,16 +75,45 @@ def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
             "repeat a member with a vector, and not by listing it again"
         )
     done: dict[int, MPI.Datatype] = {}
-    grain = math.gcd(datatype._placed.layout.reach.grain, datatype.extent)
     with ExitStack() as temporaries:
         for each in members_first(datatype):
-            if each._name in PARTS and grain % each.size and _is_open_mpi():
-                # It rounds the distance between complex numbers down to a multiple of their size.
+            if _is_odd_complex(each, datatype) and _is_open_mpi():
                 done[id(each)] = getattr(load_mpi(), PARTS[each._name]).Create_contiguous(2)
                 temporaries.callback(done[id(each)].Free)
             else:
                 done[id(each)] = _encoded(each, done, temporaries)
         return _bounded(datatype, done, temporaries).Dup().Commit()
+
+
+def complex_part(datatype: Datatype) -> str | None:
+    """The name of the reals that `to_mpi` gives this MPI for a type's complex numbers, if it does."""
+    odd = [each for each in members_first(datatype) if _is_odd_complex(each, datatype)]
+    return PARTS[str(odd[0]._name)] if odd and _is_open_mpi() else None
+
+
+def is_mishandled(mpi_type: MPI.Datatype) -> bool:
+    """Whether this MPI may move the wrong bytes for a type, as it does not for `to_mpi` of it."""
+    if not (_is_open_mpi() and _has_complex_or_negative_stride(mpi_type)):
+        return False  # which spares most types a conversion
+    datatype = from_mpi(mpi_type)
+    return any(
+        _steps_back_one_byte(each) or _is_odd_complex(each, datatype)
+        for each in members_first(datatype)
+    )
+
+
+def _has_complex_or_negative_stride(mpi_type: MPI.Datatype) -> bool:
+    if mpi_type.is_predefined:
+        return mpi_type.typechar in ("F", "D", "G")
+    base, _, parameters = mpi_type.decode()
+    members = parameters.get("datatypes", [base])
+    try:
+        if parameters.get("stride", 0) < 0 or parameters.get("extent", 0) < 0:
+            return True
+        return any(map(_has_complex_or_negative_stride, members))
+    finally:
+        for member in members:
+            member.free()
 
 
 def load_mpi() -> ModuleType:
@@ -233,6 +266,13 @@ def _spelled_out(datatype: Datatype) -> int:
 
 def _is_open_mpi() -> bool:
     return bool(load_mpi().get_vendor()[0] == "Open MPI")
+
+
+def _is_odd_complex(member: Datatype, whole: Datatype) -> bool:
+    """Open MPI rounds the distance between complex numbers down to a multiple of their size."""
+    if member._name not in PARTS:
+        return False
+    return math.gcd(whole._placed.layout.reach.grain, whole.extent) % member.size > 0
 
 
 def _steps_back_one_byte(datatype: Datatype) -> bool:

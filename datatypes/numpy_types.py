@@ -45,12 +45,9 @@ _known: Known = {}
 
 
 @cache
-def bfloat16() -> np.dtype[Any] | None:
-    """The dtype, if ml_dtypes is there to define it."""
-    try:
-        import ml_dtypes
-    except ImportError:
-        return None
+def bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # which takes long
+
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype
 

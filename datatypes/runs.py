@@ -9,6 +9,8 @@ import numpy as np
 
 from .layout import Indexed, Indices, Layout, Ragged, Repeat, Sequence, Table
 
+MOST_COMPARED = 1 << 20  # runs, each of which takes about a hundred bytes
+
 
 def runs_between(layout: Layout, start: int, stop: int, limit: int) -> tuple[Indices, Indices]:
     """The offsets and lengths of the first `limit` segments of a fragment that is not empty."""
@@ -24,6 +26,22 @@ def runs_between(layout: Layout, start: int, stop: int, limit: int) -> tuple[Ind
             lengths = np.diff(positions[begins], append=stop)
             return offsets[begins[:limit]], lengths[:limit]
         wanted *= 2
+
+
+def runs_meet(first: Layout, second: Layout, distance: int) -> bool:
+    """Whether a byte is in both, where `second` begins `distance` after `first`. Neither is empty.
+
+    It is True also where the runs are too many to compare.
+    """
+    if max(_count(first), _count(second)) > MOST_COMPARED:
+        return True
+    starts, lengths = runs_between(first, 0, first.size, MOST_COMPARED)
+    theirs, their_lengths = runs_between(second, 0, second.size, MOST_COMPARED)
+    theirs = theirs + distance
+    # Of the runs that begin before one of theirs ends, some have not ended before it begins.
+    begun = np.searchsorted(np.sort(starts), theirs + their_lengths)
+    ended = np.searchsorted(np.sort(starts + lengths), theirs, side="right")
+    return bool((begun > ended).any())
 
 
 def _count(layout: Layout) -> int:

@@ -24,8 +24,8 @@ cdef class Move:
         self, program, Pointer user not None, Pointer packed not None, int64_t start,
         int64_t nbytes, bint packing, stream=None, bint watched=True,
     ):
-        user.check()
-        packed.check()
+        user.check(not packing)
+        packed.check(packing)
         self.program = program if isinstance(program, Program) else Program(program)
         self.user, self.packed, self.start, self.nbytes = user, packed, start, nbytes
         self.packing, self.stream, self.watched = packing, stream, watched

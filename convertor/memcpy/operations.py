@@ -76,6 +76,4 @@ def dtype_for(operation: Operation, element: str) -> np.dtype[Any]:
     if dtype is None or kind not in operation.kinds:
         why = " (byte-swapped elements, and those without an MPI type, are bytes)" * (kind == "x")
         raise TypeError(f"op {operation.name!r} is not defined for {element} elements{why}")
-    if element == "BFLOAT16_T" and (dtype := bfloat16()) is None:
-        raise TypeError(f"op {operation.name!r} on BFLOAT16_T needs ml_dtypes")
-    return dtype
+    return bfloat16() if element == "BFLOAT16_T" else dtype

@@ -72,9 +72,9 @@ cdef class Joined(Program):
                 i > 0 and at == before and self.pieces[i - 1].program == self.pieces[i].program
             )
             whole.readonly |= pointer.readonly
-            if pointer.resizable is not None:
-                whole.resizable = whole.resizable or []
-                whole.resizable += pointer.resizable
+            if pointer.owners is not None:
+                whole.owners = whole.owners or []
+                whole.owners += pointer.owners
             if pointer.producer is not first.producer:
                 whole.producer = "several"
             before = at

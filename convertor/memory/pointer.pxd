@@ -8,13 +8,13 @@ cdef class Pointer:
     cdef public int64_t address
     cdef public bint readonly
     cdef object guard
-    cdef public list resizable
+    cdef public list owners  # those that each move must consult, or None
 
     cdef Pointer shifted(self, int64_t nbytes)
     cdef void assign(self, Pointer other) noexcept
     cdef aim_at(self, array)
     cpdef hold(self, source)
-    cpdef check(self)
+    cpdef check(self, bint writes=*)
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer)

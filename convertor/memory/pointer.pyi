@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .resizing import Resizable
+from .owners import Owner
 
 class Pointer:
     owner: Any
@@ -11,7 +11,7 @@ class Pointer:
     device: Any  # a `Device`, whose own methods take pointers
     readonly: bool
     producer: str | None
-    resizable: list[Resizable] | None
+    owners: list[Owner] | None
     def __init__(
         self,
         owner: Any,
@@ -22,7 +22,7 @@ class Pointer:
     ) -> None: ...
     def __add__(self, nbytes: int) -> Pointer: ...
     def hold(self, source: Any) -> None: ...
-    def check(self) -> None: ...
+    def check(self, writes: bool = False) -> None: ...
     @property
     def place(self) -> str: ...
 

@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.weakref cimport PyWeakref_NewRef
 
-from .resizing import CtypesObject
+from .owners import CtypesObject
 
 cnp.import_array()
 
@@ -44,7 +44,7 @@ cdef class Pointer:
     cdef void assign(self, Pointer other) noexcept:
         self.owner, self.address, self.device = other.owner, other.address, other.device
         self.readonly, self.producer, self.guard = other.readonly, other.producer, other.guard
-        self.resizable = other.resizable
+        self.owners = other.owners
 
     cdef aim_at(self, array):
         """Make a new pointer that of `pointer_to`."""
@@ -74,18 +74,20 @@ cdef class Pointer:
             if cnp.PyArray_Check(each):
                 holds.append(PyWeakref_NewRef(each, None))
             elif getattr(each, "_b_needsfree_", False):
-                self.resizable = [CtypesObject(each)]
+                self.owners = [CtypesObject(each)]
             elif PyObject_CheckBuffer(each):
                 try:
                     holds.append(memoryview(each))
                 except (TypeError, ValueError, BufferError):
                     pass
 
-    cpdef check(self):
-        """Refuse memory that has moved."""
-        if self.resizable is not None:
-            for each in self.resizable:
+    cpdef check(self, bint writes=False):
+        """Refuse memory that has moved. Its owners are told of a use that `writes`."""
+        if self.owners is not None:
+            for each in self.owners:
                 each.check()
+                if writes:
+                    each.note_write()
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer):
@@ -134,6 +136,6 @@ cpdef host_bytes(Pointer pointer, int64_t nbytes):
 cpdef lent_bytes(Pointer pointer, int64_t nbytes):
     """`host_bytes` for the user, who will read it without any check."""
     pointer.check()
-    for each in pointer.resizable or ():
+    for each in pointer.owners or ():
         each.forbid_resizing()
     return host_bytes(pointer, nbytes)

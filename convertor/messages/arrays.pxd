@@ -32,4 +32,6 @@ cdef View cached(const Axes *axes, cnp.dtype dtype, order)
 cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes)
 cdef int64_t block_size(const Axes *axes, cnp.dtype dtype, bint is_c) noexcept
 cdef bint is_cupys(source) except -1
+cdef bint has_mask(source) except -1
+cpdef refuse_mask(source, name)
 cdef tuple as_tuple(const Py_ssize_t *numbers, int count)

@@ -144,6 +144,7 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
     if cnp.PyArray_Check(source):
         array = <cnp.ndarray>source
         refuse_objects(array.descr, name)
+        refuse_mask(array, name)
         first.aim_at(array)
         axes.rank = array.ndim
         for axis in range(axes.rank):
@@ -166,6 +167,19 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
     for axis in range(axes.rank):
         axes.shape[axis], axes.strides[axis] = shape[axis], strides[axis]
     return dtype
+
+
+cdef bint has_mask(source) except -1:
+    if cnp.PyArray_CheckExact(source) or not cnp.PyArray_Check(source):
+        return False
+    masked = modules.get("numpy.ma")
+    return masked is not None and isinstance(source, masked.MaskedArray)
+
+
+cpdef refuse_mask(source, name):
+    """Refuse a masked array whatever its mask holds, so that all ranks do so alike."""
+    if has_mask(source):
+        raise TypeError(f"{name} would lose its mask; pass its data and its mask")
 
 
 cdef inline refuse_objects(cnp.dtype dtype, name):

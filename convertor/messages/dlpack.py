@@ -123,8 +123,8 @@ def _dtype(tensor: Tensor) -> np.dtype[Any]:
     itemsize, spare_bits = divmod(tensor.bits * tensor.lanes, 8)
     if spare_bits:
         raise BufferError(f"elements of {tensor.bits * tensor.lanes} bits are not whole bytes")
-    if (tensor.code, tensor.bits, tensor.lanes) == BFLOAT16 and (dtype := bfloat16()) is not None:
-        return dtype
+    if (tensor.code, tensor.bits, tensor.lanes) == BFLOAT16:
+        return bfloat16()
     kind = KINDS.get(tensor.code, "V") if tensor.lanes == 1 else "V"
     try:
         return np.dtype(f"{kind}{itemsize}")

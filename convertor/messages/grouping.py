@@ -10,7 +10,7 @@ from datatypes.arguments import integer, integers
 
 from ..memcpy import opencl
 from ..memcpy.indices import Checked
-from .arrays import as_array
+from .arrays import as_array, refuse_mask
 from .indices import check_range, on_host
 from .sorting import rows_by_key
 
@@ -45,6 +45,7 @@ def _as_integers(given: Any, name: str) -> Any:
     """An array of them with one axis, in any memory."""
     if not hasattr(given, "shape"):
         return integers(name, given)
+    refuse_mask(given, name)
     dtype = given.dtype if isinstance(given, np.ndarray) else as_array(given, name).dtype
     if len(given.shape) != 1 or (dtype.kind not in "iu" and given.shape[0]):
         raise TypeError(f"{name} must be integers on one axis, got {dtype} of shape {given.shape}")

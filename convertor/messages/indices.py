@@ -14,7 +14,7 @@ from ..memcpy.indices import Checked
 from ..memcpy.selection import move_now
 from ..memory.array import Array
 from ..memory.device import Device, Index
-from .arrays import as_array
+from .arrays import as_array, refuse_mask
 from .recipes import Runs
 
 Numbers = tuple[int, ...]
@@ -116,6 +116,7 @@ def _read(indices: Any) -> Any:
         raise TypeError(f"indices cannot be {indices}; slice the array itself, or pass axis=")
     if isinstance(indices, range | list | tuple | int | np.integer):
         return _listed(indices)
+    refuse_mask(indices, "indices")
     given = indices if isinstance(indices, np.ndarray) else as_array(indices, "indices")
     if given.dtype.kind not in "biu":
         raise TypeError(f"indices must be integers or booleans, got dtype {given.dtype}")
@@ -148,6 +149,7 @@ def _fetched(given: Values | Array) -> Values:
 
 def on_host(numbers: Any, name: str) -> Any:
     """Counts or displacements, fetched if they are an array of another library than NumPy."""
+    refuse_mask(numbers, name)
     if isinstance(numbers, np.ndarray | np.generic) or not hasattr(numbers, "shape"):
         return numbers
     return _fetched(as_array(numbers, name))

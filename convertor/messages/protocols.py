@@ -9,8 +9,8 @@ from datatypes.numpy_types import interface_dtype
 
 from ..memcpy import gpus, opencl
 from ..memory.array import Array, contiguous
+from ..memory.owners import Tensor, TensorStorage
 from ..memory.pointer import Pointer, host_bytes, pointer_to
-from ..memory.resizing import TensorStorage
 from . import dlpack
 
 
@@ -89,7 +89,7 @@ def _from_torch(tensor: Any, name: str) -> Array:
     if tensor.layout is not torch.strided or tensor.is_meta:
         raise BufferError(f"{name} must be a dense tensor in memory")
     array = _from_export(dlpack.read(tensor, torch.utils.dlpack.to_dlpack(tensor)), "torch")
-    array.pointer.resizable = [TensorStorage(tensor.untyped_storage())]
+    array.pointer.owners = [TensorStorage(tensor.untyped_storage()), Tensor(tensor)]
     return array
 
 

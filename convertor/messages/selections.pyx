@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from ..memcpy.program cimport DeviceGather, Gather, Joined
 from ..memory.pointer cimport Pointer
-from .arrays cimport Axes, View, as_tuple, cached, read_array
+from .arrays cimport Axes, View, as_tuple, cached, read_array, refuse_mask
 from .parsing cimport as_region, joined
 from .region cimport Region
 
@@ -37,6 +37,7 @@ def take(array, indices, axis=0):
 
     cdef int64_t offset = 0, length = axes.shape[at], stride = axes.strides[at]
     chosen = indices
+    refuse_mask(indices, "indices")
     if not (cnp.PyArray_Check(indices) and cnp.PyArray_ISINTEGER(indices)):
         if not are_alike(indices, axes.rank - at):
             shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
@@ -94,7 +95,7 @@ cdef bint are_alike(indices, int most) except -1:
     if not (type(indices) is tuple and 0 < len(indices) <= most):
         return False
     for each in indices:
-        if not (cnp.PyArray_Check(each) and cnp.PyArray_ISINTEGER(each) and cnp.PyArray_NDIM(each)):
+        if not (cnp.PyArray_CheckExact(each) and cnp.PyArray_ISINTEGER(each) and cnp.PyArray_NDIM(each)):
             return False
         if not cnp.PyArray_SAMESHAPE(each, indices[0]):
             return False

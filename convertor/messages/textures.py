@@ -64,6 +64,7 @@ class Box:
         return Region._contiguous(pointer, self.size)
 
     def _move(self, packed: Pointer, packing: bool, stream: Any) -> None:
+        packed.check(packing)
         gpu = gpus.current_cuda()
         gpu.move_box(self._array, self._ranges, self._itemsize, packed, packing, stream)
 

@@ -96,7 +96,7 @@ cdef copy_regions(Region target, Region source, stream):
     cdef Pointer first = target._first, theirs = source._first
     cdef Program ours = target._program, other = source._program
     cdef int64_t size = ours.size, distance = theirs.address - first.address
-    first.check()
+    first.check(True)
     theirs.check()
     near = first.device is theirs.device and ours.low - other.high < distance < ours.high - other.low
     if near and judged(meeting, ours, other, distance):

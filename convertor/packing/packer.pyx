@@ -39,7 +39,8 @@ cdef class Packer:
     cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream):
         """The move of `nbytes` from the packed position `start`, which is at `buffer`."""
         cdef Region region = self.region
-        region._first.check()
+        region._first.check(not packing)
+        buffer.check(packing)
         return new_move(region._program, region._first, buffer, start, nbytes, packing, stream)
 
     cdef start(self, Move move):

@@ -10,8 +10,3 @@ IS_INTEL = MPI.get_vendor()[0] == "Intel MPI"
 def stays_active(comm):
     """Whether each `Waitany` and `Waitsome` reports a persistent request to `PROC_NULL`."""
     return IS_INTEL and not isinstance(comm, Connected)
-
-
-def mends_sides(comm, periodic):
-    """Whether its `Neighbor_alltoallw` on a line of ranks gets right two blocks that MPI swaps."""
-    return IS_INTEL and isinstance(comm, Connected) and periodic and comm.size <= 2

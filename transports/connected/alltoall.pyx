@@ -6,11 +6,14 @@ from convertor.messages.parsing cimport length
 
 from ..core.argument cimport SEND, Argument, Options, argument_of, pack_all
 from ..core.blocks cimport is_per_rank, w_items
-from ..core.forms cimport placed
+from ..core.forms cimport W, at_address, placed
+from ..core.overlap cimport buffers_meet, types_meet
 from ..core.own cimport are_mpi4pys, span_of
+from ..core.traits cimport sound_type
+from ..core.truncation cimport sendable, shielded
 from ..node.pending cimport linger, progress
 from .channel cimport Channel, channel_of
-from .receive cimport Receive, at_address, incoming, new_receive
+from .receive cimport Receive, incoming, new_receive
 
 from mpi4py import MPI
 
@@ -24,7 +27,26 @@ cdef int64_t OWN_BYTES = 4 << 20
 cdef object isend = MPI.Comm.Isend, irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait
 
 
-cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, stream):
+cdef tuple typed_items(message, Py_ssize_t peers):
+    """The `w_items` of a message, or None if it has one for each rank."""
+    if length(message) < 0:
+        raise TypeError(f"a w form takes a list, got {type(message).__name__}")
+    return None if is_per_rank(message, True, peers) else w_items(message, peers)
+
+
+cdef bint suit_mpi4py(tuple sent, tuple received) except -1:
+    """Whether mpi4py can take the blocks of both sides as they are, with none landing on a send."""
+    for items in sent, received:
+        if items is None or not are_mpi4pys(items[0], items[1], items[2], items[3]):
+            return False
+    if not buffers_meet(sent, None, received, None):
+        return True
+    return not types_meet(sent, None, received, None, W, W, len(sent[1]), len(received[1]))
+
+
+cdef list blocks_of(
+    comm, Channel channel, message, tuple items, bint is_own, list ranks, bint sending, stream
+):
     """For each rank an argument, a message that mpi4py takes as it is, or None for nothing."""
     cdef Options options = comm._options
     cdef Py_ssize_t i, peers = len(ranks)
@@ -32,12 +54,9 @@ cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, st
     cdef Argument argument
     cdef bint may_choose = sending and not channel.peers.is_forced
     cdef int64_t smallest = OWN_BYTES if may_choose else channel.smallest
-    if length(message) < 0:
-        raise TypeError(f"a w form takes a list, got {type(message).__name__}")
-    cdef bint listed = is_per_rank(message, True, peers), is_own = False
+    cdef bint listed = items is None
     if not listed:
-        buffer, counts, displacements, types = w_items(message, peers)
-        is_own = are_mpi4pys(buffer, counts, displacements, types)
+        buffer, counts, displacements, types = items
         address = span_of(buffer).start if is_own else None
     elif len(message) != peers:
         raise ValueError(f"expected a message for each of {peers} peers, got {len(message)}")
@@ -48,7 +67,8 @@ cdef list blocks_of(comm, Channel channel, message, list ranks, bint sending, st
             block = message[i]
         elif is_own and (nbytes := counts[i] * types[i].size) < smallest:
             if nbytes:
-                blocks[i] = from_address(address + displacements[i], 0), counts[i], types[i]
+                origin = from_address(address + displacements[i], 0)
+                blocks[i] = origin, counts[i], sound_type(types[i])
             continue
         elif buffer is BOTTOM:
             block = at_address(displacements[i], counts[i], types[i])
@@ -91,8 +111,10 @@ def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
     cdef Options options = comm._options
     cdef list dests, send_tags, sources, receive_tags, requests = [], eager = [], arriving = []
     dests, send_tags, sources, receive_tags, own_place = edges
-    cdef list sends = blocks_of(comm, channel, sendbuf, dests, True, stream)
-    cdef list receives = blocks_of(comm, channel, recvbuf, sources, False, stream)
+    cdef tuple sent = typed_items(sendbuf, len(dests)), received = typed_items(recvbuf, len(sources))
+    cdef bint is_own = suit_mpi4py(sent, received)
+    cdef list sends = blocks_of(comm, channel, sendbuf, sent, is_own, dests, True, stream)
+    cdef list receives = blocks_of(comm, channel, recvbuf, received, is_own, sources, False, stream)
     cdef Argument argument
     cdef Receive receive
     cdef Py_ssize_t i, turn, rank = channel.peers.rank
@@ -122,7 +144,8 @@ def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
 
     for i, block in enumerate(sends):
         if block is not None:
-            block = (<Argument>block).spec() if type(block) is Argument else block
+            argument = <Argument>block if type(block) is Argument else None
+            block = sendable(comm, block if argument is None else argument.spec(), argument, dests[i])
             requests.append(isend(channel.comm, block, dests[i], send_tags[i]))
     if own:
         copy(*own, stream)
@@ -132,7 +155,7 @@ def exchange(comm, sendbuf, recvbuf, tuple edges, stream):
             receive.post()
             arriving.append(receive)
         elif block is not None:
-            requests.append(irecv(channel.comm, block, sources[i], receive_tags[i]))
+            requests.append(irecv(channel.comm, shielded(block, None), sources[i], receive_tags[i]))
     # The sends are waited for first, so that nothing is unpacked over what has yet to leave.
     for request in requests:
         wait(request)

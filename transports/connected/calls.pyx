@@ -3,13 +3,16 @@
 from convertor.messages.parsing cimport item_at, length
 
 from ..core.argument cimport SEND, Argument, Options, argument_of
-from ..core.forms cimport placed, single
-from ..core.overlap cimport buffers_meet, bytes_meet, is_derived
+from ..core.forms cimport ordinary, placed, staged_send
+from ..core.keeping cimport keeping
+from ..core.overlap cimport is_derived, overwrites
 from ..core.own cimport is_mpi4pys, span_of
-from ..core.transfer cimport ACTIVE, INACTIVE, Transfer, followed, keeping, new_transfer
+from ..core.traits cimport with_sound_types
+from ..core.transfer cimport ACTIVE, INACTIVE, Transfer, new_transfer
+from ..core.truncation cimport sendable
 from ..node.pending cimport linger, progress
 from .channel cimport Channel, Matched, channel_of
-from .receive cimport Receive, incoming, new_receive, ordinary
+from .receive cimport Receive, incoming, new_receive
 
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm
@@ -29,17 +32,17 @@ cdef Argument outgoing(Channel channel, Options options, message, dest, stream):
         buffer = item_at(message, 0) if length(message) > 0 else message
         if span_of(buffer).nbytes < channel.peers.smallest:
             return None
-    return argument_of(message, options.order, SEND, None, stream)
+    return argument_of(ordinary(message), options.order, SEND, None, stream)
 
 
 cdef whole(Channel channel, Options options, Argument argument, message, dest):
     """What mpi4py is given for a message that takes no route, once MPI may use it."""
     if argument is None:
-        return message
+        return sendable(channel.comm, with_sound_types(message), None, dest)
     if argument.buffer is None:
         placed(options, argument, channel.comm, dest)
     argument.pack()
-    return argument.spec()
+    return sendable(channel.comm, argument.spec(), argument, dest)
 
 
 def Send(self, buf, dest, tag=0, *, stream=None):
@@ -59,13 +62,11 @@ def Isend(self, buf, dest, tag=0, *, stream=None):
     cdef Channel channel = channel_of(self)
     cdef Options options = self._options
     cdef Argument argument = outgoing(channel, options, buf, dest, stream)
-    if argument is None:
-        return followed(isend(channel.comm, buf, dest, tag))
     progress(False)
-    if (request := channel.depart(argument, options, dest, tag)) is None:
+    if argument is None or (request := channel.depart(argument, options, dest, tag)) is None:
         message = whole(channel, options, argument, buf, dest)
         request = keeping(isend(channel.comm, message, dest, tag))
-        if argument.staged:
+        if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
     return request
 
@@ -104,7 +105,7 @@ def Send_init(self, buf, dest, tag=0, *, stream=None):
     cdef Transfer transfer
     cdef Choosing choosing
     if argument.nbytes < channel.peers.smallest:  # so `Startall` can pack it with others
-        message = placed(options, argument, self, dest).spec()
+        message = sendable(self, placed(options, argument, self, dest).spec(), argument, dest)
         request = Comm.Send_init(channel.comm, message, dest, tag)
         transfer = new_transfer(Prequest, request, argument, None, True)
     else:
@@ -116,17 +117,18 @@ def Send_init(self, buf, dest, tag=0, *, stream=None):
     return transfer
 
 
-cdef Receive posted(Channel channel, Argument argument, source, tag):
+cdef Receive posted(Channel channel, Argument argument, source, tag, bint blocks=False):
     cdef Receive receive = new_receive(channel, argument, source, tag)
     if argument is not None:
         argument.pack()
-    receive.post()
+    receive.post(blocks)
     return receive
 
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
     """Receive into any message. With `op`, combine with what it holds."""
-    posted(channel_of(self), incoming(self, buf, source, op, stream), source, tag).block(status)
+    cdef Argument argument = incoming(self, buf, source, op, stream)
+    posted(channel_of(self), argument, source, tag, True).block(status)
 
 
 def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
@@ -141,7 +143,9 @@ def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None
     return new_receive(channel, incoming(self, buf, source, op, stream), source, tag, True)
 
 
-cdef tuple exchanging(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream):
+cdef tuple exchanging(
+    comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream, bint blocks
+):
     """The requests of a send and of a receive, which may overlap.
 
     The send comes first, so that it is packed before anything lands; and must be waited for first.
@@ -156,26 +160,12 @@ cdef tuple exchanging(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, op
     if sent is None or (request := channel.depart(sent, options, dest, sendtag)) is None:
         if sent is not None and sent.buffer is None:
             placed(options, sent, comm, dest)
-        if recv is not None and dest != PROC_NULL and may_overlap(sendbuf, sent, recv, options):
-            sent = argument_of(ordinary(sendbuf), options.order, SEND, None, stream)
-            sent.place(options, True, True)
+        if recv is not None and dest != PROC_NULL and overwrites(options, sendbuf, sent, None, recv):
+            sent = staged_send(options, sendbuf, stream)
         request = isend(channel.comm, whole(channel, options, sent, sendbuf, dest), dest, sendtag)
     cdef Receive receive = new_receive(channel, recv, source, recvtag)
-    receive.post()
+    receive.post(blocks)
     return request, receive
-
-
-cdef bint may_overlap(sendbuf, Argument sent, Argument recv, Options options) except -1:
-    """Whether MPI would write over the send. Derived types take too long to compare."""
-    if recv.staged or (sent is not None and sent.staged):
-        return False
-    if sent is None:
-        if length(sendbuf) > 0 and is_derived(sendbuf):
-            return True
-        if not buffers_meet(sendbuf, None, None, recv):
-            return False
-        sent = single(options, sendbuf, SEND, None, None)
-    return bytes_meet(sent, recv)
 
 
 def Sendrecv(
@@ -184,7 +174,7 @@ def Sendrecv(
 ):
     """Send any message and receive another, which may overlap it."""
     request, receive = exchanging(
-        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream
+        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream, True
     )
     wait(request)
     (<Receive>receive).block(status)
@@ -197,7 +187,7 @@ def Isendrecv(
     """Start to send any message and to receive another."""
     cdef Receive receive
     request, receive = exchanging(
-        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, None, stream
+        self, sendbuf, dest, sendtag, recvbuf, source, recvtag, None, stream, False
     )
     receive.after(request)
     return receive

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from ..core.argument cimport Argument, Options
+from .payload cimport Fields
 from .peers cimport Peers
 
 
@@ -28,7 +29,10 @@ cdef class Channel:
     cdef depart(self, Argument argument, Options options, dest, tag, bint blocks=*)
     cdef Py_ssize_t find(self, int source, int tag) except -2
     cdef Matched take(self, source, tag)
+    cdef Matched match(self, source, tag, status)
     cdef reveal(self, Matched matched)
+    cdef Matched first_object(self, source, tag)
+    cdef put_back(self, Fields *fields)
 
 
 cpdef Channel channel_of(comm)

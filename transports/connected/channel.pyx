@@ -8,25 +8,29 @@ receives search first.
 cimport cython
 from libc.string cimport memcpy
 
+from ..core.keeping cimport keeping
 from ..core.transfer cimport copy_status
+from ..core.truncation cimport object_buffer, receive_object
 from ..node.pending cimport add_call, progress
-from ..node.waiting cimport pause, relax
+from ..node.waiting cimport pause
 from . cimport routes
 from .payload cimport (
-    DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Arrival, Departure, Fields, descriptor_of, read_descriptor
+    DESCRIPTOR_BYTES, EAGER, KEY_BYTES, Departure, Fields, descriptor_of, read_descriptor
 )
+
+from weakref import WeakValueDictionary
 
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
-from ..core.transfer import KeepingRequest
-from .peers import by_key
+from ..core.keeping import KeepingRequest
 from .routes import PROTOCOLS
 
 LENGTH = DESCRIPTOR_BYTES
 # Smaller blocks of a collective gain more from one launch for all.
 cdef int64_t BLOCK_BYTES = 512 << 10
-cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend
+cdef object BYTE = MPI.BYTE, Status = MPI.Status, isend = Comm.Isend, improbe = Comm.Improbe
+cdef object awaited = WeakValueDictionary()  # the `Awaited` requests, by their identity
 cdef int ANY_SOURCE = MPI.ANY_SOURCE, ANY_TAG = MPI.ANY_TAG, PROC_NULL = MPI.PROC_NULL
 
 
@@ -41,6 +45,12 @@ class Described(KeepingRequest):
     cancel = Cancel
 
 
+class Awaited(KeepingRequest):
+    """The receive of an object on a `channel`, into whose `memory` a descriptor may come."""
+
+    __slots__ = ("channel", "memory")
+
+
 @cython.final
 cdef class Matched:
     """A `message` that is no longer MPI's to match; or its `data`, if it has been received.
@@ -52,18 +62,11 @@ cdef class Matched:
         self.message, self.status = message, status
         self.source, self.tag = status.source, status.tag
 
-    def as_object(self, status):
-        if self.data is None:
-            return self.message.recv(status)
-        if status is not None:
-            copy_status(self.status, status)
-        return MPI.pickle.loads(self.data)
-
-    def as_request(self):
-        if self.data is None:
-            return self.message.irecv()
-        self.as_object(None)  # which drops a descriptor's message
-        raise TypeError("a buffer has come, not an object; use Recv or Irecv")
+    def object_message(self):
+        """mpi4py's message, unless it is no object. None is sent with a descriptor's length."""
+        if self.data is not None:
+            raise no_object(self.status.Get_elements(BYTE))
+        return self.message
 
 
 @cython.final
@@ -139,7 +142,7 @@ cdef class Channel:
         if leaving is None:
             return None
         memcpy(leaving.fields.key, <char *>self.peers.key, KEY_BYTES)
-        leaving.fields.sender = self.peers.rank
+        leaving.fields.sender, leaving.fields.tag = self.peers.rank, tag
         request = Described(isend(self.comm, (descriptor_of(&leaving.fields), BYTE), dest, tag))
         try:
             leaving.fill()
@@ -163,6 +166,11 @@ cdef class Channel:
         """The first in the queue that a receive matches, if any. The caller has the lock."""
         cdef Py_ssize_t i = self.find(source, tag) if self.queue else -1
         return None if i < 0 else self.queue.pop(i)
+
+    cdef Matched match(self, source, tag, status):
+        """Take the first that a receive matches out of MPI, if any. The caller has the lock."""
+        message = improbe(self.comm, source, tag, status)
+        return None if message is None else Matched(message, status)
 
     cdef reveal(self, Matched matched):
         cdef Fields fields
@@ -212,12 +220,44 @@ cdef class Channel:
         self.reveal(found)
         return found
 
+    cdef Matched first_object(self, source, tag):
+        """`first` for the receive of an object. Another message is refused, and stays."""
+        cdef Matched found = self.first(source, tag, False)
+        if found is None:
+            return None
+        found.object_message()
+        return self.first(found.source, found.tag, True)
+
+    def match_object(self, source, tag):
+        """Wait for an object, and match it."""
+        cdef int64_t spins = 0
+        while True:
+            with self.lock:
+                if (found := self.first_object(source, tag)) is not None:
+                    return found
+            pause(&spins)
+
     def receiving_object(self, buf, source, tag):
         """mpi4py's `irecv`."""
         with self.lock:
-            if (matched := self.take(source, tag)) is None:
-                return self.comm.irecv(buf, source, tag)
-        return matched.as_request()
+            if (matched := self.first_object(source, tag)) is not None:
+                return keeping(matched.message.irecv())
+            memory = object_buffer(buf)
+            request = Awaited(receive_object(self.comm, memory, source, tag))
+        request.channel, request.memory = self, memory
+        awaited[id(request)] = request
+        return request
+
+    cdef put_back(self, Fields *fields):
+        """Queue the descriptor that the receive of an object has taken."""
+        status = Status()
+        status.source = [self.peer_of(rank) for rank in range(self.size)].index(fields.sender)
+        status.tag = fields.tag
+        status.Set_elements(BYTE, fields.nbytes)
+        cdef Matched matched = Matched(None, status)
+        matched.data = descriptor_of(fields)
+        with self.lock:
+            self.queue.insert(0, matched)
 
 
 cpdef Channel channel_of(comm):
@@ -230,11 +270,18 @@ cpdef Channel channel_of(comm):
 
 
 def refuse(bytes data):
-    """What the unpickling of a descriptor calls. Its message is dropped, which frees the sender."""
+    """What the unpickling of a descriptor calls. Its message stays for a later receive."""
     cdef Fields fields
-    cdef int64_t spins = 0
     memcpy(&fields, <char *>data, min(<size_t>len(data), sizeof(Fields)))
-    cdef Arrival arrival = routes.arrival(&fields, by_key[fields.key[:KEY_BYTES]], None)
-    while not arrival.advance(None):
-        relax(&spins)
-    raise TypeError(f"a buffer of {fields.nbytes} bytes has come, not an object; use Recv or Irecv")
+    for request in list(awaited.values()):
+        if data in bytes(request.memory[:DESCRIPTOR_BYTES]):
+            del awaited[id(request)]
+            (<Channel>request.channel).put_back(&fields)
+            break
+    raise no_object(fields.nbytes)
+
+
+cdef no_object(nbytes):
+    return TypeError(
+        f"a buffer of {nbytes} bytes has come, not an object; it is left for Recv or Irecv"
+    )

@@ -14,7 +14,7 @@ import convertor
 
 from ..core.argument import Use, argument_of
 from ..core.collective import is_in_place
-from ..core.transfer import progressing
+from ..core.keeping import progressing
 from ..node import pending
 from ..wrapped.communicator import DERIVING, INFORMING, SENDING, Communicator, wrap
 from ..wrapped.methods import POINT_TO_POINT, SENDS, Method

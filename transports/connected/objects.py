@@ -8,6 +8,7 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm, Status
 
+from ..core.keeping import keeping
 from ..wrapped import point_to_point
 from . import calls
 from .channel import LENGTH, Matched, channel_of
@@ -43,13 +44,13 @@ class Message(point_to_point.Message):  # type: ignore[misc]
 
     def recv(self, status: Status | None = None) -> Any:
         """Receive it as an object."""
-        matched, self._matched = self._pending(), None
-        return matched.as_object(status)
+        message, self._matched = self._pending().object_message(), None
+        return message.recv(status)
 
     def irecv(self) -> Any:
         """Start to receive it as an object."""
-        matched, self._matched = self._pending(), None
-        return matched.as_request()
+        message, self._matched = self._pending().object_message(), None
+        return message.irecv()
 
 
 def _matching(comm: Any, matched: Matched | None) -> Message | None:
@@ -79,7 +80,8 @@ def _sending(method: Callable[..., Any]) -> Callable[..., Any]:
         data = b"" if dest == MPI.PROC_NULL else MPI.pickle.dumps(obj)
         # With a descriptor's length, a probe would take it for one. A space changes no pickle.
         data = bytes(data) + b" " if len(data) == LENGTH else data
-        return method(channel_of(self).comm, (data, MPI.BYTE), dest, tag)
+        request = method(channel_of(self).comm, (data, MPI.BYTE), dest, tag)
+        return None if request is None else keeping(request)
 
     return send
 
@@ -95,7 +97,7 @@ def recv(
     tag: int = ANY_TAG,
     status: Status | None = None,
 ) -> Any:
-    return channel_of(self).probe(source, tag, None, True, True).as_object(status)
+    return channel_of(self).match_object(source, tag).object_message().recv(status)
 
 
 def irecv(self: Any, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Any:

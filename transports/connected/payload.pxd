@@ -21,7 +21,7 @@ cdef enum Route:
 
 cdef struct Fields:
     char key[KEY_BYTES]
-    int route, sender, answer
+    int route, sender, tag, answer
     int64_t nbytes, place, fragment
     # A `DeviceHandle`.
     int64_t address, mappers, number, base, size

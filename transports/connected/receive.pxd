@@ -11,7 +11,7 @@ cdef class Receive(Transfer):
     cdef bint is_matched, is_orphan, is_expected
     cdef int fault
 
-    cdef post(self)
+    cdef post(self, bint blocks=*)
     cdef adopt(self, Matched matched)
     cdef after(self, request)
     cdef bint advance(self) except -1
@@ -19,7 +19,5 @@ cdef class Receive(Transfer):
     cdef block(self, status)
 
 
-cdef ordinary(message)
-cdef at_address(origin, count, datatype)
 cdef Argument incoming(comm, message, source, op, stream)
 cdef Receive new_receive(Channel channel, Argument argument, source, tag, bint persistent=*)

@@ -7,11 +7,11 @@ from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 
 from convertor.memory.pointer cimport Pointer
-from convertor.messages.parsing cimport item_at, length, list_items
 
 from ..core.argument cimport RECEIVE, Options, argument_of
-from ..core.forms cimport placed
+from ..core.forms cimport ordinary, placed
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status
+from ..core.truncation cimport fitting, shielded
 from ..node.pending cimport progress
 from ..node.waiting cimport relax
 from . cimport routes
@@ -20,37 +20,16 @@ from .payload cimport DESCRIPTOR_BYTES, Fields, read_descriptor
 import numpy as np
 from mpi4py import MPI
 
-from convertor import Region
 from convertor.memcpy.selection import move_now
-from datatypes import contiguous
-from datatypes.coercion import as_datatype
 from datatypes.layout import Run
 
 from ..core.request import Prequest, Request
 
-cdef object BYTE = MPI.BYTE, BOTTOM = MPI.BOTTOM, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
+cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 cdef object irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait, get_elements = Status.Get_elements
 cdef object DESCRIPTOR = Run(DESCRIPTOR_BYTES)
 cdef int TRUNCATE = MPI.ERR_TRUNCATE
 cdef tuple NO_ARGUMENTS = ()
-
-
-cdef ordinary(message):
-    """The same message with a buffer, where mpi4py needs none."""
-    if message is None:
-        return b""
-    if length(message) < 2 or not (item_at(message, 0) is BOTTOM or item_at(message, 0) is None):
-        return message
-    _, count, displacement, datatype = list_items(message)
-    if not count:
-        return b""
-    return at_address((displacement or 0) * as_datatype(datatype).extent, count, datatype)
-
-
-cdef at_address(origin, count, datatype):
-    items = contiguous(count, datatype)
-    memory = MPI.buffer.fromaddress(origin + items.true_lb, items.true_extent)
-    return Region(memory, datatype, count, -items.true_lb)
 
 
 cdef Argument incoming(comm, message, source, op, stream):
@@ -78,25 +57,36 @@ cdef class Receive(Transfer):
     cdef start(self):
         self.post()
 
-    cdef post(self):
-        """The argument has been begun."""
+    cdef post(self, bint blocks=False):
+        """The argument has been begun. For a call that `blocks`, this may wait for the message."""
         cdef Channel channel = self.channel
         cdef Matched matched
         self.is_matched, self.arrival = False, None
-        message = None if self.recv is None else self.recv.spec()
+        cdef int64_t room = -1, spins = 0
+        message = None
+        if self.recv is not None:
+            message = shielded(self.recv.spec(), self.recv, &room if blocks else NULL)
         if self.recv is not None and not self.is_expected:
             self.is_expected = self.recv.nbytes >= channel.peers.smallest
             channel.peers.expect(self.is_expected)
-        with channel.lock:
-            if (matched := channel.take(self.source, self.tag)) is None:
-                self._mpi, self.state = irecv(channel.comm, message, self.source, self.tag), ACTIVE
-                return
-        self.adopt(matched)
+        while True:
+            with channel.lock:
+                matched = channel.take(self.source, self.tag)
+                if matched is None and room < 0:
+                    self._mpi = irecv(channel.comm, message, self.source, self.tag)
+                    self.state = ACTIVE
+                    return
+                if matched is None:
+                    matched = channel.match(self.source, self.tag, self.status)
+            if matched is not None:
+                return self.adopt(matched)
+            relax(&spins)
 
     cdef adopt(self, Matched matched):
         self.state = ACTIVE
         if matched.data is None:
-            self._mpi = matched.message.Irecv(None if self.recv is None else self.recv.spec())
+            message = None if self.recv is None else self.recv.spec()
+            self._mpi = matched.message.Irecv(fitting(message, get_elements(matched.status, BYTE)))
             return
         move_now(DESCRIPTOR, self.recv.buffer, np.frombuffer(matched.data, np.uint8), False)
         copy_status(matched.status, self.status)

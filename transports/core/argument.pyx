@@ -76,10 +76,16 @@ cdef class Argument:
         """Whether it is anything but contiguous host memory."""
         return not self.packer.region._program.contiguous or self.region._first.device is not None
 
+    def clip(self, int64_t nbytes):
+        """Keep only its first bytes, which may end within an element."""
+        self.narrow(0, nbytes)
+        self.as_bytes = nbytes % unit_of(self.packer.region._element).size
+
     def fragment(self, int64_t start, int64_t nbytes):
         """An argument for up to `nbytes` from `start` on, in host memory."""
         cdef Argument part = new_argument(self.packer.region, self.use, None, self.given_stream)
         part.narrow(self.skip + start, min(nbytes, self.nbytes - start))
+        part.as_bytes = self.as_bytes
         part.place(None, False)
         return part
 
@@ -130,7 +136,10 @@ cdef class Argument:
     cdef Move begin(self):
         """Begin a use of the bytes, and return the move that must fill them first, if any."""
         cdef Pointer first = self.packer.region._first
-        first.check()
+        if first.owners is not None:
+            first.check(self.use & RECEIVE)
+            for owner in first.owners:
+                owner.check_base()
         if first.device is not None and self.nbytes:
             if not self.staged:
                 first.device.synchronize(first, self.given_stream)

@@ -15,11 +15,13 @@ from convertor.messages.region cimport Region
 
 from .argument cimport new_argument
 from .elements cimport check_match
+from .forms cimport at_address
 from .wire cimport Unit, unit_of
 
 from functools import lru_cache
 
 import numpy as np
+from mpi4py import MPI
 
 from convertor import concat
 from convertor.messages.arrays import as_array
@@ -208,7 +210,10 @@ cdef Argument by_types(message, int use, stream, peers, tuple absent):
         counts[peer] = 0
     members = tuple([as_datatype(each, "each of the types") for each in types])
     joined, sizes, elements = _joined(tuple(counts), tuple(displacements), members)
-    region = Region(b"" if buffer is None else buffer, joined, 1)
+    if buffer is MPI.BOTTOM:
+        region = at_address(0, 1, joined)
+    else:
+        region = Region(b"" if buffer is None else buffer, joined, 1)
     cdef Argument argument = new_argument(region, use, None, stream)
     end_to_end(argument, sizes, elements)
     return argument

@@ -11,15 +11,15 @@ from convertor.messages.parsing cimport item_at, length, named_type, type_of
 
 from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
-from .blocks cimport for_each, in_blocks, is_ambiguous
+from .blocks cimport for_each, in_blocks, is_ambiguous, w_items
 from .elements cimport check_computable, check_match
-from .forms cimport (
-    BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size, to_reduce,
-    with_pair_type,
-)
-from .overlap cimport buffers_meet, bytes_meet
-from .own cimport is_mpi4pys
-from .transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer
+from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size
+from .keeping cimport keeping
+from .overlap cimport buffers_meet, bytes_meet, derived_types, span, types_meet
+from .own cimport in_v_form, is_mpi4pys
+from .reductions cimport to_reduce, with_pair_type
+from .traits cimport with_sound_types
+from .transfer cimport INACTIVE, Transfer, new_transfer
 
 from mpi4py import MPI
 from mpi4py.MPI import PROC_NULL, ROOT
@@ -27,6 +27,7 @@ from mpi4py.MPI import PROC_NULL, ROOT
 from convertor.messages.indices import on_host
 
 from .blocks import AMBIGUOUS
+from .neighbours import swapped_axes, unswapped
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, MINLOC = MPI.MINLOC, MAXLOC = MPI.MAXLOC
@@ -78,11 +79,12 @@ def method(row, theirs, list parameters):
 cdef class Collective:
     """One method of mpi4py's, and what its row says of it."""
 
-    cdef object theirs
+    cdef object theirs, name
+    cdef object swaps_key  # under which a communicator keeps the axes that MPI swaps, if it may
     cdef Form send, recv
     cdef Completes completes
     cdef bint rooted, one_buffer, neighbours, reduces, scatters, gathers, exclusive, reads_devices
-    cdef bint needs_one_type
+    cdef bint needs_one_type, compares_addresses
     cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
 
     def __init__(self, row, theirs, list parameters):
@@ -94,6 +96,8 @@ cdef class Collective:
         ]
         name = row.name.lower()
         self.one_buffer, self.neighbours = "buf" in parameters, "neighbor" in name
+        self.name = row.name
+        self.swaps_key = f"_swapped_in_{name}" if "neighbor_alltoall" in name else None
         self.reduces = self.recv == REDUCTION
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
         self.gathers = "gather" in name and not self.neighbours
@@ -101,10 +105,11 @@ cdef class Collective:
         # Intel MPI 2021.19 gathers wrong bytes, or overruns, if the two sides' types differ in size.
         self.needs_one_type = name == "allgather" and MPI.get_vendor()[0] == "Intel MPI"
         self.reads_devices = self.completes == ON_RETURN
-        # Open MPI's manual excludes device memory from nonblocking collectives, and its component
-        # that reduces there serves only some forms of Reduce_scatter.
+        # Open MPI's manual excludes device memory from nonblocking collectives. It reduces there
+        # only with a component that some builds lack, and that copies to the host as we do.
         if MPI.get_vendor()[0] == "Open MPI":
-            self.reads_devices &= "reduce_scatter" not in name
+            self.reads_devices &= not self.reduces
+            self.compares_addresses = self.completes != ON_RETURN and not self.neighbours
         else:
             self.reads_devices |= not self.reduces
 
@@ -141,11 +146,21 @@ cdef class Collective:
             if self.exclusive and comm.Get_rank() == 0:
                 recv.blocks = []  # it gets no result
         if sends and receives and buffers_meet(sendbuf, send, recvbuf, recv):
-            # Each begins at its own first block. Open MPI may take one address for IN_PLACE.
-            send = send or self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
-            recv = recv or self.argument(comm, options, form, recvbuf, use, stream, op)
-            if bytes_meet(send, recv):
-                send.place(options, False, True)
+            if not derived_types(sendbuf, send, recvbuf, recv):
+                # Each begins at its own first block. Open MPI may take one address for IN_PLACE.
+                send = send or self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
+                recv = recv or self.argument(comm, options, form, recvbuf, use, stream, op)
+                if bytes_meet(send, recv):
+                    send.place(options, False, True)
+            elif self.takes_for_in_place(sendbuf, send, recvbuf, recv) or types_meet(
+                sendbuf, send, recvbuf, recv, self.send, form, self.peers(comm, self.send, 1),
+                self.peers(comm, form, 0),
+            ):
+                send = self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
+                if not send.staged:
+                    send.place(options, False, True)
+                if self.reduces:
+                    recv = self.argument(comm, options, form, recvbuf, use, stream, op)
         if self.gathers and sends and receives and not isinstance(comm, Intercomm):
             # MPI may pass the rest of a short block on to other ranks, where a mark means nothing.
             if self.room(comm, options, sendbuf, recvbuf, send, recv) and unpacks:
@@ -155,11 +170,15 @@ cdef class Collective:
             replace(call, self.counts_at, "recvcounts", counts)
         if retypes and send.nbytes % recv.unit.size == 0 and send.count is None:
             send.count, send.datatype = send.nbytes // recv.unit.size, recv.unit.datatype
-        if send is not None:
-            sendbuf = send.spec()
-        if recv is not None:
-            recvbuf = recv.spec()
-            sendbuf = IN_PLACE if in_place else sendbuf  # a list's count and type would not match
+        sendbuf = with_sound_types(sendbuf) if send is None else send.spec()
+        recvbuf = with_sound_types(recvbuf) if recv is None else recv.spec()
+        if in_place and (recv is not None or length(sendbuf) > 0):
+            sendbuf = IN_PLACE  # a list's count and type might not match
+        theirs = self.theirs
+        if self.swaps_key and not in_place and (axes := self.swapped_axes(comm)):
+            sendbuf, recvbuf = self.unswapped(comm, sendbuf, recvbuf, axes)
+            if form == BLOCK:  # only the v form can place its blocks, and it swaps them alike
+                theirs = getattr(MPI.Topocomm, self.name.replace("alltoall", "alltoallv"))
         if self.one_buffer:
             replace(call, 1, "buf", sendbuf if sends else recvbuf)
         else:
@@ -169,10 +188,32 @@ cdef class Collective:
             send.pack()
         if recv is not None and self.completes != AFTER_EACH_START:
             recv.pack()
-        return self.completed(self.call_theirs(call), send, recv)
+        result = PyObject_VectorcallDict(theirs, call.arguments, call.count, call.keywords)
+        result = self.completed(result, send, recv)
+        if self.reduces and not (result is None or isinstance(result, Transfer)):
+            result._messages = sendbuf, recvbuf
+        return result
 
-    cdef call_theirs(self, Call *call):
-        return PyObject_VectorcallDict(self.theirs, call.arguments, call.count, call.keywords)
+    cdef bint takes_for_in_place(self, sendbuf, Argument send, recvbuf, Argument recv) except -1:
+        """Whether Open MPI would ignore the send's types, since both sides name one address."""
+        if not self.compares_addresses:
+            return False
+        return 0 != span(sendbuf, send).start == span(recvbuf, recv).start
+
+    cdef tuple swapped_axes(self, comm):
+        if (axes := comm.__dict__.get(self.swaps_key)) is None:
+            axes = comm.__dict__[self.swaps_key] = swapped_axes(comm, self.name)
+        return axes
+
+    cdef tuple unswapped(self, comm, sendbuf, recvbuf, tuple axes):
+        """mpi4py's messages, where MPI would swap the received blocks of these axes."""
+        cdef Py_ssize_t peers = neighbours_of(comm)[0]
+        if self.recv == W:
+            buffer, *places = w_items(recvbuf, peers)
+            return sendbuf, (buffer, *[unswapped(each, axes) for each in places])
+        buffer, counts, displacements, datatype = in_v_form(recvbuf, self.recv, peers)
+        recvbuf = buffer, unswapped(counts, axes), unswapped(displacements, axes), datatype
+        return in_v_form(sendbuf, BLOCK, peers) if self.recv == BLOCK else sendbuf, recvbuf
 
     cdef (bint, bint) roles(self, comm, root) except *:
         """Whether MPI looks at the send side and at the receive side of this rank."""
@@ -204,7 +245,7 @@ cdef class Collective:
         cdef Py_ssize_t peers = self.peers(comm, form, use == SEND)
         cdef bint direct = self.reads_devices
         if self.reduces:
-            return to_reduce(message, options, direct, use, stream, peers, op)
+            return to_reduce(message, options, direct, use, stream, peers, op, True)
         if form != V and form != W:
             return in_equal_blocks(message, options, direct, use, stream, peers)
         absent = neighbours_of(comm)[2] if self.neighbours and use != SEND else ()
@@ -237,12 +278,12 @@ cdef class Collective:
             return progress(True)
         if send is None and recv is None:
             progress(False)
-            return followed(result)
+            return keeping(result)
         if self.completes == AFTER_EACH_START:
             transfer = new_transfer(Prequest, result, send, recv, False)
             transfer.state, transfer.persistent = INACTIVE, True
             return transfer
-        if (send is not None and send.staged) or (recv is not None and recv.staged):
+        if recv is not None and (recv.staged or (send is not None and send.staged)):
             return new_transfer(Request, result, send, recv, False)
         return keeping(result)
 

@@ -14,12 +14,19 @@ cpdef enum Form:
     MEMORY  # no message, but memory that MPI keeps
 
 
-cdef tuple LOCATING  # the operations on pairs
+cdef enum:
+    # A CUDA-aware MPI makes a blocking copy for each side of a message. Up to this size a pinned
+    # buffer is faster (halo-128^3-x3); at 4 MiB it is four times slower (face-x).
+    PINNED_BYTES = 512 << 10
 
+
+cpdef ordinary(message)
+cdef at_address(origin, count, datatype)
 cpdef Argument single(Options options, message, int use, op, stream, comm=*, peer=*)
 cdef Argument placed(Options options, Argument argument, comm, peer)
+cdef Argument staged_send(Options options, message, stream)
 cdef Argument in_equal_blocks(message, Options options, bint direct, int use, stream, int64_t peers)
-cdef Argument to_reduce(message, Options options, bint direct, int use, stream, int64_t peers, op)
 cdef int64_t item_size(Argument argument) except -1
-cdef with_pair_type(message)
+cdef for_all(message, int64_t peers)
+cdef int64_t share(int64_t count, int64_t peers) except -1
 cdef tuple derived_for(Argument argument)

@@ -3,35 +3,98 @@
 from libc.stdint cimport int64_t
 
 from convertor.memcpy.program cimport Program
-from convertor.messages.parsing cimport Span, item_at, length, named_type
+from convertor.messages.parsing cimport item_at, length, named_type
 
-from .own cimport span_of
+from .argument cimport RECEIVE, SEND
+from .blocks cimport w_items
+from .forms cimport W, WHOLE, single
+from .own cimport in_v_form, item_extent, span_of
+from .traits cimport Traits, traits_of
 
 from functools import lru_cache
 
 from mpi4py import MPI
 
-from datatypes import axes
+from datatypes import axes, struct
 from datatypes.layout import Run
+from datatypes.runs import runs_meet
 
 may_meet = lru_cache(maxsize=256)(axes.may_meet)  # a program swaps the same faces on every step
+cdef object BOTTOM = MPI.BOTTOM, BYTE = MPI.BYTE
+
+
+cdef bint overwrites(Options options, sendbuf, Argument send, recvbuf, Argument recv) except -1:
+    """Whether the receive of a `Sendrecv` may land on its send."""
+    if not buffers_meet(sendbuf, send, recvbuf, recv):
+        return False
+    if derived_types(sendbuf, send, recvbuf, recv):
+        return types_meet(sendbuf, send, recvbuf, recv)
+    send = send or single(options, sendbuf, SEND, None, None)
+    return bytes_meet(send, recv or single(options, recvbuf, RECEIVE, None, None))
 
 
 cdef bint buffers_meet(sendbuf, Argument send, recvbuf, Argument recv) except -1:
     """A quick first look. Each side is an argument; or if that is None, a message of mpi4py's own.
 
-    Those with derived types are left to MPI, since their buffer is usually one and the same, and
-    to compare the types would take several times as long as a small call.
+    Then `types_meet` decides if either has `derived_types`, and else `bytes_meet`.
     """
     if (send is not None and send.staged) or (recv is not None and recv.staged):
         return False
+    if is_at_bottom(sendbuf, send) or is_at_bottom(recvbuf, recv):
+        return derived_types(sendbuf, send, recvbuf, recv)
     cdef Span one = span(sendbuf, send), other = span(recvbuf, recv)
-    if max(one.start, other.start) >= min(one.start + one.nbytes, other.start + other.nbytes):
+    return max(one.start, other.start) < min(one.start + one.nbytes, other.start + other.nbytes)
+
+
+cdef inline bint is_at_bottom(message, Argument argument) noexcept:
+    return argument is None and length(message) > 0 and item_at(message, 0) is BOTTOM
+
+
+cdef bint derived_types(sendbuf, Argument send, recvbuf, Argument recv) except -1:
+    """Whether a side goes straight to mpi4py under a derived type, or in a w form."""
+    return send is None and is_derived(sendbuf) or recv is None and is_derived(recvbuf)
+
+
+cdef bint types_meet(
+    sendbuf, Argument send, recvbuf, Argument recv, Form send_form=WHOLE, Form recv_form=WHOLE,
+    Py_ssize_t dests=1, Py_ssize_t sources=1,
+) except -1:
+    """Whether MPI may be given a byte in both. The answer is kept for these types and places."""
+    sent, start = blocks_of(sendbuf if send is None else send.spec(), send_form, dests)
+    received, their_start = blocks_of(recvbuf if recv is None else recv.spec(), recv_form, sources)
+    return blocks_meet(sent, received, their_start - start)
+
+
+cdef tuple blocks_of(message, Form form, Py_ssize_t peers):
+    """The counts, the displacements in bytes and the `Traits` of a message; and its address."""
+    if form == W:
+        buffer, counts, displacements, types = w_items(message, peers)
+        traits = tuple([traits_of(each) for each in types])
+        return (tuple(counts), tuple(displacements), traits), span_of(buffer).start
+    buffer, counts, displacements, datatype = in_v_form(message, form, peers)
+    extent = item_extent(buffer, datatype)
+    if datatype is None:
+        counts, datatype = [count * extent for count in counts], BYTE
+    displacements = tuple([each * extent for each in displacements])
+    return (tuple(counts), displacements, (traits_of(datatype),) * peers), span_of(buffer).start
+
+
+@lru_cache(maxsize=1024)
+def blocks_meet(sent, received, distance):
+    placed = []
+    for counts, displacements, traits in sent, received:
+        members = [None if each is None else (<Traits>each).datatype() for each in traits]
+        if None in members:  # which we could not pack
+            return False
+        placed.append(struct(counts, displacements, members)._placed)
+    (here, ours), (there, theirs) = placed
+    distance += there - here
+    if not (ours.size and theirs.size and axes.may_meet(ours, theirs, distance)):
         return False
-    return not (send is None and is_derived(sendbuf) or recv is None and is_derived(recvbuf))
+    return runs_meet(ours, theirs, distance)
 
 
-cdef inline Span span(message, Argument argument) except *:
+cdef Span span(message, Argument argument) except *:
     if argument is not None:
         return Span(argument.buffer.address, argument.nbytes)
     return span_of(item_at(message, 0) if length(message) > 0 else message)
@@ -39,7 +102,10 @@ cdef inline Span span(message, Argument argument) except *:
 
 cdef bint is_derived(message) except -1:
     named = named_type(message)
-    return length(named) >= 0 or (isinstance(named, MPI.Datatype) and not named.is_predefined)
+    if named is None or length(named) >= 0:
+        return named is not None
+    cdef Traits traits = traits_of(named)
+    return traits is not None and not traits.is_predefined
 
 
 cdef bint bytes_meet(Argument send, Argument recv) except -1:

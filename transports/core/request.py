@@ -10,7 +10,7 @@ from mpi4py.MPI import Prequest as MpiPrequest  # `python -m transports` replace
 from mpi4py.MPI import Request as MpiRequest
 
 from . import waits
-from .transfer import Transfer, start_all
+from .transfer import Transfer, name_in_errors, start_all
 
 Requests: TypeAlias = "Sequence[Request | MPI.Request]"
 Status: TypeAlias = MPI.Status | None
@@ -41,10 +41,15 @@ class Request(Transfer):
 
     __slots__ = ()
 
+    def __init_subclass__(cls) -> None:
+        name_in_errors(cls)
+
     def __new__(cls, request: Request | MPI.Request | None = None) -> Any:
         if isinstance(request, Request):
             return request  # two objects could not share one unpack
         theirs = MpiPrequest if issubclass(cls, Prequest) else MpiRequest
+        if request and isinstance(request, theirs):
+            return request  # nor could they both complete it
         return theirs(request) if request else super().__new__(cls)
 
     Waitall = staticmethod(waits.Waitall)
@@ -156,6 +161,9 @@ class Request(Transfer):
     def py2f(self) -> int:
         """The `handle` as Fortran has it."""
         return int(self._mpi.py2f())
+
+
+name_in_errors(Request)
 
 
 class Prequest(Request):

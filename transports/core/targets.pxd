@@ -6,6 +6,7 @@ from .argument cimport Argument
 cdef class Items:
     cdef object datatype, packed
     cdef int64_t size, packed_size
+    cdef bint is_split
 
 
 cdef class Target:

@@ -6,7 +6,7 @@ cimport numpy as cnp
 from convertor.messages.parsing cimport as_count, as_region, dtype_of, named_type, type_of
 from convertor.messages.region cimport Region
 
-from .forms cimport LOCATING
+from .reductions cimport LOCATING
 from .wire cimport Unit, unit_of
 
 from functools import lru_cache
@@ -20,6 +20,7 @@ from datatypes import resized, struct, views
 from datatypes.coercion import as_datatype
 from datatypes.datatype import sole
 from datatypes.matching import aligned_pair_for, are_alike, elements_match
+from datatypes.mpi_types import complex_part
 from datatypes.signature import members
 
 from .wire import mpi_type
@@ -32,10 +33,14 @@ cdef class Items:
     """MPI's `datatype` for a target's items, and the `packed` one that the origin's bytes get.
 
     The two have the same elements, as an accumulation demands, whatever the origin calls its own.
+    If it `is_split`, they are the reals that complex numbers consist of.
     """
 
     def __init__(self, item):
         cdef Unit unit = unit_of(sole(item._elements))
+        self.is_split = unit.is_basic and complex_part(item) is not None
+        if self.is_split:
+            unit = unit_of(complex_part(item))
         self.datatype, self.size = mpi_type(item), item.size
         self.packed, self.packed_size = unit.datatype, unit.size
         if not unit.is_basic and self.size:
@@ -83,8 +88,11 @@ cdef Target target_of(win, given, message, Argument origin, op):
     if not (isinstance(given, (list, tuple)) or is_plain(given)):
         # The type holds the view's offset in bytes, so displacement units play no part.
         recipe, offset = place_of(win, given)
-        target.items = _of_view(item, recipe, offset, computes, locates)
-        target.displacement, target.count, target.is_view = 0, 1, True
+        target.displacement, target.is_view = 0, True
+        if 0 in recipe[1]:  # an empty type has no elements that MPI could compute on
+            target.items, target.count = _of_items(item, recipe[3], computes, locates), 0
+        else:
+            target.items, target.count = _of_view(item, recipe, offset, computes, locates), 1
         return target
 
     fields = given if isinstance(given, (list, tuple)) else () if given is None else (given,)

@@ -32,7 +32,6 @@ cdef class Transfer:
 
 
 cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted)
-cpdef keeping(request)
-cdef followed(request)
+cdef abandon(request, messages)
 cdef clear_failed(request)
 cdef copy_status(source, target)

@@ -8,9 +8,8 @@ next wait goes on from. A wait inside MPI would block Ctrl-C, so a wait is a tes
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject, PyTypeObject
-from libc.string cimport memcpy
 
-from ..node.pending cimport Work, add, add_call, has_deliveries, linger, progress
+from ..node.pending cimport Work, add, add_call, linger, progress
 from ..node.waiting cimport pause
 from .argument cimport pack_all
 
@@ -21,7 +20,7 @@ from mpi4py import MPI
 from ..node.pending import listed
 from . import polling
 
-cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, Status = MPI.Status
+cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, Status = MPI.Status
 cdef object get_elements = Status.Get_elements
 
 
@@ -247,68 +246,23 @@ cdef copy_status(source, target):
     target.tomemory()[:] = source.tomemory()
 
 
-class KeepingRequest(MPI.Request):
-    """mpi4py's request, which keeps its buffer until MPI is done, also if freed or dropped."""
-
-    __slots__ = ()
-
-    def __del__(self):
-        if self:
-            add(Abandoned(new_transfer(Transfer, MpiRequest(self), None, None, False)))
-
-    def Free(self):
-        """Let it complete unwatched."""
-        self.__del__()
-        # mpi4py clears a handle only by freeing it, and then nobody learns that MPI is done.
-        # In its C API the handle, a pointer or an int, is the first field of the object.
-        memcpy(<PyObject *>self + 1, <PyObject *>NO_REQUEST + 1, sizeof(void *))
-
-    free = Free
-
-    def Wait(self, status=None):
-        result = MpiRequest.Wait(self, status)
-        linger()
-        return then_progress(result)
-
-    def Test(self, status=None):
-        return then_progress(test(self, status))
-
-    def wait(self, status=None):
-        return then_progress(MpiRequest.wait(self, status))
-
-    def test(self, status=None):
-        return then_progress(MpiRequest.test(self, status))
-
-
-cdef object Keeping = KeepingRequest
-
-
 def receiving_all(kind, mpi, Argument recv):
     """A request of a class, whose completion unpacks all of an argument."""
     return new_transfer(kind, mpi, None, recv, False)
 
 
-cpdef keeping(request):
-    return Keeping(request)
+cdef abandon(request, messages):
+    """Leave a request of mpi4py's to the pending work, with the messages that it does not hold."""
+    cdef Transfer transfer = new_transfer(Transfer, request, None, None, False)
+    transfer.persistent = isinstance(request, MpiPrequest)
+    cdef Abandoned abandoned = Abandoned(transfer)
+    abandoned.messages = messages
+    add(abandoned)
 
 
-cdef followed(request):
-    """A request of mpi4py's, as one whose wait also delivers the freed receives that there are."""
-    return keeping(request) if has_deliveries() and type(request) is MpiRequest else request
-
-
-cdef then_progress(result):
-    progress(True)
-    return result
-
-
-def progressing(method):
-    """A method of mpi4py's that may bring word from a peer, and so must deliver freed receives."""
-
-    def call(*arguments, **keywords):
-        return followed(then_progress(method(*arguments, **keywords)))
-
-    return call
+def name_in_errors(kind):
+    """Have mpi4py's refusal of such a request say which class to use. `__name__` stays."""
+    (<PyTypeObject *>kind).tp_name = b"transports.Request"
 
 
 @cython.final
@@ -316,6 +270,7 @@ cdef class Abandoned(Work):
     """A transfer that was freed or dropped while it was active."""
 
     cdef Transfer transfer
+    cdef object messages
 
     def __init__(self, Transfer transfer):
         self.transfer, self.delivers = transfer, transfer.delivers()

@@ -11,5 +11,4 @@ cpdef add_call(call)
 cpdef sweep(bint thorough=*, bint informed=*)
 cpdef progress(bint informed)
 cdef linger()
-cdef bint has_deliveries() except -1
 cpdef bint has_ended() noexcept

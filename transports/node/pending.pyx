@@ -108,10 +108,6 @@ def listed():
     return [*deliveries.copy(), *fresh.copy(), *unfinished.copy()]
 
 
-cdef bint has_deliveries() except -1:
-    return len(deliveries) > 0
-
-
 cpdef bint has_ended() noexcept:
     return ended
 

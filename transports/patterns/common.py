@@ -25,8 +25,6 @@ def read_arrays(arrays: Sequence[Any], name: str = "arrays", axes: int = 1) -> l
         raise TypeError(f"{name} must have at least one array")
     read = [as_array(array, f"{name}[{number}]") for number, array in enumerate(arrays)]
     for number, array in enumerate(read):
-        if type(arrays[number]).__name__ == "MaskedArray":
-            raise TypeError(f"{name}[{number}] would lose its mask; pass its data and its mask")
         if len(array.shape) < axes:
             raise ValueError(f"{name}[{number}] needs {axes} or more axes, got shape {array.shape}")
     return read

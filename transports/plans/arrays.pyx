@@ -67,7 +67,7 @@ cdef class Arrays:
 
     def __init__(self, given):
         cdef Region region
-        self.arrays, self.fixed, self.resizable = [], [], []
+        self.arrays, self.fixed, self.owners = [], [], {}
         self.watched, self.judged, self.tied = {}, {}, set()
         for number, array in enumerate(given):
             region = Region.__new__(Region)
@@ -107,10 +107,20 @@ cdef class Arrays:
             pointers.append(first)
         elif first.producer != (<Pointer>pointers[-1]).producer:
             pointers.append(first)
-        for each in first.resizable or ():
-            if not (self.resizable and self.resizable[-1] == each):
-                self.resizable.append(each)
+        if first.owners is not None:
+            of_array = (<Place>self.arrays[homes[0]]).now.owners if homes else None
+            for owner in first.owners + (of_array or []):
+                key = owner, not homes
+                self.owners[key] = written or self.owners.get(key, False)
         return member
+
+    def check_used(self):
+        """Refuse arrays that hold none of the pieces, as when those are copies by mistake."""
+        if self.arrays and self.fixed and not any([(<Place>each).members for each in self.arrays]):
+            raise ValueError(
+                "no piece lies in any of the arrays. An index list or a mask makes a temporary "
+                "copy; write convertor.take(array, indices), or leave arrays out"
+            )
 
     cdef list homes_of(self, region):
         """The numbers of the arrays that it lies in. None if it lies in one only in part."""
@@ -190,13 +200,18 @@ cdef class Arrays:
             for place in self.arrays:
                 (<Place>place).move_to(None)
 
-    cdef check(self):
-        """Refuse memory that has been resized."""
-        for each in self.resizable:
-            each.check()
+    cdef check(self, bint writes):
+        """Refuse memory that has moved. If the step `writes` now, tell the owners of its receives."""
+        if self.owners:
+            for (owner, is_fixed), is_written in self.owners.items():
+                if is_fixed or not self.is_bound:
+                    owner.check()
+                    owner.check_base()
+                    if writes and is_written:
+                        owner.note_write()
         if self.is_bound:
             for place in self.arrays:
-                (<Place>place).now.check()
+                (<Place>place).now.check(writes and (<Place>place).written)
 
 
 cdef bint meets(Region array, Region piece) except -1:

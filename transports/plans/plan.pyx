@@ -53,7 +53,7 @@ cdef class Schedule:
     cdef begin(self):
         """Choose the slot of a new step. It leaves the timelines open."""
         cdef bint captured = False
-        self.arrays.check()
+        self.arrays.check(True)
         for timeline in self.timelines:
             timeline.open()
             self.opened.append(timeline)
@@ -162,9 +162,10 @@ cdef class Exchange(Transfer):
         if self.state == ACTIVE and self.error is None:
             schedule.step.waits = waits
             try:
-                schedule.arrays.check()
+                schedule.arrays.check(False)
                 if not schedule.run(len(schedule.actions)):
                     return False
+                schedule.arrays.check(True)  # autograd may have saved a tensor since `Start`
             except MPI.Exception as error:
                 self.error = schedule.failure = error
             except BufferError as error:

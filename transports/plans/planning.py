@@ -110,6 +110,7 @@ def _planned(origin: Origin, op: Any) -> Plan:
         arrays = Arrays(origin.arrays)
         sent = _adopted(origin.sends, "sends", arrays, None)
         received = _adopted(origin.receives, "receives", arrays, op)
+        arrays.check_used()
         operation = checked_operation(op)
         devices = {
             part._first.device for each in (*sent.values(), *received.values()) for part in each

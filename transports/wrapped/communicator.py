@@ -14,12 +14,13 @@ from convertor.messages.orders import as_order
 
 from ..core import collective
 from ..core.collective import Completes
-from ..core.transfer import progressing
+from ..core.keeping import progressing
+from ..core.neighbours import swapped_axes, unswapped
 from ..plans.planning import Exchange_init
 from . import point_to_point as p2p
 from .file import File
 from .methods import COLLECTIVES, SENDS, Method, described, rows_of
-from .window import Window
+from .window import Window, note_plain
 from .wrapping import Wrapped, as_kind, base_of, kind_of, recast
 
 # The methods that return a new communicator without keeping the class.
@@ -59,9 +60,10 @@ class Communicator(Wrapped):
 
     @staticmethod
     def _others(base: type) -> Iterator[tuple[str, Callable[..., Any]]]:
-        for name in [*INFORMING, *DERIVING]:
+        mended = p2p.object_receives(base) | {"neighbor_alltoall": _neighbor_alltoall(base)}
+        for name in [*INFORMING, *DERIVING, "isend"]:
             if theirs := getattr(base, name, None):
-                ours = _deriving(theirs) if name in DERIVING else theirs
+                ours = _deriving(theirs) if name in DERIVING else mended.get(name, theirs)
                 yield name, wraps(theirs)(progressing(ours))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -94,12 +96,22 @@ def wrap(comm: Any, *, gpu_aware: bool | None = None, order: str | None = None) 
     if isinstance(comm, Wrapped):
         gpu_aware = comm._options.gpu_aware if gpu_aware is None else gpu_aware
         kind, order = kind_of(comm), order or comm._options.order
+    elif isinstance(comm, MPI.Win):
+        note_plain(comm)
     return as_kind(comm, kind, None if gpu_aware is None else bool(gpu_aware), order)
 
 
 def from_pickle(comm: Comm, gpu_aware: bool | None, order: str | None) -> Any:
     """Stored pickles call this by name."""
     return as_kind(comm, Communicator, gpu_aware, order)
+
+
+def _neighbor_alltoall(base: Any) -> Callable[..., list[Any]]:
+    def neighbor_alltoall(self: Communicator, sendobj: Any) -> list[Any]:
+        received = base.neighbor_alltoall(self, sendobj)
+        return unswapped(received, swapped_axes(self, "neighbor_alltoall"))
+
+    return neighbor_alltoall
 
 
 def _deriving(method: Callable[..., Comm]) -> Callable[..., Any]:

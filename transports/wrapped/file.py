@@ -2,27 +2,41 @@
 
 import inspect
 import math
+import operator
 from array import array
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 from mpi4py.MPI import BYTE, INFO_NULL, MODE_RDONLY
 from mpi4py.MPI import File as MpiFile
 
+from convertor import Convertor
 from convertor.memory.pointer import host_bytes
 from datatypes.coercion import DatatypeLike, as_datatype
 from datatypes.layout import Layout, Repeat, segments
 
 from ..core.argument import Argument, Options, Use, argument_of, unpacking
 from ..core.collective import Completes
+from ..core.forms import ordinary
+from ..core.keeping import keeping
 from ..core.long_runs import as_vectors
-from ..core.own import is_mpi4pys
+from ..core.own import is_mpi4pys, size_of, with_64_bit_types
 from ..core.request import Request
-from ..core.transfer import keeping, receiving_all
+from ..core.traits import LONGS, has_longs, sound_type, with_sound_types
+from ..core.transfer import receiving_all
 from ..core.wire import mpi_type, unit_of
 from ..node import pending
+from .file_end import (
+    IS_OPEN_MPI,
+    has_passed_end,
+    is_wrong_past_end,
+    passed_end,
+    readable_bytes,
+    shared_offset,
+    view_of,
+)
 from .methods import Method
 from .wrapping import Wrapped, as_kind
 
@@ -32,11 +46,11 @@ FRAGMENT_BYTES = 8 << 20
 WRITE, READ = int(Use.SEND), Use.RECEIVE | Use.PARTLY
 # MPI lists a derived type's runs, at about 40 bytes each. Short ones also take longer than a copy.
 SHORTEST_RUN = 512
-IS_OPEN_MPI = MPI.get_vendor()[0] == "Open MPI"
 WHOLE = [(0, 0, 0)]  # the fragments of a message that mpi4py takes as it is
 REFUSED = 2**62  # in place of a number of fragments
 
-_split: dict[int, Argument] = {}  # by a file's handle, the argument of the call that has begun
+# By a file's handle: the argument of the split call that has begun, and what mpi4py was given.
+_split: dict[int, tuple[Argument | None, Any]] = {}
 
 
 class File(Wrapped):
@@ -44,6 +58,8 @@ class File(Wrapped):
 
     # A duplicate of the communicator of `Open`. MPI does not tell that of any other file.
     _comm: MPI.Intracomm | None = None
+    _known_size = 0  # that the file has at least
+    _last_write: tuple[int, int] | None = None  # the offset and bytes of a collective one
 
     @staticmethod
     def Open(
@@ -64,7 +80,9 @@ class File(Wrapped):
         names = names[1:]
         if row.name.endswith("_end"):
             access = _end
-        elif row.completes is not Completes.ON_RETURN or row.name.endswith(("shared", "ordered")):
+        elif row.name == "Iread_shared":
+            access = _at_once
+        elif row.completes is not Completes.ON_RETURN or _is_shared(row):
             access = _whole
         else:
             access = _in_fragments
@@ -91,13 +109,27 @@ class File(Wrapped):
             """Set the file view. Each type may be mpi4py's, one of `datatypes`, or a dtype."""
             filetype = None if filetype is None else _as_mpi_type(filetype, "filetype")
             theirs(self, disp, _as_mpi_type(etype, "etype"), filetype, datarep, info)
+            self._last_write = None
 
         theirs = base.Set_view  # type: ignore[attr-defined]
         yield "Set_view", Set_view
         # As `MPI.File.Open` under `python -m transports`, it must match the plain call of a peer.
         yield "Open", inspect.getattr_static(base, "Open")
+        for name in "Set_size", "Sync":
+            yield name, _forgetting_size(getattr(base, name))
         for name in "Close", "free":
             yield name, _closing(getattr(base, name))
+
+
+def _forgetting_size(theirs: Callable[..., None]) -> Callable[..., None]:
+    """A method after which the file may be smaller."""
+
+    @wraps(theirs)
+    def method(self: File, *given: Any, **named: Any) -> None:
+        self._known_size, self._last_write = 0, None
+        theirs(self, *given, **named)
+
+    return method
 
 
 def _closing(theirs: Callable[..., None]) -> Callable[..., None]:
@@ -112,7 +144,7 @@ def _closing(theirs: Callable[..., None]) -> Callable[..., None]:
 
 def _as_mpi_type(given: DatatypeLike, name: str) -> MPI.Datatype:
     if isinstance(given, MPI.Datatype):
-        return given
+        return sound_type(given)
     datatype = as_datatype(given, name)
     if datatype.true_lb < 0 or not _ascends(datatype._placed.layout):  # MPI would not notice
         raise ValueError(
@@ -135,31 +167,58 @@ def _ascends(layout: Layout) -> bool:
 
 
 def _argument(file: Any, row: Method, call: dict[str, Any], stream: Any) -> Argument | None:
-    """That of a call's message, not yet placed; or None if mpi4py can take the message."""
-    if is_mpi4pys(message := call.get("buf"), file._options.order):
-        return None
-    argument = argument_of(message, file._options.order, READ if row.recv else WRITE, None, stream)
-    unit = unit_of(argument.region._element)
-    if not (unit.exists and unit.is_basic) and (datarep := _view(file).datarep).lower() != "native":
-        raise TypeError(  # MPICH would crash
-            f"MPI converts only one basic type to {datarep}, got {argument.region!r}; use a "
-            'Convertor with representation="external32", and a native view'
-        )
+    """That of a call's message, not yet placed; or None, if mpi4py can take the call's `buf`."""
+    message, order = call.get("buf"), file._options.order
+    if is_mpi4pys(message, order):
+        argument, nbytes, are_longs = None, size_of(message), has_longs(message)
+        if "buf" in call:
+            call["buf"] = with_sound_types(with_64_bit_types(message))
+    else:
+        argument = argument_of(message, order, READ if row.recv else WRITE, None, stream)
+        nbytes, are_longs = argument.nbytes, argument.region._element in LONGS
+        unit = unit_of(argument.region._element)
+        if not (unit.exists and unit.is_basic) and not (view := view_of(file)).is_native:
+            raise TypeError(  # MPICH would crash
+                f"MPI converts only one basic type to {view.datarep}, got {argument.region!r}; use "
+                'a Convertor with representation="external32", and a native view'
+            )
+    if are_longs and not view_of(file).is_native:
+        if row.send:  # MPI would cut a value that does not fit, where this raises
+            whole = Convertor(
+                argument.region if argument else ordinary(message), None, "external32"
+            )
+            whole.pack(bytearray(whole.size))
+        return argument  # they are smaller in the file, so their bytes say nothing of its end
+    if row.send:
+        if IS_OPEN_MPI and "_all" in row.name and nbytes:
+            file._last_write = _offset(file, row, call, nbytes), nbytes
+        return argument
+    offset = _offset(file, row, call, nbytes)
+    if offset is None or (readable := readable_bytes(file, offset, nbytes)) == nbytes:
+        return argument
+    argument = argument or argument_of(ordinary(message), order, READ, None, stream)
+    argument.clip(readable)
     return argument
 
 
-class View(NamedTuple):
-    etype_size: int
-    datarep: str
-    is_interleaved: bool  # its filetype has gaps, which other ranks probably fill
+def _offset(file: Any, row: Method, call: dict[str, Any], nbytes: int) -> int | None:
+    """Where a call begins in the view. None if that is unknown, or MPI minds the end itself."""
+    if "_at" in row.name:
+        return operator.index(call.get("offset", 0))
+    if not _is_shared(row):
+        return int(file.Get_position())
+    return shared_offset(file, row.name, nbytes) if is_wrong_past_end(file, row.name) else None
 
 
-def _view(file: MpiFile) -> View:
-    _, etype, filetype, datarep = file.Get_view()
-    view = View(etype.size, datarep, filetype.size < filetype.extent)
-    etype.free()
-    filetype.free()
-    return view
+def _is_shared(row: Method) -> bool:
+    return "shared" in row.name or "ordered" in row.name
+
+
+def _is_in_doubt(file: Any, row: Method) -> bool:
+    """Whether a read by the shared pointer could not be clipped, and may have invented values."""
+    if not (row.recv and _is_shared(row) and is_wrong_past_end(file, row.name)):
+        return False
+    return has_passed_end(file)
 
 
 def _packed(argument: Argument, start: int, nbytes: int, row: Method) -> Argument:
@@ -170,33 +229,59 @@ def _packed(argument: Argument, start: int, nbytes: int, row: Method) -> Argumen
     return fragment
 
 
-def _access(file: Any, theirs: Any, call: dict[str, Any], argument: Argument) -> None:
-    unpacking(partial(theirs, file, **call | {"buf": argument.spec()}), argument)
+def _access(file: Any, theirs: Any, call: dict[str, Any], argument: Argument | None) -> None:
+    if argument is None:
+        theirs(file, **call)
+    else:
+        unpacking(partial(theirs, file, **call | {"buf": argument.spec()}), argument)
 
 
 def _whole(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
     """A call that must be a single one of MPI's."""
-    if (unplaced := _argument(file, row, call, stream)) is None:
-        return theirs(file, **call)
-    argument = _packed(unplaced, 0, unplaced.nbytes, row)
+    return _in_one_call(file, row, theirs, call, _argument(file, row, call, stream))
+
+
+def _in_one_call(
+    file: Any, row: Method, theirs: Any, call: dict[str, Any], unplaced: Argument | None
+) -> Any:
+    argument = None if unplaced is None else _packed(unplaced, 0, unplaced.nbytes, row)
     if row.completes is Completes.ON_RETURN:
-        return _access(file, theirs, call, argument)
-    call["buf"] = argument.spec()
+        _access(file, theirs, call, argument)
+        if _is_in_doubt(file, row):
+            raise passed_end(row.name)
+        return None
+    if argument is not None:
+        call["buf"] = argument.spec()
     request = theirs(file, **call)
     if row.completes is Completes.AT_END:
-        _split[file.handle] = argument
+        _split[file.handle] = argument, call["buf"]
         return None
-    staged = row.recv and argument.staged
-    return receiving_all(Request, request, argument) if staged else keeping(request)
+    if row.recv and argument and argument.staged:
+        return receiving_all(Request, request, argument)
+    return keeping(request)
 
 
-def _end(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
-    if (argument := _split.get(file.handle)) is None:
-        return theirs(file, **call)
-    try:
-        return _access(file, theirs, call, argument)
-    finally:
-        del _split[file.handle]
+def _at_once(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
+    """`Iread_shared`, which another rank's read can push past the end, where it would never end."""
+    blocking = row._replace(name="Read_shared", completes=Completes.ON_RETURN)
+    _whole(file, blocking, MpiFile.Read_shared, call | {"status": (read := MPI.Status())}, stream)
+    request = MPI.Grequest.Start(lambda status: status.Set_elements(BYTE, read.Get_elements(BYTE)))
+    request.Complete()
+    return keeping(request)
+
+
+def _end(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> None:
+    if file.handle not in _split:
+        return _access(file, theirs, call, None)
+    argument, call["buf"] = _split[file.handle]
+    is_in_doubt = _is_in_doubt(file, row)
+    if not (is_in_doubt and IS_OPEN_MPI):  # which would never return, and so keeps the buffer
+        try:
+            _access(file, theirs, call, argument)
+        finally:
+            del _split[file.handle]
+    if is_in_doubt:
+        raise passed_end(row.name)
 
 
 def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
@@ -217,13 +302,15 @@ def _in_fragments(file: Any, row: Method, theirs: Any, call: dict[str, Any], str
         if comm is not None:
             _allreduce_max(comm, REFUSED)
         raise
+    if argument is None and comm is None:
+        return theirs(file, **call)
     methods, owed = [theirs] * len(fragments), int(is_collective)  # the collective calls
     if comm is not None:
         if (owed := _allreduce_max(comm, len(fragments))) == REFUSED:
             raise ValueError(f"{row.name} has not begun, since another rank's message was refused")
     elif argument and is_cut:
-        if _view(file).is_interleaved and argument.region._first.device:
-            return _whole(file, row, theirs, call, stream)
+        if view_of(file).is_interleaved and argument.region._first.device:
+            return _in_one_call(file, row, theirs, call, argument)
         methods[:-1] = [getattr(MpiFile, row.name.removesuffix("_all"))] * (len(fragments) - 1)
 
     status, offset, total = call.get("status"), call.get("offset"), 0
@@ -256,8 +343,8 @@ def _as_derived(file: Any, argument: Argument) -> list[Any] | None:
     If ranks interleave in the file, MPI can then join their pieces into large writes. If they do
     not, MPICH takes two thirds of the time of our fragments, and Open MPI half as much again.
     """
-    view, region = _view(file), argument.region
-    if (IS_OPEN_MPI and not view.is_interleaved) or view.datarep.lower() != "native":
+    view, region = view_of(file), argument.region
+    if (IS_OPEN_MPI and not view.is_interleaved) or not view.is_native:
         return None
     if region._first.device or region._parts or argument.nbytes < region.size:
         return None
@@ -271,7 +358,7 @@ def _fragments(file: Any, argument: Argument) -> list[tuple[int, int, int]]:
     """Where each begins among the packed bytes, its size, and where it begins in etypes."""
     if argument.nbytes <= FRAGMENT_BYTES or not argument.needs_staging or file.Get_atomicity():
         return [(0, argument.nbytes, 0)]
-    etype_size = _view(file).etype_size or 1
+    etype_size = view_of(file).etype_size or 1
     grain = math.lcm(unit_of(argument.region._element).size, etype_size)
     length = max(1, FRAGMENT_BYTES // grain) * grain
     return [(start, length, start // etype_size) for start in range(0, argument.nbytes, length)]

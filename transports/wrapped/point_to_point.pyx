@@ -4,11 +4,18 @@ Each send is one ordinary MPI message, posted before the call returns, so order 
 request needs us in order to make progress.
 """
 
-from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of
-from ..core.forms cimport BLOCK, in_equal_blocks, single
-from ..core.overlap cimport buffers_meet, bytes_meet
+from libc.stdint cimport int64_t
+
+from ..core.argument cimport RECEIVE, SEND, Argument, Options
+from ..core.forms cimport BLOCK, in_equal_blocks, ordinary, single, staged_send
+from ..core.keeping cimport keeping
+from ..core.overlap cimport overwrites
 from ..core.own cimport is_mpi4pys
-from ..core.transfer cimport INACTIVE, Transfer, followed, keeping, new_transfer
+from ..core.traits cimport with_sound_types
+from ..core.transfer cimport INACTIVE, Transfer, new_transfer
+from ..core.truncation cimport (
+    fitting, overruns, receive_matched, receive_object, replaced_in_place, sendable, shielded
+)
 from ..node.pending cimport progress
 
 from mpi4py import MPI
@@ -34,27 +41,31 @@ cdef Argument sent_beside(comm, sendbuf, dest, recvbuf, source, Argument incomin
     cdef Argument outgoing = argument_for(comm, sendbuf, dest, SEND, None, stream)
     if dest == PROC_NULL or source == PROC_NULL:
         return outgoing
-    if not buffers_meet(sendbuf, outgoing, recvbuf, incoming):
+    if not overwrites(comm._options, sendbuf, outgoing, recvbuf, incoming):
         return outgoing
-    cdef Options options = comm._options
-    cdef Argument send = outgoing or single(options, sendbuf, SEND, None, stream)
-    if not bytes_meet(send, incoming or single(options, recvbuf, RECEIVE, None, stream)):
-        return outgoing
-    return staged_send(options, sendbuf, stream)
+    return staged_send(comm._options, sendbuf, stream)
 
 
-cdef Argument staged_send(Options options, message, stream):
-    cdef Argument argument = argument_of(message, options.order, SEND, None, stream)
-    argument.place(options, True, True)
-    return argument
+cdef inline spec(Argument argument, message):
+    """What mpi4py is given for a message, which has an argument or else is mpi4py's own."""
+    return with_sound_types(message) if argument is None else argument.spec()
 
 
 cdef inline packed(Argument argument, message):
-    """What mpi4py is given, once MPI may use it."""
-    if argument is None:
-        return message
-    argument.pack()
-    return argument.spec()
+    """`spec`, once MPI may use the message."""
+    if argument is not None:
+        argument.pack()
+    return spec(argument, message)
+
+
+cdef inline to_send(comm, Argument argument, message, dest):
+    """`packed` for a send."""
+    return sendable(comm, packed(argument, message), argument, dest)
+
+
+cdef inline to_receive(Argument argument, message, source, int64_t *room=NULL):
+    """`packed` for a receive. See `shielded` for `room`."""
+    return message if source == PROC_NULL else shielded(packed(argument, message), argument, room)
 
 
 cdef received(Argument argument, status):
@@ -65,16 +76,21 @@ cdef received(Argument argument, status):
 
 cdef receiving(request, Argument argument):
     """What a call returns for mpi4py's request of a receive."""
-    if argument is None:
-        return followed(request)
-    if argument.staged or not argument.packer.region._program.contiguous:
+    if argument is not None and (argument.staged or not argument.packer.region._program.contiguous):
         return new_transfer(Request, request, None, argument, True)
-    return keeping(request)
+    return started(request)
+
+
+cdef started(request):
+    """What a call returns for mpi4py's request, if that has nothing to unpack."""
+    request = keeping(request)
+    progress(False)  # a program may drop all its requests, and never wait
+    return request
 
 
 cdef persistent(request, Argument send, Argument recv, partitions=0):
     if send is None and recv is None:
-        return request
+        return keeping(request)
     cdef Transfer transfer = new_transfer(Prequest, request, send, recv, not partitions)
     transfer.state, transfer.persistent, transfer.partitions = INACTIVE, True, partitions
     return transfer
@@ -86,7 +102,7 @@ def blocking_send(send):
 
     def Send(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
-        send(self, packed(argument, buf), dest, tag)
+        send(self, to_send(self, argument, buf, dest), dest, tag)
         progress(synchronous)
 
     return Send
@@ -97,11 +113,9 @@ def immediate_send(send):
 
     def Isend(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
-        if argument is None:
-            return followed(send(self, buf, dest, tag))
         progress(False)
-        request = send(self, packed(argument, buf), dest, tag)
-        if argument.staged:
+        request = send(self, to_send(self, argument, buf, dest), dest, tag)
+        if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
         return keeping(request)
 
@@ -113,33 +127,40 @@ def persistent_send(init):
 
     def Send_init(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
-        request = init(self, buf if argument is None else argument.spec(), dest, tag)
+        request = init(self, sendable(self, spec(argument, buf), argument, dest), dest, tag)
         return persistent(request, argument, None)
 
     return Send_init
 
 
 cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv
+cdef object isend = Comm.Isend, iprobe = Comm.Iprobe, wait = MPI.Request.Wait
 
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
     """Receive into any message. With `op`, combine with what it holds."""
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     status = Status() if status is None and argument is not None else status
-    recv(self, packed(argument, buf), source, tag, status)
+    cdef int64_t room = -1
+    buf = to_receive(argument, buf, source, &room)
+    if room < 0:
+        recv(self, buf, source, tag, status)
+    else:
+        receive_matched(self, buf, room, source, tag, status)
     received(argument, status)
 
 
 def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     """Start to receive into any message."""
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
-    return receiving(irecv(self, packed(argument, buf), source, tag), argument)
+    return receiving(irecv(self, to_receive(argument, buf, source), source, tag), argument)
 
 
 def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     """A persistent receive into any message."""
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
-    request = Comm.Recv_init(self, buf if argument is None else argument.spec(), source, tag)
+    buf = buf if source == PROC_NULL else shielded(spec(argument, buf), argument)
+    request = Comm.Recv_init(self, buf, source, tag)
     return persistent(request, None, argument)
 
 
@@ -149,9 +170,25 @@ def Sendrecv(
 ):
     """Send any message and receive another, which may overlap it."""
     cdef Argument incoming = argument_for(self, recvbuf, source, RECEIVE, op, stream)
-    sendbuf = packed(sent_beside(self, sendbuf, dest, recvbuf, source, incoming, stream), sendbuf)
+    cdef Argument outgoing = sent_beside(self, sendbuf, dest, recvbuf, source, incoming, stream)
+    sendbuf = to_send(self, outgoing, sendbuf, dest)
+    exchange(self, sendbuf, dest, sendtag, incoming, recvbuf, source, recvtag, status)
+
+
+cdef exchange(comm, sendbuf, dest, sendtag, Argument incoming, recvbuf, source, recvtag, status):
+    """A blocking send and receive, once the send is what mpi4py is given."""
+    cdef int64_t room = -1
     status = Status() if status is None and incoming is not None else status
-    sendrecv(self, sendbuf, dest, sendtag, packed(incoming, recvbuf), source, recvtag, status)
+    recvbuf = to_receive(incoming, recvbuf, source, &room)
+    if room < 0:
+        sendrecv(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
+        return received(incoming, status)
+    iprobe(comm, source, recvtag, status)  # which refuses what is wrong before the send has left
+    request = isend(comm, sendbuf, dest, sendtag)
+    try:
+        receive_matched(comm, recvbuf, room, source, recvtag, status)
+    finally:
+        wait(request)
     received(incoming, status)
 
 
@@ -161,16 +198,17 @@ def Sendrecv_replace(
 ):
     """Send any message and receive into it."""
     cdef Options options = self._options
-    if dest == source == PROC_NULL or (op is None and is_mpi4pys(buf, options.order)):
-        Comm.Sendrecv_replace(self, buf, dest, sendtag, source, recvtag, status)
-        return progress(True)
+    if dest == source == PROC_NULL:
+        return Comm.Sendrecv_replace(self, buf, dest, sendtag, source, recvtag, status)
+    if op is None and is_mpi4pys(buf, options.order):
+        if (own := replaced_in_place(with_sound_types(buf), None, True)) is not None:
+            Comm.Sendrecv_replace(self, own, dest, sendtag, source, recvtag, status)
+            return progress(True)
     # A copy of our own, since MPI would make one on the host.
     cdef Argument outgoing = staged_send(options, buf, stream)
-    cdef Argument incoming = single(options, buf, RECEIVE, op, stream)
-    status = Status() if status is None else status
-    sendbuf, recvbuf = packed(outgoing, None), packed(incoming, None)
-    sendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
-    received(incoming, status)
+    cdef Argument incoming = single(options, ordinary(buf), RECEIVE, op, stream)
+    sendbuf = to_send(self, outgoing, None, dest)
+    exchange(self, sendbuf, dest, sendtag, incoming, None, source, recvtag, status)
 
 
 def Isendrecv(
@@ -179,7 +217,7 @@ def Isendrecv(
     """Start to send any message and to receive another."""
     cdef Argument incoming = argument_for(self, recvbuf, source, SEND | RECEIVE, None, stream)
     cdef Argument outgoing = sent_beside(self, sendbuf, dest, recvbuf, source, incoming, stream)
-    sendbuf, recvbuf = packed(outgoing, sendbuf), packed(incoming, recvbuf)
+    sendbuf, recvbuf = to_send(self, outgoing, sendbuf, dest), to_receive(incoming, recvbuf, source)
     request = Comm.Isendrecv(self, sendbuf, dest, sendtag, recvbuf, source, recvtag)
     return exchanging(request, outgoing, incoming)
 
@@ -190,23 +228,23 @@ def Isendrecv_replace(
     """Start to send any message and to receive into it."""
     peer = PROC_NULL if dest == source == PROC_NULL else ANY_SOURCE
     cdef Argument argument = argument_for(self, buf, peer, SEND | RECEIVE, None, stream)
-    request = Comm.Isendrecv_replace(self, packed(argument, buf), dest, sendtag, source, recvtag)
+    if peer != PROC_NULL:
+        buf = replaced_in_place(packed(argument, buf), argument, False)
+    request = Comm.Isendrecv_replace(self, buf, dest, sendtag, source, recvtag)
     return exchanging(request, None, argument)
 
 
 cdef exchanging(request, Argument outgoing, Argument incoming):
     """Some libraries leave such a request's status empty, so all of a receive is packed first."""
-    if outgoing is None and incoming is None:
-        return followed(request)
+    if incoming is None:
+        return started(request)
     return new_transfer(Request, request, outgoing, incoming, False)
 
 
 def Psend_init(self, buf, partitions, dest, tag=0, info=INFO_NULL, *, stream=None):
     """A partitioned send of any message. `Pready` packs a partition."""
     cdef Argument argument = in_partitions(self._options, buf, partitions, dest, SEND, stream)
-    request = Comm.Psend_init(
-        self, buf if argument is None else argument.spec(), partitions, dest, tag, info
-    )
+    request = Comm.Psend_init(self, spec(argument, buf), partitions, dest, tag, info)
     return persistent(request, argument, None, partitions)
 
 
@@ -215,9 +253,7 @@ def Precv_init(
 ):
     """A partitioned receive into any message. `Parrived` unpacks a partition."""
     cdef Argument argument = in_partitions(self._options, buf, partitions, source, RECEIVE, stream)
-    request = Comm.Precv_init(
-        self, buf if argument is None else argument.spec(), partitions, source, tag, info
-    )
+    request = Comm.Precv_init(self, spec(argument, buf), partitions, source, tag, info)
     return persistent(request, None, argument, partitions)
 
 
@@ -230,18 +266,20 @@ cdef Argument in_partitions(Options options, message, partitions, peer, int use,
 
 def Mprobe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):
     """Wait for a message and match it, to be received into any message."""
-    return matched(Comm.Mprobe(self, source, tag, status), self._options)
+    status = Status() if status is None else status
+    return matched(Comm.Mprobe(self, source, tag, status), status, self._options)
 
 
 def Improbe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):
     """Match a message if one has come."""
-    return matched(Comm.Improbe(self, source, tag, status), self._options)
+    status = Status() if status is None else status
+    return matched(Comm.Improbe(self, source, tag, status), status, self._options)
 
 
-cdef matched(message, Options options):
+cdef matched(message, status, Options options):
     if message is not None:
         message = Message(message)
-        message._options = options
+        message._options, message._nbytes = options, status.Get_elements(BYTE)
         progress(True)
     return message
 
@@ -253,15 +291,39 @@ class Message(MPI.Message):
         """Receive it into any message."""
         cdef Argument argument = matched_argument(self, buf, op, stream)
         status = Status() if status is None and argument is not None else status
-        MPI.Message.Recv(self, packed(argument, buf), status)
+        MPI.Message.Recv(self, to_receive_matched(self, argument, buf), status)
         received(argument, status)
 
     def Irecv(self, buf, *, op=None, stream=None):
         """Start to receive it into any message."""
         cdef Argument argument = matched_argument(self, buf, op, stream)
-        return receiving(MPI.Message.Irecv(self, packed(argument, buf)), argument)
+        return receiving(MPI.Message.Irecv(self, to_receive_matched(self, argument, buf)), argument)
 
 
 cdef Argument matched_argument(message, buf, op, stream):
     peer = PROC_NULL if message == MPI.MESSAGE_NO_PROC else ANY_SOURCE
     return argument_for(message, buf, peer, RECEIVE, op, stream)
+
+
+cdef to_receive_matched(message, Argument argument, buf):
+    return fitting(packed(argument, buf), message._nbytes)
+
+
+def object_receives(base):
+    """Our methods for those of a class's that receive an object into a buffer, by name."""
+
+    def irecv(self, buf=None, source=ANY_SOURCE, tag=ANY_TAG):
+        if base.irecv is not Comm.irecv:  # a subclass has its own way
+            return base.irecv(self, buf, source, tag)
+        return receive_object(self, buf, source, tag)
+
+    # Without a buffer, mpi4py matches the message first and allocates what it needs.
+    def recv(self, buf=None, source=ANY_SOURCE, tag=ANY_TAG, status=None):
+        return base.recv(self, None, source, tag, status)
+
+    def sendrecv(
+        self, sendobj, dest, sendtag=0, recvbuf=None, source=ANY_SOURCE, recvtag=ANY_TAG, status=None
+    ):
+        return base.sendrecv(self, sendobj, dest, sendtag, None, source, recvtag, status)
+
+    return {"irecv": irecv, "recv": recv, "sendrecv": sendrecv} if overruns() else {}

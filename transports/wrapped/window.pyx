@@ -1,17 +1,26 @@
 """mpi4py's windows, taking any message.
 
-Device memory is always staged, since most CUDA-aware libraries exclude one-sided calls.
+Device memory is always staged, since most CUDA-aware libraries exclude one-sided calls. A staged
+result is unpacked by the wrapped window's next synchronization. If the plain window may make that
+instead, a host message goes as a derived type, which is slower but needs nothing more.
 """
 
 cimport cython
+cimport numpy as cnp
 from libc.stdint cimport int64_t
+
+from convertor.messages.parsing cimport item_at, length
+from convertor.messages.region cimport Region
 
 from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of, deliver_all
 from ..core.elements cimport check_computable, check_match
-from ..core.forms cimport LOCATING, REDUCTION, to_reduce
+from ..core.forms cimport REDUCTION
+from ..core.keeping cimport keeping
 from ..core.own cimport is_mpi4pys
+from ..core.reductions cimport LOCATING, to_reduce
 from ..core.targets cimport Target, is_plain, target_of
-from ..core.transfer cimport keeping, new_transfer
+from ..core.traits cimport with_sound_types
+from ..core.transfer cimport new_transfer
 from ..node.pending cimport progress
 
 import threading
@@ -21,17 +30,25 @@ from weakref import WeakValueDictionary
 from mpi4py import MPI
 from mpi4py.MPI import Win
 
+from datatypes.layout import run_divisor
+
 from ..core.collective import Completes
+from ..core.described import described
 from ..core.request import Request
 from ..node.keyvals import keyval
 from .wrapping import Wrapped
 
+cnp.import_array()
+
+# The calls that open an epoch, and those that close one.
+OPENING = ["Fence", "Lock", "Lock_all", "Start"]
+CLOSING = ["Complete", "Unlock", "Unlock_all"]
 # The calls after which MPI has finished with the buffers for one target, or for all.
 FOR_ONE = ["Flush", "Flush_local", "Unlock"]
 FOR_ALL = ["Complete", "Fence", "Flush_all", "Flush_local_all", "Free", "free", "Unlock_all"]
 
 cdef object PROC_NULL = MPI.PROC_NULL, SUM = MPI.SUM, get_attr = Win.Get_attr
-cdef object beginning = threading.Lock()
+cdef object beginning = threading.Lock(), ALL = object()
 
 
 class Window(Wrapped):
@@ -48,8 +65,17 @@ class Window(Wrapped):
 
     @staticmethod
     def _others(base):
+        methods = {name: getattr(base, name) for name in OPENING}
         for name in FOR_ONE + FOR_ALL:
-            yield name, synchronizing(getattr(base, name), name in FOR_ONE)
+            methods[name] = synchronizing(getattr(base, name), name in FOR_ONE)
+        for name in OPENING + CLOSING:
+            methods[name] = noting_epoch(methods[name], name in ("Lock", "Unlock"), name in OPENING)
+        yield from methods.items()
+
+
+def note_plain(plain):
+    """Remember a plain window that has been wrapped, since it can synchronize while it lives."""
+    epoch_of(plain).plain[id(plain)] = plain
 
 
 @cython.final
@@ -78,26 +104,39 @@ cdef class Access:
             return self.theirs(win, *given, **named)  # which says what is wrong
         if rank == PROC_NULL:  # then mpi4py looks at no buffer, but would at a view
             call.pop("target", None)
-            return self.theirs(win, **call)
+            result = self.theirs(win, **call)
+            return keeping(result) if self.has_request else result
         op = call.get("op", SUM) if self.has_op else None
-        if self.is_mpi4pys(win, call, op):
-            return self.theirs(win, *given, **named)
-
-        cdef list arguments = self.prepare(win, call, op, stream)
         cdef Epoch epoch = epoch_of(win)
+        rank = int(rank)
+        if self.is_mpi4pys(win, call, op):
+            return self.call_as_is(win, epoch, rank, call, given, named)
+
+        cdef list arguments = self.prepare(win, epoch, rank, call, op, stream)
         request = self.theirs(win, **call)
         if not self.has_request:
-            return epoch.add(int(rank), arguments)
+            return epoch.add(rank, arguments)
         cdef Argument last = arguments[-1]
         if not (last.staged and last.use & RECEIVE):
             return keeping(request)
         ours = new_transfer(Request, request, None, last, False)
-        epoch.requests.setdefault(int(rank), WeakValueDictionary())[id(ours)] = ours
+        epoch.requests.setdefault(rank, WeakValueDictionary())[id(ours)] = ours
         return ours
+
+    cdef call_as_is(self, win, Epoch epoch, rank, dict call, tuple given, dict named):
+        """A call whose messages are all mpi4py's own."""
+        result = self.theirs(win, *given, **named)
+        if self.has_request:
+            return keeping(result)
+        if epoch.is_wrapped(rank):  # or else nothing would ever let the buffers go
+            for name in self.uses:
+                message = call.get(name)
+                epoch.keep(rank, item_at(message, 0) if length(message) > 0 else message)
 
     cdef bint is_mpi4pys(self, win, dict call, op) except -1:
         """Whether mpi4py can take the call as it is, which is checked either way."""
-        cdef bint is_own = is_plain(call.get("target"))
+        target = call.get("target")
+        cdef bint is_own = is_plain(target) and with_sound_types(target) is target
         for name in self.uses:
             message = call.get(name)
             if op is not None:
@@ -105,9 +144,10 @@ cdef class Access:
             if name != "origin":
                 check_match(call.get("origin"), message, "the call's buffers")
             is_own = is_own and is_mpi4pys(message, (<Options?>type(win)._options).order)
+            is_own = is_own and with_sound_types(message) is message
         return is_own
 
-    cdef list prepare(self, win, dict call, op, stream):
+    cdef list prepare(self, win, Epoch epoch, rank, dict call, op, stream):
         """Turn a call's messages and its target into ones for mpi4py."""
         cdef Options options = type(win)._options
         cdef bint reads_only = op is not None and op == MPI.NO_OP
@@ -122,6 +162,11 @@ cdef class Access:
             argument = argument_of(call.get(name), options.order, use, None, stream)
             if target is None:
                 target = target_of(win, call.get("target"), call[name], argument, op)
+                if target.items.is_split and op is not None and op != SUM:
+                    raise TypeError(
+                        "this MPI can only add to complex numbers whose distances are no multiple "
+                        "of their size"
+                    )
             # As in a receive, the side that is written may have room to spare.
             nbytes = target.count * target.items.size
             spare = argument.nbytes - nbytes if use == RECEIVE else nbytes - argument.nbytes
@@ -132,10 +177,12 @@ cdef class Access:
                 argument.narrow(0, nbytes)
                 argument.place(options, False)
             else:
-                argument = to_reduce(call[name], options, False, use, stream, 1, op)
+                argument = to_reduce(call[name], options, False, use, stream, 1, op, False)
             if op is None or op not in LOCATING:
                 argument.count = nbytes // target.items.packed_size
                 argument.datatype = target.items.packed
+            if argument.staged and argument.nbytes and not self.has_request:
+                epoch.choose_way(rank, argument, name, op)
             argument.pack()
             argument.arrived = argument.nbytes if use == RECEIVE else 0
             call[name] = argument.spec()
@@ -149,19 +196,59 @@ cdef class Access:
 
 @cython.final
 cdef class Epoch:
-    """By target, the arguments that MPI may still use, and the requests that have results."""
+    """What a window's calls have left for its next synchronization, by target."""
 
-    cdef dict arguments, requests
+    cdef dict arguments  # that are staged
+    cdef dict buffers  # that MPI uses where they are, by their identity
+    cdef dict requests  # that have results
+    cdef set opened  # the targets, or ALL, whose epoch a wrapped window has opened
+    cdef object plain  # the plain windows that have been wrapped, while they live
 
     def __init__(self):
-        self.arguments, self.requests = {}, {}
+        self.arguments, self.buffers, self.requests = {}, {}, {}
+        self.opened, self.plain = set(), WeakValueDictionary()
+
+    cdef bint is_wrapped(self, rank) except -1:
+        return ALL in self.opened or rank in self.opened
+
+    cdef choose_way(self, rank, Argument argument, name, op):
+        """Leave an argument staged if we will see its call complete, or else describe its message."""
+        cdef Region region = argument.packer.region
+        cdef bint is_result = argument.use & RECEIVE, is_wrapped = self.is_wrapped(rank)
+        if is_wrapped and not (is_result and len(self.plain)):
+            return
+        if region._first.device is None and type(argument) is Argument:
+            layout = region._program.layout
+            is_typed = argument.unit.is_basic and layout.compiled(run_divisor) % argument.unit.size == 0
+            if is_typed or op is None:
+                element = region._element if is_typed else "BYTE"
+                stop = argument.skip + argument.nbytes
+                argument.datatype = layout.compiled(described, element, argument.skip, stop)
+                argument.buffer, argument.count, argument.staged = region._first, 1, False
+                return
+        if is_result and not is_wrapped:
+            raise BufferError(
+                f"{name} is unpacked when the wrapped window ends the epoch, but a plain one has "
+                "opened it; call Fence, Lock or Start on the wrapped window, or use a request"
+            )
 
     @cython.critical_section
     cdef add(self, rank, list arguments):
-        (<list>self.arguments.setdefault(rank, [])).extend(arguments)
+        cdef Argument argument
+        for argument in arguments:
+            if argument.staged:
+                (<list>self.arguments.setdefault(rank, [])).append(argument)
+            elif self.is_wrapped(rank) or not argument.packer.region._program.contiguous:
+                self.keep(rank, argument.buffer.owner)
+
+    cdef keep(self, rank, buffer):
+        """Views of one array are kept once, so that a loop does not add to them."""
+        if cnp.PyArray_Check(buffer) and cnp.PyArray_BASE(buffer):
+            buffer = <object>cnp.PyArray_BASE(buffer)
+        (<dict>self.buffers.setdefault(rank, {}))[id(buffer)] = buffer
 
     cdef ranks(self):
-        return {*self.arguments, *self.requests}
+        return {*self.arguments, *self.buffers, *self.requests}
 
     cdef list requests_for(self, ranks):
         found = [self.requests[rank] for rank in ranks if rank in self.requests]
@@ -192,11 +279,14 @@ def synchronizing(theirs, bint for_one):
             return progress(True)
         ranks = [int(each) for each in (*given, *named.values())] if for_one else epoch.ranks()
         cdef list requests = epoch.requests_for(ranks), taken = epoch.take(ranks)
+        cdef list buffers = [(rank, epoch.buffers.pop(rank, None)) for rank in ranks]
         try:
             theirs(self, *given, **named)
         except BaseException:
             for rank, arguments in taken:
                 epoch.add(rank, arguments)
+            for rank, kept in buffers:
+                epoch.buffers.setdefault(rank, {}).update(kept or ())
             raise
         deliver_all([each for _, arguments in taken for each in arguments])
         for request in requests:
@@ -205,3 +295,17 @@ def synchronizing(theirs, bint for_one):
         progress(True)
 
     return wraps(theirs)(synchronize)
+
+
+def noting_epoch(theirs, bint for_one, bint opens):
+    """Our method for one that opens or closes an epoch, for one target or for all."""
+
+    def method(self, *given, **named):
+        theirs(self, *given, **named)
+        rank = int(given[0] if given else named["rank"]) if for_one else ALL
+        if opens:
+            epoch_of(self).opened.add(rank)
+        else:
+            epoch_of(self).opened.discard(rank)
+
+    return wraps(theirs)(method)

@@ -11,8 +11,8 @@ from convertor.messages.parsing import as_region
 
 from ..core.argument import Options
 from ..core.forms import Form
+from ..core.keeping import progressing
 from ..core.own import is_mpi4pys
-from ..core.transfer import progressing
 from .methods import Method, described, rows_of
 
 

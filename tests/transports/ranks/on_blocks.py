@@ -6,7 +6,6 @@ from mpi4py import MPI
 
 import convertor
 import transports
-from tests.support.intel import mends_sides
 from tests.support.places import get, put
 from tests.support.plans import on_one_node
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE, everywhere
@@ -130,21 +129,15 @@ def test_absolute_addresses(comm):
 @pytest.mark.parametrize("periodic", [False, True])
 @pytest.mark.parametrize("name", ["Neighbor_alltoallv", "Neighbor_alltoallw"])
 @everywhere
-def test_a_halo_by_lists_of_views(comm, plain, place, name, periodic):
+def test_a_halo_by_lists_of_views(comm, place, name, periodic):
     expected = grid(RANK, 3, 6, dtype="i4")
-    u, cart, theirs = (
-        put(expected, place),
-        *(c.Create_cart([SIZE], [periodic]) for c in (comm, plain)),
-    )
+    u, cart = put(expected, place), comm.Create_cart([SIZE], [periodic])
     getattr(cart, name)([u[:, 1], u[:, 4]], [u[:, 0], u[:, 5]])
-    ghosts = expected.T[[0, 5]].copy()
-    getattr(theirs, name)(*(
-        [each, [3, 3], [0, 12], [MPI.INT32_T] * 2] if name.endswith("w") else each
-        for each in (expected.T[[1, 4]].copy(), ghosts)
-    ))  # fmt: skip
-    expected.T[[5, 0] if name.endswith("w") and mends_sides(comm, periodic) else [0, 5]] = ghosts
+    for peer, ghost, source in zip(cart.Shift(0, 1), (0, 5), (4, 1), strict=True):
+        if peer != MPI.PROC_NULL:
+            expected[:, ghost] = grid(peer, 3, 6)[:, source]
     assert np.array_equal(get(u), expected)
-    cart.Free(), theirs.Free()
+    cart.Free()
 
 
 @everywhere

@@ -9,7 +9,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.support.intel import mends_sides
+from tests.support.intel import IS_INTEL
 from tests.support.places import NO_GPU, NO_OPENCL, get, put
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
@@ -156,7 +156,7 @@ def test_neighbor_alltoallw(comm, plain, place, periodic):
     for cart, u in (ours, array), (theirs, expected):
         cart.Neighbor_alltoallw([u, [columns[1], columns[4]]], [u, [columns[0], columns[5]]])
         cart.Free()
-    if mends_sides(comm, periodic):
+    if IS_INTEL and periodic and SIZE <= 2:  # where the plain call swaps the blocks
         expected[:, [0, 5]] = expected[:, [5, 0]]
     assert np.array_equal(get(array), expected)
 

@@ -145,17 +145,31 @@ def test_a_payload_that_does_not_fit_is_marked_as_read(routed, place, room, comp
 
 
 @pytest.mark.parametrize("probes", [False, True])
-@pytest.mark.parametrize(
-    "receive", [lambda c: c.recv(), lambda c: c.irecv().wait(), lambda c: c.mprobe().recv()]
-)
-def test_a_payload_is_no_object(routed, receive, probes):
+@pytest.mark.parametrize("receive", [lambda c: c.recv(), lambda c: c.irecv().wait()])
+def test_a_payload_is_no_object_and_stays(routed, receive, probes):
     array = pair()
-    routed.Send(array[:, 0], NEXT), routed.Send(array[:, 0] + 0, NEXT)
+    routed.Send(array[:, 0], NEXT, 5)
     assert not probes or routed.Probe()
     with pytest.raises(TypeError, match="not an object"):
         receive(routed)
-    routed.Recv(array[:, 1])
+    routed.Recv(array[:, 1], status=(status := MPI.Status()))
+    assert (status.source, status.tag, status.count) == (PREVIOUS, 5, 8 * LARGE)
     assert arrived(array) and nothing_is_unread(routed)
+
+
+def test_a_payload_stays_also_once_it_has_been_matched(routed):
+    array, early = pair(), routed.irecv(tag=5)
+    routed.Barrier()
+    routed.Send(array[:, 0], NEXT, 5), routed.Send(array[:, 0], NEXT, 6)
+    matched = routed.mprobe(tag=6)
+    for receive in early.wait, matched.recv, matched.irecv:
+        with pytest.raises(TypeError, match="not an object"):
+            receive()
+    for receive in matched.Recv, lambda view: routed.Recv(view, PREVIOUS, 5):
+        array[:, 1] = 0
+        receive(array[:, 1])
+        assert arrived(array)
+    assert nothing_is_unread(routed)
 
 
 def test_probes_keep_the_order_of_what_they_take(routed):

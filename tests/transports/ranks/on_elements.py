@@ -101,18 +101,16 @@ def tensor(values):
 
 @pytest.mark.parametrize("lay", [np.copy, spaced, tensor])
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_sums_of_half_floats_are_right_or_refused(wrapped, lay, dtype):
-    exists = dtype is np.float16 and bool(MPI.FLOAT16_T and MPI.FLOAT16_T.handle)
+def test_sums_of_half_floats(wrapped, lay, dtype):
     values = [grid(rank, SIZE) / 100 + 0.5 for rank in range(SIZE)]
     values = [(np.round(each * 4) / 4).astype(dtype) for each in values]
     for name, total in ("Allreduce", sum(values)), ("Scan", sum(values[: RANK + 1])):
         for reduce in forms(wrapped, name):
-            if exists:
-                reduce(MPI.IN_PLACE, mine := lay(values[RANK]))
-                assert mine.tolist() == total.tolist()
-            else:
-                with pytest.raises(TypeError, match="no type to reduce"):
-                    reduce(MPI.IN_PLACE, lay(values[RANK]))
+            reduce(MPI.IN_PLACE, mine := lay(values[RANK]))
+            assert mine.tolist() == total.tolist()
+    for reduce in forms(wrapped, "Reduce_scatter"):
+        reduce(lay(np.full(2 * SIZE, RANK, dtype)), mine := np.zeros(2, dtype), [2] * SIZE, MPI.MAX)
+        assert mine.tolist() == [SIZE - 1] * 2
     for named in MPI.SHORT, MPI.BYTE, MPI.FLOAT:
         with pytest.raises(TypeError, match="cannot compute"):
             wrapped.Allreduce(MPI.IN_PLACE, [lay(values[RANK]), named])

@@ -83,7 +83,7 @@ def test_persistent_requests_pack_on_each_start(comm, plain, place):
         comm.Send_init(contiguous[0], NEXT, 4),
         comm.Send_init(a[:, 0], MPI.PROC_NULL),
     ]
-    assert type(requests[6]) is MPI.Prequest
+    assert isinstance(requests[6], MPI.Prequest)
     for step in range(1, 4):
         for view in a[:, 0], b[:, 0], row[0], contiguous[0]:
             fill(view, step)

@@ -85,7 +85,7 @@ def test_a_region_settles_it_for_one_message(make, plain):
 def test_in_memory_order_all_that_mpi4py_takes_is_its_own(plain):
     comm, target = transports.wrap(plain, order="K"), np.zeros((4, 3, 2), order="F")
     requests = [comm.Irecv(target, PREVIOUS), comm.Isend(VALUES, NEXT)]
-    assert all(type(request) is MPI.Request for request in requests)
+    assert all(isinstance(request, MPI.Request) for request in requests)
     MPI.Request.Waitall(requests)
     assert np.array_equal(target, VALUES.T)
 

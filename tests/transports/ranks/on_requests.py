@@ -58,7 +58,7 @@ def test_bad_wraps(make, plain):
 )
 def test_what_mpi4py_serves_gets_its_own_request(wrapped, message):
     requests = [wrapped.Irecv(message(), PREVIOUS), wrapped.Isend(message(), NEXT)]
-    assert all(type(request) is MPI.Request for request in requests)
+    assert all(isinstance(request, MPI.Request) for request in requests)
     MPI.Request.Waitall(requests)
 
 

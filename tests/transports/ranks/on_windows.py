@@ -1,4 +1,5 @@
 import gc
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from mpi4py import MPI
 import convertor
 import datatypes as dt
 import transports
-from tests.support.places import get, needs_opencl, put
+from tests.support.places import HOST_AND_DEVICE, get, needs_opencl, put
 from tests.transports.ranks.on_blocks import IS_OPEN_MPI_4, PARTICLE, grid, particles, spaced
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE, everywhere
 
@@ -232,3 +233,62 @@ def test_requests_after_persistent_collectives(window, plain):
     transports.Request.Waitall(requests + [win.Rget(np.zeros(3), NEXT) for _ in got])
     win.Unlock(NEXT)
     assert (got[:, :, 0] == grid(NEXT, 6)[2:5]).all()
+
+
+def test_an_accumulation_into_an_empty_view_does_nothing(window):
+    win, u = window(grid(0, 4, 6))
+    nothing = np.ones((4, 6))[2:2, 1:3]
+    win.Lock(NEXT)
+    win.Accumulate(nothing, NEXT, u[2:2, 1:3])
+    win.Get_accumulate(nothing, nothing.copy(), NEXT, u[2:2, 1:3])
+    win.Raccumulate(nothing, NEXT, u[2:2, 1:3]).Wait()
+    win.Unlock(NEXT)
+    assert np.array_equal(u, grid(0, 4, 6))
+
+
+RESULTS = {
+    "column": (lambda a: a[::-1, 1], lambda a: a[::-1, 1]),
+    "part": (lambda a: [a[:, :2], 4], lambda a: a[:2, :2].ravel()),
+    "take": (lambda a: convertor.take(a[:, 0], [3, 0, 2, 1]), lambda a: a[[3, 0, 2, 1], 0]),
+    "concat": (lambda a: convertor.concat(a[1, :3], a[0, :1]), lambda a: [*a[1, :3], a[0, 0]]),
+}
+
+
+@pytest.mark.parametrize("opens", ["plain", "wrapped"])
+@pytest.mark.parametrize(("message", "chosen"), RESULTS.values(), ids=RESULTS)
+def test_the_plain_window_may_synchronize(plain, opens, message, chosen):
+    theirs = MPI.Win.Create(grid(RANK, 8) + 1, 8, comm=plain)
+    ours, (got, fetched) = transports.wrap(theirs), np.zeros((2, 4, 3))
+    (theirs if opens == "plain" else ours).Fence()
+    ours.Get(message(got), NEXT)
+    ours.Get_accumulate(spaced(np.ones(4)), message(fetched), NEXT, 4)
+    theirs.Fence()
+    ours.Get(sums := np.zeros(4), NEXT, 4)
+    theirs.Fence()
+    theirs.Free()
+    assert [*chosen(got), *chosen(fetched)] == (grid(NEXT, 8) + 1).tolist()
+    assert np.count_nonzero(got) == 4 and (sums == np.add(chosen(fetched), 1)).all()
+
+
+def test_puts_under_plain_fences_keep_no_staging(plain):
+    theirs = MPI.Win.Allocate(8 * 4000, 8, comm=plain)
+    ours, column = transports.wrap(theirs), spaced(np.ones(4000))
+    theirs.Fence()
+    tracemalloc.start()
+    for _ in range(300):
+        ours.Put(column[:], NEXT)
+        theirs.Fence()
+    grown = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert np.frombuffer(theirs.tomemory()).all() and grown < 10 * column.nbytes
+    theirs.Free()
+
+
+@pytest.mark.parametrize("place", HOST_AND_DEVICE[1:])
+def test_a_result_on_a_device_needs_an_epoch_of_the_wrapped_window(plain, place):
+    theirs = MPI.Win.Allocate(32, 8, comm=plain)
+    theirs.Fence()
+    with pytest.raises(BufferError, match="wrapped window"):
+        transports.wrap(theirs).Get(put(np.zeros(4), place), NEXT)
+    theirs.Fence()
+    theirs.Free()

@@ -1,0 +1,2 @@
+cpdef keeping(request)
+cdef set_handle(request, source)

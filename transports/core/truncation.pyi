@@ -1,0 +1,6 @@
+from typing import Any
+
+from mpi4py import MPI
+
+def overruns() -> bool: ...
+def receive_object(comm: MPI.Comm, buf: Any, source: int, tag: int) -> MPI.Request: ...
