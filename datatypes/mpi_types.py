@@ -86,7 +86,7 @@ def to_mpi(datatype: DatatypeLike) -> MPI.Datatype:
 
 
 def complex_part(datatype: Datatype) -> str | None:
-    """The name of the reals that `to_mpi` gives this MPI for a type's complex numbers, if it does."""
+    """The name of the reals that `to_mpi` puts for a type's complex numbers, if it does so."""
     odd = [each for each in members_first(datatype) if _is_odd_complex(each, datatype)]
     return PARTS[str(odd[0]._name)] if odd and _is_open_mpi() else None
 

@@ -2,7 +2,7 @@
 
     check_package.py [wheel] [sdist] [git]
 
-The first two are those of `make dist`. The wheel gets no compiler, and the oldest NumPy and mpi4py
+The first two are those of `make dist`. The wheel gets no compiler, and the oldest dependencies
 that the package allows. `git` installs the last commit. Everything runs outside the checkout.
 """
 

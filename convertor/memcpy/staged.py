@@ -28,6 +28,7 @@ class Staged(Module):
         """Returns when the move is complete, since the host takes part in every step."""
         # OpenCL copies to and from any host memory, but a GPU's kernels need their own.
         device = max(filter(None, (move.user.device, move.packed.device)), key=lambda d: d.flat)
+        _refuse_aliases(move, source)
         # Always of one size, which malloc returns to the system and a warm pool never lacks.
         ring = device.pinned(SLOTS * SLOT_BYTES)
         slots = [ring + slot * SLOT_BYTES for slot in range(SLOTS)]
@@ -37,6 +38,19 @@ class Staged(Module):
     def describe(self, move: Move) -> str:
         length = _fragment_length(move.nbytes)
         return f"{-(-move.nbytes // length)} fragment(s) through a ring of {SLOTS} pinned slots"
+
+
+def _refuse_aliases(move: Move, source: Program) -> None:
+    """Refuse host memory that a device's buffer lies in. OpenCL does not say what that holds."""
+    sides = (move.user, move.program, move.packed), (move.packed, source, move.user)
+    for host, program, other in sides:
+        if host.device is None and other.device is not None:
+            low, high = host.address + program.low, host.address + program.high
+            if other.device.lies_on_host(other, low, high):
+                raise ValueError(
+                    "one side is the host array of the other's USE_HOST_PTR buffer; pass both as "
+                    "arrays on that buffer"
+                )
 
 
 def pipeline(

@@ -102,6 +102,10 @@ class Device(ABC):
         """
         return None
 
+    def lies_on_host(self, pointer: Pointer, low: int, high: int) -> bool:
+        """Whether the buffer of `pointer` was made over any of these host addresses."""
+        return False
+
     def export(self, address: int) -> Allocation | None:
         """The allocation at an address, if it can be shared."""
         return None

@@ -68,6 +68,20 @@ def test_an_unedited_program(tmp_path, as_module, place):
     assert mpirun(2, *arguments, PYTHONPATH=f".:{tmp_path}").count("__main__ is done") == 2
 
 
+def test_an_object_that_is_too_long_for_irecv_overwrites_nothing():
+    program = """
+import pytest
+from mpi4py import MPI
+comm, memory = MPI.COMM_WORLD, memoryview(bytearray(1 << 20))
+receive, send = comm.irecv(memory[:32768], 1 - comm.rank), comm.isend(b"x" * 500_000, 1 - comm.rank)
+with pytest.raises(MPI.Exception, match="(?i)truncate"):
+    receive.wait()
+send.wait()
+print("intact", not any(memory[32768:]))
+"""
+    assert mpirun(2, "-m", "transports", "-c", program).count("intact True") == 2
+
+
 @pytest.mark.parametrize("first", ["mpi4py.MPI", "transports", "mpi4py.util.pkl5"])
 def test_the_program_starts_mpi(first):
     program = f"""

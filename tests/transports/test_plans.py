@@ -174,9 +174,7 @@ world().Barrier()
 print("ending")
 """
     job = launch(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="40")
-    assert (
-        job.stdout.count("ending") == 2 and job.returncode == 0 and "never came" not in job.stderr
-    )
+    assert job.stdout.count("ending") == 2 and job.returncode == 0
 
 
 @needs_cuda

@@ -139,6 +139,23 @@ else:
 """)
 
 
+def test_a_rank_that_has_ended_warns_of_a_slow_peer_and_goes_on_waiting():
+    program = """
+import warnings
+from transports.node import pending
+pending.WARNING_SECONDS = 0
+warnings.showwarning = lambda message, *_: print(message, flush=True)
+plan = ring(u := field(RANK, (1 << 19, 3)), via="mpi")
+if RANK:
+    time.sleep(0.5), print("came", flush=True), time.sleep(0.1), plan()
+    assert (u[:, 0] == field(0, u.shape)[:, 1]).all()
+else:
+    plan.Start(), MPI.Finalize(), print("left")
+"""
+    output = mpirun(2, "-c", PRELUDE + program)
+    assert output.index("still waiting") < output.index("came") < output.index("left")
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
 @pytest.mark.parametrize("crowded", ["no", "by the launcher", "by binding"])
 def test_a_wait_yields_only_where_ranks_outnumber_cores(crowded):

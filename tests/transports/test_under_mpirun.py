@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.support.places import NO_GPU, NO_OPENCL
+from tests.support.places import NO_GPU, NO_OPENCL, needs_cuda
 from tests.support.processes import ROOT, launch, mpirun, run_on_two
 
 PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_files=on_*.py"]
@@ -30,6 +30,21 @@ def test_the_path_between_nodes_over_tcp():
     tcp |= {"FI_TCP_MAX_SAVED": "4096"}  # as the manual advises
     tests = ["tests/transports/ranks/on_semantics.py", "-k", "wrap and not opencl"]
     assert mpirun(2, *PYTEST, *tests, **tcp).count(" passed") == 2
+
+
+@needs_cuda
+def test_an_mpi_that_moves_device_memory_need_not_reduce_it():
+    """Open MPI's builds for ROCm come without these components."""
+    program = """
+import cupy
+ones = cupy.ones(1000)
+import transports
+from mpi4py import MPI
+comm = transports.wrap(MPI.COMM_WORLD)
+comm.Allreduce(ones * (comm.rank + 1), total := cupy.zeros(1000))
+print("right", bool((total == 3).all()))
+"""
+    assert mpirun(2, "-c", program, OMPI_MCA_coll="^cuda,accelerator").count("right True") == 2
 
 
 @pytest.mark.parametrize("failure", ["sys.exit(3)", "1 / 0"])

@@ -74,10 +74,11 @@ cdef list for_each(name, given, Py_ssize_t peers, bint stride):
     """A number for each peer. A single one stands for all, or is the `stride` between them."""
     cdef list values
     if not isinstance(given, (list, tuple)):
-        given = given if cnp.PyArray_Check(given) else on_host(given, name)
+        if not (type(given) is int or cnp.PyArray_CheckExact(given)):
+            given = on_host(given, name)
         if cnp.PyArray_Check(given) and cnp.PyArray_NDIM(given) == 1:
             given = given.tolist()
-        elif np.ndim(given) == 0:
+        elif type(given) is int or np.ndim(given) == 0:
             number = as_count(name, given)
             return [number * peer if stride else number for peer in range(peers)]
         else:

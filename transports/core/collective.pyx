@@ -27,7 +27,7 @@ from mpi4py.MPI import PROC_NULL, ROOT
 from convertor.messages.indices import on_host
 
 from .blocks import AMBIGUOUS
-from .neighbours import swapped_axes, unswapped
+from .neighbours import true_sides
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, MINLOC = MPI.MINLOC, MAXLOC = MPI.MAXLOC
@@ -80,7 +80,8 @@ cdef class Collective:
     """One method of mpi4py's, and what its row says of it."""
 
     cdef object theirs, name
-    cdef object swaps_key  # under which a communicator keeps the axes that MPI swaps, if it may
+    cdef object sides_key  # under which a communicator keeps its `true_sides`, if MPI may swap them
+    cdef object with_displacements  # the method that can then place the blocks
     cdef Form send, recv
     cdef Completes completes
     cdef bint rooted, one_buffer, neighbours, reduces, scatters, gathers, exclusive, reads_devices
@@ -97,7 +98,11 @@ cdef class Collective:
         name = row.name.lower()
         self.one_buffer, self.neighbours = "buf" in parameters, "neighbor" in name
         self.name = row.name
-        self.swaps_key = f"_swapped_in_{name}" if "neighbor_alltoall" in name else None
+        if "neighbor_alltoall" in name:
+            self.sides_key, self.with_displacements = f"_sides_in_{name}", theirs
+            if self.recv == BLOCK:  # the v form swaps alike
+                v_form = row.name.replace("alltoall", "alltoallv")
+                self.with_displacements = getattr(MPI.Topocomm, v_form)
         self.reduces = self.recv == REDUCTION
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
         self.gathers = "gather" in name and not self.neighbours
@@ -175,10 +180,9 @@ cdef class Collective:
         if in_place and (recv is not None or length(sendbuf) > 0):
             sendbuf = IN_PLACE  # a list's count and type might not match
         theirs = self.theirs
-        if self.swaps_key and not in_place and (axes := self.swapped_axes(comm)):
-            sendbuf, recvbuf = self.unswapped(comm, sendbuf, recvbuf, axes)
-            if form == BLOCK:  # only the v form can place its blocks, and it swaps them alike
-                theirs = getattr(MPI.Topocomm, self.name.replace("alltoall", "alltoallv"))
+        if self.sides_key is not None and not in_place and (sides := self.true_sides(comm)):
+            sendbuf, recvbuf = self.unswapped(sendbuf, recvbuf, sides)
+            theirs = self.with_displacements
         if self.one_buffer:
             replace(call, 1, "buf", sendbuf if sends else recvbuf)
         else:
@@ -200,20 +204,21 @@ cdef class Collective:
             return False
         return 0 != span(sendbuf, send).start == span(recvbuf, recv).start
 
-    cdef tuple swapped_axes(self, comm):
-        if (axes := comm.__dict__.get(self.swaps_key)) is None:
-            axes = comm.__dict__[self.swaps_key] = swapped_axes(comm, self.name)
-        return axes
+    cdef list true_sides(self, comm):
+        if (sides := comm.__dict__.get(self.sides_key)) is None:
+            sides = comm.__dict__[self.sides_key] = true_sides(comm, self.name)
+        return sides
 
-    cdef tuple unswapped(self, comm, sendbuf, recvbuf, tuple axes):
-        """mpi4py's messages, where MPI would swap the received blocks of these axes."""
-        cdef Py_ssize_t peers = neighbours_of(comm)[0]
+    cdef tuple unswapped(self, sendbuf, recvbuf, list sides):
+        """mpi4py's messages, where MPI would put the received blocks on these `sides`."""
         if self.recv == W:
-            buffer, *places = w_items(recvbuf, peers)
-            return sendbuf, (buffer, *[unswapped(each, axes) for each in places])
-        buffer, counts, displacements, datatype = in_v_form(recvbuf, self.recv, peers)
-        recvbuf = buffer, unswapped(counts, axes), unswapped(displacements, axes), datatype
-        return in_v_form(sendbuf, BLOCK, peers) if self.recv == BLOCK else sendbuf, recvbuf
+            buffer, counts, displacements, types = w_items(recvbuf, len(sides))
+            types = [types[side] for side in sides]
+        else:
+            buffer, counts, displacements, types = in_v_form(recvbuf, self.recv, len(sides))
+        counts = [counts[side] for side in sides]
+        recvbuf = buffer, counts, [displacements[side] for side in sides], types
+        return in_v_form(sendbuf, BLOCK, len(sides)) if self.recv == BLOCK else sendbuf, recvbuf
 
     cdef (bint, bint) roles(self, comm, root) except *:
         """Whether MPI looks at the send side and at the receive side of this rank."""
@@ -289,10 +294,7 @@ cdef class Collective:
 
 
 cdef bint may_retype(comm, sendbuf, recvbuf) except -1:
-    """Whether the two sides may differ in type, and can be given the same."""
-    for message in sendbuf, recvbuf:
-        if length(message) > 0 and item_at(message, 0) is MPI.BOTTOM:
-            return False
+    """Whether the two sides may differ in type. Between groups that is meant, and does no harm."""
     dtype = getattr(sendbuf, "dtype", None)
     is_same = dtype is not None and dtype is getattr(recvbuf, "dtype", None)
     return not (is_same or isinstance(comm, Intercomm))

@@ -15,19 +15,19 @@ from mpi4py.MPI import COMM_SELF, Cartcomm, Prequest
 _probing = threading.Lock()
 
 
-def swapped_axes(comm: Any, name: str) -> tuple[int, ...]:
-    """The axes of a communicator on which mpi4py's method of that name swaps the blocks."""
+def true_sides(comm: Any, name: str) -> list[int]:
+    """For each received block of mpi4py's method of that name, the side that it really comes from.
+
+    The list is empty where all blocks are in their places.
+    """
     if comm.Get_topology() != MPI.CART:
-        return ()
+        return []
     lengths, periods, _ = Cartcomm(comm).Get_topo()
-    axes = tuple(axis for axis, length in enumerate(lengths) if periods[axis] and length <= 2)
+    are_short = [bool(periodic) and n <= 2 for n, periodic in zip(lengths, periods, strict=True)]
     with _probing:
-        return axes if axes and _swaps(name) else ()
-
-
-def unswapped(blocks: list[Any], axes: tuple[int, ...]) -> list[Any]:
-    """A value for each neighbour, with the two of each of these axes in each other's places."""
-    return [blocks[side ^ (side // 2 in axes)] for side in range(len(blocks))]
+        if not (any(are_short) and _swaps(name)):
+            return []
+    return [side ^ are_short[side // 2] for side in range(2 * len(lengths))]
 
 
 @cache

@@ -13,6 +13,7 @@ from .traits cimport Traits, traits_of
 
 from functools import lru_cache
 
+import numpy as np
 from mpi4py import MPI
 
 from datatypes import axes, struct
@@ -20,7 +21,11 @@ from datatypes.layout import Run
 from datatypes.runs import runs_meet
 
 may_meet = lru_cache(maxsize=256)(axes.may_meet)  # a program swaps the same faces on every step
-cdef object BOTTOM = MPI.BOTTOM, BYTE = MPI.BYTE
+cdef object BOTTOM = MPI.BOTTOM, BYTE = MPI.BYTE, MpiType = MPI.Datatype
+cdef dict judgements = {}  # of `types_meet`
+
+cdef enum:
+    KEPT_JUDGEMENTS = 1024
 
 
 cdef bint overwrites(Options options, sendbuf, Argument send, recvbuf, Argument recv) except -1:
@@ -60,27 +65,54 @@ cdef bint types_meet(
     Py_ssize_t dests=1, Py_ssize_t sources=1,
 ) except -1:
     """Whether MPI may be given a byte in both. The answer is kept for these types and places."""
-    sent, start = blocks_of(sendbuf if send is None else send.spec(), send_form, dests)
-    received, their_start = blocks_of(recvbuf if recv is None else recv.spec(), recv_form, sources)
-    return blocks_meet(sent, received, their_start - start)
+    sendbuf = sendbuf if send is None else send.spec()
+    recvbuf = recvbuf if recv is None else recv.spec()
+    cdef Span one = span(sendbuf, None), other = span(recvbuf, None)
+    distance = other.start - one.start
+    key = as_key(sendbuf, one, send_form, dests), as_key(recvbuf, other, recv_form, sources), distance
+    if (meet := judgements.get(key)) is None:
+        if len(judgements) >= KEPT_JUDGEMENTS:
+            judgements.clear()
+        sent, received = blocks_of(sendbuf, send_form, dests), blocks_of(recvbuf, recv_form, sources)
+        meet = judgements[key] = blocks_meet(sent, received, distance)
+    return meet
+
+
+cdef tuple as_key(message, Span memory, Form form, Py_ssize_t peers):
+    """All that decides which bytes of its buffer a message has."""
+    cdef int64_t itemsize = item_extent(item_at(message, 0), None) if length(message) > 0 else 0
+    return by_value(message, 1), memory.nbytes, itemsize, <int>form, peers
+
+
+cdef tuple by_value(items, Py_ssize_t first):
+    """A list's counts, displacements and types from the `first` on."""
+    cdef list values = []
+    cdef Py_ssize_t i
+    for i in range(first, length(items)):
+        item = item_at(items, i)
+        if isinstance(item, MpiType):
+            item = traits_of(item)
+        elif length(item) >= 0:
+            item = type(item), by_value(item, 0)  # a tuple is a pair, where a list has counts
+        elif not (item is None or isinstance(item, (int, str))):
+            item = np.shape(item), tuple(np.ravel(item).tolist())
+        values.append(item)
+    return tuple(values)
 
 
 cdef tuple blocks_of(message, Form form, Py_ssize_t peers):
-    """The counts, the displacements in bytes and the `Traits` of a message; and its address."""
+    """The counts, the displacements in bytes and the `Traits` of a message."""
     if form == W:
-        buffer, counts, displacements, types = w_items(message, peers)
-        traits = tuple([traits_of(each) for each in types])
-        return (tuple(counts), tuple(displacements), traits), span_of(buffer).start
+        _, counts, displacements, types = w_items(message, peers)
+        return counts, displacements, [traits_of(each) for each in types]
     buffer, counts, displacements, datatype = in_v_form(message, form, peers)
     extent = item_extent(buffer, datatype)
     if datatype is None:
         counts, datatype = [count * extent for count in counts], BYTE
-    displacements = tuple([each * extent for each in displacements])
-    return (tuple(counts), displacements, (traits_of(datatype),) * peers), span_of(buffer).start
+    return counts, [each * extent for each in displacements], [traits_of(datatype)] * peers
 
 
-@lru_cache(maxsize=1024)
-def blocks_meet(sent, received, distance):
+cdef bint blocks_meet(sent, received, distance) except -1:
     placed = []
     for counts, displacements, traits in sent, received:
         members = [None if each is None else (<Traits>each).datatype() for each in traits]

@@ -17,6 +17,7 @@ cdef object MpiType = MPI.Datatype, get_attr = MpiType.Get_attr, key = None
 cdef bint mishandles_types = MPI.get_vendor()[0] == "Open MPI"
 LONGS = frozenset({"LONG", "UNSIGNED_LONG"})
 cdef dict constants = {}  # by the identity of one of mpi4py's constants
+cdef tuple last_constant = (object(), None)  # and its traits, since a call asks several times
 cdef dict predefined = {}  # by handle, which also finds a copy of a constant
 
 
@@ -53,8 +54,12 @@ cdef class Traits:
 
 cdef Traits traits_of(datatype):
     """Those of a type or a type code. None for anything else, which is mpi4py's to refuse."""
-    global key
+    global key, last_constant
+    cdef tuple last = last_constant
+    if last[0] is datatype:
+        return <Traits>last[1]
     if (found := constants.get(identity(datatype))) is not None:
+        last_constant = datatype, found
         return <Traits>found
     if isinstance(datatype, str):
         datatype = MpiType.fromcode(datatype)

@@ -12,9 +12,9 @@ from .keeping cimport keeping, set_handle
 from .own cimport run_of
 
 from functools import lru_cache
-from numbers import Integral
 
 import mpi4py
+import numpy as np
 from mpi4py import MPI
 from mpi4py.MPI import Comm
 
@@ -30,6 +30,7 @@ cdef enum:
 cdef object BYTE = MPI.BYTE, Status = MPI.Status, get_count = Status.Get_elements
 cdef object mprobe = Comm.Mprobe, mrecv = MPI.Message.Recv, get_rank = Comm.Get_rank
 cdef object SELF = MPI.COMM_SELF, MpiRequest = MPI.Request
+cdef tuple INTEGERS = (int, np.integer)
 cdef int is_faulty = -1, reads_devices = -1  # not known until MPI has started
 cdef object SINK = bytearray(1)  # for a message that is dropped. Open MPI overruns any empty type.
 
@@ -50,11 +51,16 @@ def new_shield(offset, nbytes):
     return Owned(whole.Commit())
 
 
-cdef object shield = lru_cache(maxsize=2048)(new_shield)
+cdef object shield = lru_cache(maxsize=256)(new_shield)
+cdef list small_shields = [None] * (SHIELDED_BYTES + 1)  # at offset 0, without the cache's cost
 
 
-cdef inline under_shield(message, Span run):
-    return item_at(message, 0) if length(message) > 0 else message, 1, shield(run.start, run.nbytes)
+cdef under_shield(message, Span run):
+    if run.start or run.nbytes > SHIELDED_BYTES:
+        datatype = shield(run.start, run.nbytes)
+    elif (datatype := small_shields[run.nbytes]) is None:
+        datatype = small_shields[run.nbytes] = new_shield(0, run.nbytes)
+    return item_at(message, 0) if length(message) > 0 else message, 1, datatype
 
 
 cdef inline bint is_on_device(Argument argument) noexcept:
@@ -127,7 +133,7 @@ cdef sendable(comm, message, Argument argument, dest):
 cdef object_buffer(buf):
     """The memory that `irecv` receives into, for its argument: memory, a size or None."""
     buf = mpi4py.rc.irecv_bufsz if buf is None else buf
-    return MPI.buffer.allocate(buf) if isinstance(buf, Integral) else MPI.buffer(buf)
+    return MPI.buffer.allocate(buf) if isinstance(buf, INTEGERS) else MPI.buffer(buf)
 
 
 cpdef receive_object(comm, buf, source, tag):

@@ -32,7 +32,7 @@ cpdef enum:
     # Memory is given back after so long, and looked at as often. So none is idle for twice that.
     IDLE_SECONDS = 10
 
-PATIENCE_SECONDS = 60  # at exit, for peers that have yet to get what this rank has sent
+WARNING_SECONDS = 60  # of the wait at exit, after which it says what it waits for
 
 
 cdef class Work:
@@ -239,21 +239,24 @@ def finish_with_mpi():
 
 
 def finish():
-    """The wait at exit. Nobody will read what has yet to come, so it is only for the peers' sake."""
+    """The wait at exit. Nobody will read what has yet to come, so it is only for the peers' sake.
+
+    It has no deadline, since a peer may compute for any time before it receives.
+    """
     global ended
     cdef int64_t polls = 0
     if ended or is_child or not is_tied_to_mpi or is_finalized():
         return
     ended = True
     cdef bint has_failed = hasattr(sys, "last_value")
-    cdef double deadline = monotonic() + PATIENCE_SECONDS
+    cdef double warn_at = monotonic() + WARNING_SECONDS
     try:
         for keeper in keepers:
             keeper.announce_exit()
         while not has_failed and any([keeper.is_needed_by_peer() for keeper in keepers]):
-            if monotonic() > deadline:
-                warnings.warn("a peer never came for a large message or a step", RuntimeWarning)
-                break
+            if monotonic() > warn_at:
+                warn_at = math.inf
+                warnings.warn("still waiting for a peer to take a message or a step", RuntimeWarning)
             pause(&polls)
     finally:
         for keeper in keepers:

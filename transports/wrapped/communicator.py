@@ -15,7 +15,7 @@ from convertor.messages.orders import as_order
 from ..core import collective
 from ..core.collective import Completes
 from ..core.keeping import progressing
-from ..core.neighbours import swapped_axes, unswapped
+from ..core.neighbours import true_sides
 from ..plans.planning import Exchange_init
 from . import point_to_point as p2p
 from .file import File
@@ -108,8 +108,8 @@ def from_pickle(comm: Comm, gpu_aware: bool | None, order: str | None) -> Any:
 
 def _neighbor_alltoall(base: Any) -> Callable[..., list[Any]]:
     def neighbor_alltoall(self: Communicator, sendobj: Any) -> list[Any]:
-        received = base.neighbor_alltoall(self, sendobj)
-        return unswapped(received, swapped_axes(self, "neighbor_alltoall"))
+        received: list[Any] = base.neighbor_alltoall(self, sendobj)
+        return [received[side] for side in true_sides(self, "neighbor_alltoall")] or received
 
     return neighbor_alltoall
 

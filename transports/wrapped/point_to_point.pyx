@@ -135,6 +135,7 @@ def persistent_send(init):
 
 cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv
 cdef object isend = Comm.Isend, iprobe = Comm.Iprobe, wait = MPI.Request.Wait
+cdef object Intracomm = MPI.Intracomm, get_size = Comm.Get_size
 
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
@@ -183,13 +184,21 @@ cdef exchange(comm, sendbuf, dest, sendtag, Argument incoming, recvbuf, source, 
     if room < 0:
         sendrecv(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
         return received(incoming, status)
-    iprobe(comm, source, recvtag, status)  # which refuses what is wrong before the send has left
+    if not is_surely_valid(comm, source, recvtag, status):
+        iprobe(comm, source, recvtag, status)  # which refuses it before the send has left
     request = isend(comm, sendbuf, dest, sendtag)
     try:
         receive_matched(comm, recvbuf, room, source, recvtag, status)
     finally:
         wait(request)
     received(incoming, status)
+
+
+cdef bint is_surely_valid(comm, source, tag, status) except -1:
+    if not (type(source) is int and type(tag) is int and (status is None or type(status) is Status)):
+        return False
+    is_rank = source == ANY_SOURCE or (isinstance(comm, Intracomm) and 0 <= source < get_size(comm))
+    return is_rank and (tag == ANY_TAG or 0 <= tag <= 32767)  # the tags that every MPI has
 
 
 def Sendrecv_replace(

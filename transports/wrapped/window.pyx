@@ -48,7 +48,7 @@ FOR_ONE = ["Flush", "Flush_local", "Unlock"]
 FOR_ALL = ["Complete", "Fence", "Flush_all", "Flush_local_all", "Free", "free", "Unlock_all"]
 
 cdef object PROC_NULL = MPI.PROC_NULL, SUM = MPI.SUM, get_attr = Win.Get_attr
-cdef object beginning = threading.Lock(), ALL = object()
+cdef object beginning = threading.Lock(), ALL = object(), key = None
 
 
 class Window(Wrapped):
@@ -65,12 +65,8 @@ class Window(Wrapped):
 
     @staticmethod
     def _others(base):
-        methods = {name: getattr(base, name) for name in OPENING}
-        for name in FOR_ONE + FOR_ALL:
-            methods[name] = synchronizing(getattr(base, name), name in FOR_ONE)
-        for name in OPENING + CLOSING:
-            methods[name] = noting_epoch(methods[name], name in ("Lock", "Unlock"), name in OPENING)
-        yield from methods.items()
+        for name in FOR_ONE + FOR_ALL + ["Lock", "Lock_all", "Start"]:
+            yield name, synchronizing(getattr(base, name), name)
 
 
 def note_plain(plain):
@@ -247,8 +243,34 @@ cdef class Epoch:
             buffer = <object>cnp.PyArray_BASE(buffer)
         (<dict>self.buffers.setdefault(rank, {}))[id(buffer)] = buffer
 
-    cdef ranks(self):
-        return {*self.arguments, *self.buffers, *self.requests}
+    cdef complete(self, rank, theirs, win, tuple given, dict named):
+        """Make a call of mpi4py's that completes those for a target or for ALL, and unpack."""
+        cdef list requests = [], taken = []
+        if self.arguments or self.requests:
+            ranks = {*self.arguments, *self.requests} if rank is ALL else [rank]
+            requests, taken = self.requests_for(ranks), self.take(ranks)
+        buffers = self.take_buffers(rank)
+        try:
+            theirs(win, *given, **named)
+        except BaseException:
+            for target, arguments in taken:
+                self.add(target, arguments)
+            for target, kept in buffers.items():
+                self.buffers.setdefault(target, {}).update(kept)
+            raise
+        if taken:
+            deliver_all([each for _, arguments in taken for each in arguments])
+        for request in requests:
+            while not request.Get_status():
+                pass
+        progress(True)
+
+    @cython.critical_section
+    cdef dict take_buffers(self, rank):
+        if rank is ALL:
+            taken, self.buffers = self.buffers, {}
+            return taken
+        return {rank: self.buffers.pop(rank)} if rank in self.buffers else {}
 
     cdef list requests_for(self, ranks):
         found = [self.requests[rank] for rank in ranks if rank in self.requests]
@@ -262,50 +284,33 @@ cdef class Epoch:
 
 cdef Epoch epoch_of(win):
     """It is an attribute of MPI's, so all wrappers of a window share it, and it ends with that."""
-    if (epoch := get_attr(win, keyval(Win))) is None:
+    global key
+    if key is None:
+        key = keyval(Win)
+    if (epoch := get_attr(win, key)) is None:
         with beginning:
-            if (epoch := get_attr(win, keyval(Win))) is None:
-                win.Set_attr(keyval(Win), epoch := Epoch())
+            if (epoch := get_attr(win, key)) is None:
+                win.Set_attr(key, epoch := Epoch())
     return epoch
 
 
-def synchronizing(theirs, bint for_one):
-    """Our method for one of mpi4py's after which the results of earlier calls are in place."""
+def synchronizing(theirs, name):
+    """Our method for one that opens an epoch, or after which earlier calls are complete."""
+    cdef bint for_one = name in FOR_ONE or name == "Lock", completes = name in FOR_ONE + FOR_ALL
+    cdef bint opens = name in OPENING, closes = name in CLOSING
 
     def synchronize(self, *given, **named):
-        cdef Epoch epoch = get_attr(self, keyval(Win)) if self else None
-        if epoch is None:
+        if not self:
+            return theirs(self, *given, **named)
+        cdef Epoch epoch = epoch_of(self)
+        rank = int(given[0] if given else named.get("rank", -1)) if for_one else ALL
+        if completes:
+            epoch.complete(rank, theirs, self, given, named)
+        else:
             theirs(self, *given, **named)
-            return progress(True)
-        ranks = [int(each) for each in (*given, *named.values())] if for_one else epoch.ranks()
-        cdef list requests = epoch.requests_for(ranks), taken = epoch.take(ranks)
-        cdef list buffers = [(rank, epoch.buffers.pop(rank, None)) for rank in ranks]
-        try:
-            theirs(self, *given, **named)
-        except BaseException:
-            for rank, arguments in taken:
-                epoch.add(rank, arguments)
-            for rank, kept in buffers:
-                epoch.buffers.setdefault(rank, {}).update(kept or ())
-            raise
-        deliver_all([each for _, arguments in taken for each in arguments])
-        for request in requests:
-            while not request.Get_status():
-                pass
-        progress(True)
+        if opens:
+            epoch.opened.add(rank)
+        elif closes:
+            epoch.opened.discard(rank)
 
     return wraps(theirs)(synchronize)
-
-
-def noting_epoch(theirs, bint for_one, bint opens):
-    """Our method for one that opens or closes an epoch, for one target or for all."""
-
-    def method(self, *given, **named):
-        theirs(self, *given, **named)
-        rank = int(given[0] if given else named["rank"]) if for_one else ALL
-        if opens:
-            epoch_of(self).opened.add(rank)
-        else:
-            epoch_of(self).opened.discard(rank)
-
-    return wraps(theirs)(method)

@@ -121,6 +121,9 @@ class Context(Accelerator):
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
         return indices.checked(given, self)
 
+    def lies_on_host(self, pointer: Pointer, low: int, high: int) -> bool:
+        return any(low < each.host.stop and each.host.start < high for each in _handles([pointer]))
+
     def reaches(self, move: Move) -> bool:
         user, packed = move.user, move.packed
         if user.producer in PAGE_LOCKED:

@@ -59,6 +59,7 @@ class BufferHandle:
         on_host = bool(self.flags & cl.mem_flags.USE_HOST_PTR)
         self.recycled = on_host or lease is not None or not isinstance(given, cl.Buffer)
         first = self.buffer.get_host_array((1,), "u1").ctypes.data if on_host else 0
+        self.host = range(first, first + self.buffer.size * on_host)  # the addresses that it uses
         self.alignment = gcd(WIDEST_WORD, first)
 
     def offset(self, address: int) -> int:

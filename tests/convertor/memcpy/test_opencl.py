@@ -221,6 +221,19 @@ def test_a_copy_within_host_memory_at_any_alignment(cl):
         assert np.array_equal(fetched(target), fetched(source))
 
 
+def test_the_host_array_of_a_buffer_is_refused_beside_it(cl):
+    host, apart = np.arange(2048.0).reshape(2, -1)
+    buffer = cl.Buffer(QUEUE.context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    array = cl.array.Array(QUEUE, host.shape, float, data=buffer)
+    for call in convertor.copy, convertor.pack, convertor.unpack:
+        for sides in (array, host), (host, array):
+            with pytest.raises(ValueError, match="USE_HOST_PTR"):
+                call(*sides)
+    assert np.array_equal(host, np.arange(1024.0))
+    convertor.copy(apart[::-1], array)
+    assert np.array_equal(apart[::-1], host)
+
+
 def test_a_failed_move_fails_no_other(cl):
     queue = cl.CommandQueue(cl.Context([QUEUE.device]))
     pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))

@@ -31,16 +31,23 @@ def test_buffers_that_disagree_are_refused(comm, lay, sent, received):
     assert np.array_equal(target, np.zeros(SIZE, received))
 
 
-@pytest.mark.parametrize("count", [64, 40_000])
+@pytest.mark.parametrize("count", [64, 40_000, 1 << 20])
 def test_the_sides_of_an_allgather_may_have_types_of_different_sizes(comm, count):
-    """Intel MPI's own gives wrong bytes at the first count on four ranks, and the other on two."""
+    """At which of these counts Intel MPI's own gives wrong bytes depends on the machine."""
     pair, whole = MPI.DOUBLE.Create_contiguous(2).Commit(), np.arange(1.0, SIZE * count + 1)
     mine = whole[RANK * count :][:count]
     comm.Allgather([mine, count // 2, pair], got := np.zeros_like(whole))
     assert np.array_equal(got, whole)
     comm.Allgather(mine, [got := np.zeros_like(whole), count // 2, pair])
     assert np.array_equal(got, whole)
-    pair.Free()
+    got = np.zeros_like(whole)
+    ours, theirs = (MPI.DOUBLE.Create_hindexed([count], [MPI.Get_address(a)]) for a in (mine, got))
+    comm.Allgather([MPI.BOTTOM, 1, ours.Commit()], got)
+    assert np.array_equal(got, whole)
+    got[:] = 0
+    comm.Allgather(mine, [MPI.BOTTOM, 1, theirs.Commit()])
+    assert np.array_equal(got, whole)
+    pair.Free(), ours.Free(), theirs.Free()
 
 
 @every_layout

@@ -65,6 +65,8 @@ def run(seed, places, via):
         sends = [(s.message(arrays), r.rank, tag) for s, r, tag in pairs if s.rank == RANK]
         ordered = (pairs[i] for i in order)
         receives = [(r.message(arrays), s.rank, tag) for s, r, tag in ordered if r.rank == RANK]
+        sends.append((arrays[0][0, :1], RANK, 3))  # one piece at least must lie in `arrays`
+        receives.append((put(np.zeros(1, int), places[0]), RANK, 3))
         plan = world().Exchange_init(sends, receives, arrays=arrays[:2], op=op, via=via)
         plans.append((plan, pairs, order, op))
     for _ in range(6):
