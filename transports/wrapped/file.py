@@ -80,8 +80,8 @@ class File(Wrapped):
         names = names[1:]
         if row.name.endswith("_end"):
             access = _end
-        elif row.name == "Iread_shared":
-            access = _at_once
+        elif row.name.startswith("I"):
+            access = _nonblocking
         elif row.completes is not Completes.ON_RETURN or _is_shared(row):
             access = _whole
         else:
@@ -261,11 +261,20 @@ def _in_one_call(
     return keeping(request)
 
 
-def _at_once(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
-    """`Iread_shared`, which another rank's read can push past the end, where it would never end."""
-    blocking = row._replace(name="Read_shared", completes=Completes.ON_RETURN)
-    _whole(file, blocking, MpiFile.Read_shared, call | {"status": (read := MPI.Status())}, stream)
-    request = MPI.Grequest.Start(lambda status: status.Set_elements(BYTE, read.Get_elements(BYTE)))
+def _nonblocking(file: Any, row: Method, theirs: Any, call: dict[str, Any], stream: Any) -> Any:
+    """A call that returns a request. Where the MPI would get it wrong, it is complete by then.
+
+    Another rank's read can push `Iread_shared` past the end, where it would never end. MPICH and
+    its relatives convert to external32 only in blocking calls.
+    """
+    if row.name != "Iread_shared" and (IS_OPEN_MPI or view_of(file).is_native):
+        return _whole(file, row, theirs, call, stream)
+    name = row.name[1:].capitalize().removesuffix("_all")  # a collective would wait for the others
+    blocking = row._replace(name=name, completes=Completes.ON_RETURN)
+    _whole(
+        file, blocking, getattr(MpiFile, name), call | {"status": (done := MPI.Status())}, stream
+    )
+    request = MPI.Grequest.Start(lambda status: status.Set_elements(BYTE, done.Get_elements(BYTE)))
     request.Complete()
     return keeping(request)
 

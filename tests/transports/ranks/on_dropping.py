@@ -99,7 +99,8 @@ def test_another_object_may_take_over_a_request(wrapped, other):
 
 @pytest.mark.parametrize("name", ["Put", "Rput"])
 def test_the_origin_of_a_one_sided_call(plain, name):
-    win = transports.wrap(MPI.Win.Create(target := np.zeros(COUNT), comm=plain))
+    win = transports.wrap(MPI.Win.Allocate(8 * COUNT, comm=plain))
+    (target := np.frombuffer(win)).fill(0), plain.Barrier()
     reference = weakref.ref(array := np.ones(COUNT))
     win.Lock(NEXT)
     getattr(win, name)(array, NEXT)
@@ -107,8 +108,8 @@ def test_the_origin_of_a_one_sided_call(plain, name):
     assert name == "Rput" or reference() is not None
     win.Unlock(NEXT)
     plain.Barrier()
-    win.Free()
     assert target.all() and reference() is None
+    win.Free()
 
 
 def test_mpi4pys_waitall_names_ours(comm):

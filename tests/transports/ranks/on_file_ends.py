@@ -130,6 +130,39 @@ def test_64_bit_integers_in_external32(file, plain, path, message):  # noqa: F81
 
 
 @pytest.mark.parametrize("lay", [np.copy, spaced])
+@pytest.mark.parametrize(
+    "name",
+    ["I{}", "I{}_at", "I{}_all", "I{}_at_all", "{}_all_begin", "{}_at_all_begin", "{}_at_all"],
+)
+def test_every_call_converts_to_external32(file, plain, path, name, lay):  # noqa: F811
+    def access(verb, message):
+        file.Set_view(VALUES.nbytes * RANK, "f8", datarep="external32")
+        method = name.format(verb).capitalize()
+        if request := getattr(file, method)(*[0] * ("_at" in name), message):
+            request.Wait()
+        elif "begin" in name:
+            getattr(file, method.replace("begin", "end"))(message)
+        file.Sync(), plain.Barrier(), file.Sync()
+
+    access("write", lay(VALUES))
+    access("read", got := lay(0 * VALUES))
+    assert np.array_equal(got, VALUES)
+    assert np.array_equal(np.fromfile(path, ">f8"), np.tile(VALUES, SIZE))
+
+
+def test_the_shared_pointer_converts_to_external32(file, plain, path):  # noqa: F811
+    file.Set_view(0, "f8", datarep="external32")
+    file.Iwrite_shared(VALUES).Wait()
+    file.Sync(), plain.Barrier(), file.Sync()
+    file.Write_ordered_begin(VALUES), file.Write_ordered_end(VALUES)
+    file.Sync(), plain.Barrier(), file.Sync()
+    assert np.array_equal(np.fromfile(path, ">f8"), np.tile(VALUES, 2 * SIZE))
+    file.Seek_shared(0)
+    file.Read_ordered_begin(got := 0 * VALUES), file.Read_ordered_end(got)
+    assert np.array_equal(got, VALUES)
+
+
+@pytest.mark.parametrize("lay", [np.copy, spaced])
 def test_a_long_that_does_not_fit_is_refused(file, path, lay):  # noqa: F811
     file.Set_view(0, datarep="external32")
     with pytest.raises(OverflowError):
