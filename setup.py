@@ -10,6 +10,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 HOST, NODE = "convertor/memcpy/host", "transports/node"
+OPERATIONS = "convertor/memcpy/kernels/operations.h"
 # For `make sanitize`.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
@@ -21,11 +22,12 @@ def extension(source: str) -> Extension:
     return Extension(
         ".".join(Path(source).with_suffix("").parts),
         sources=[source, *sorted(glob(f"{HOST}/*.c") if is_engine else [])],
-        depends=sorted(glob(f"{HOST if is_engine else NODE}/*.h")),
+        depends=sorted([*glob(f"{HOST}/*.h"), OPERATIONS] if is_engine else glob(f"{NODE}/*.h")),
         include_dirs=[HOST, NODE, numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-fvisibility=hidden",
+            "-ffp-contract=off",  # a product is rounded before it is added, on every processor
             *(["-fno-plt"] if sys.platform == "linux" else []),
             *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else optimized),
         ],

@@ -1,5 +1,6 @@
 """Layouts that are plain strided arrays of bytes, alone and in pairs."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from types import SimpleNamespace
 
@@ -37,7 +38,8 @@ def aligned(target: Layout, source: Layout) -> tuple[Placed, Placed]:
 
     A copy from one transposed view to another, say, becomes one from a run to a run.
     """
-    common = None if Run in (type(target), type(source)) else _common_axes(target, source)
+    has_run = Run in (type(target), type(source))
+    common = None if has_run else common_axes(axes_of(target), axes_of(source))
     if common is None:
         return Placed(0, target), Placed(0, source)
     by_target, by_source = _in_order_of(0, common), _in_order_of(1, common)
@@ -91,9 +93,11 @@ def _blocks_are_disjoint(layout: Layout, sorting: bool) -> bool:
     return bool((highs[:-1] <= lows[1:]).all()) and all(is_disjoint(m, sorting) for m in members)
 
 
-def _common_axes(target: Layout, source: Layout) -> list[tuple[int, Axis]] | None:
-    """Axes that both can be split into, each as a count and two strides."""
-    ours, theirs, common = axes_of(target), axes_of(source), []
+def common_axes(
+    target: Iterable[Axis] | None, source: Iterable[Axis] | None
+) -> list[tuple[int, Axis]] | None:
+    """Axes that both can be split into, the innermost first, each as a count and two strides."""
+    ours, theirs, common = list(target or ()), list(source or ()), []
     while ours and theirs:
         (m, here), (n, there) = ours.pop(), theirs.pop()
         count = min(m, n)

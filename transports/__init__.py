@@ -13,6 +13,7 @@ if not _is_command():
     from .patterns.halo import halo
     from .patterns.migrate import migrate
     from .patterns.redistribute import redistribute
+    from .plans.pieces import Piece
     from .plans.planning import Plan
     from .wrapped.communicator import Communicator, wrap
     from .wrapped.file import File
@@ -21,6 +22,7 @@ if not _is_command():
 __all__ = [
     "Communicator",
     "File",
+    "Piece",
     "Plan",
     "Prequest",
     "Request",

@@ -10,6 +10,7 @@ from .patterns.ghosts import ghosts
 from .patterns.halo import halo
 from .patterns.migrate import migrate
 from .patterns.redistribute import redistribute
+from .plans.pieces import Piece
 from .plans.planning import Plan
 from .wrapped import signatures as _ours
 from .wrapped.signatures import Communicator, File, Window
@@ -17,6 +18,7 @@ from .wrapped.signatures import Communicator, File, Window
 __all__ = [
     "Communicator",
     "File",
+    "Piece",
     "Plan",
     "Prequest",
     "Request",

@@ -1,7 +1,6 @@
 """A device that runs the generated kernels: all that differs between device APIs."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from math import gcd
 from typing import Any
 
@@ -10,12 +9,13 @@ from datatypes.layout import Run
 from ..memory.device import Device
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
+from .copies import Copy, Queueing
+from .instructions import Instruction
 from .kernels import paired
 from .kernels.jobs import Job, Jobs
 from .kernels.steps import WIDEST_WORD
 from .kernels.target import Target
 from .module import Move
-from .operations import Elements
 from .program import Program
 
 BOUNCE_BYTES = 16 << 20
@@ -37,11 +37,17 @@ class Accelerator(Device, Target):
     def start_all(self, moves: list[Move]) -> list[Completion]:
         return [self.start(move) for move in moves]
 
-    def combining(
-        self, elements: Elements, packed: Pointer, operation: str, stream: Any
-    ) -> Callable[[], Completion] | None:
-        """A call that starts to accumulate into the elements, or None to leave that to the host."""
+    def combine(self, copy: Copy, stream: Any) -> Completion | None:
+        """Start a copy that has an operation and no factor. None leaves that to the host."""
         return None
+
+    def encodes(self, copy: Copy, queueing: Queueing) -> bool:
+        """See `Module.encodes`."""
+        return False
+
+    def instructions(self, copies: list[Copy], queueing: Queueing) -> list[Instruction]:
+        """See `Module.instructions`."""
+        raise NotImplementedError
 
     def bounced(self, move: Move) -> tuple[Pointer, list[Move]]:
         """A bounce buffer on the device for a move with pinned memory, and its stages."""

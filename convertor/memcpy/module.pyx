@@ -167,6 +167,14 @@ cdef class Module:
         """
         return None
 
+    def encodes(self, copy, queueing):
+        """Whether `instructions` takes a copy. Any other is carried out by Python calls."""
+        return False
+
+    def instructions(self, copies, queueing):
+        """Instructions that carry out some copies, without Python."""
+        raise NotImplementedError
+
     def describe(self, move):
         """The copies that `move` would take, in a few words."""
         raise NotImplementedError

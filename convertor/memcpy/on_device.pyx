@@ -31,6 +31,13 @@ cdef class OnDevice(Module):
     def copy(self, move, source):
         return device_of(move).copy(move, source)
 
+    def encodes(self, copy, queueing):
+        return (copy.target.first.device or copy.source.first.device).encodes(copy, queueing)
+
+    def instructions(self, copies, queueing):
+        device = copies[0].target.first.device or copies[0].source.first.device
+        return device.instructions(copies, queueing)
+
     def describe(self, move):
         return device_of(move).describe(move)
 

@@ -1,6 +1,7 @@
 """The operations that an unpack can accumulate with, and the elements that each takes."""
 
 import sys
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +19,13 @@ NUMBERS, ORDERED, LOGICAL, BITS = "iufc", "iuf", "iub", "iubx"
 
 class Operation(NamedTuple):
     name: str  # MPI's, in lower case
-    ufunc: np.ufunc
     kinds: str
 
 
 class Elements(NamedTuple):
-    """The first `number` of a message's elements of one type."""
+    """A message's elements of one type."""
 
     dtype: np.dtype[Any]
-    number: int
     first: Pointer
     layout: Layout
     where: Placed  # among the message's packed bytes
@@ -35,16 +34,16 @@ class Elements(NamedTuple):
 OPERATIONS = {
     operation.name: operation
     for operation in [
-        Operation("sum", np.add, NUMBERS),
-        Operation("prod", np.multiply, NUMBERS),
-        Operation("min", np.minimum, ORDERED),
-        Operation("max", np.maximum, ORDERED),
-        Operation("land", np.logical_and, LOGICAL),
-        Operation("lor", np.logical_or, LOGICAL),
-        Operation("lxor", np.logical_xor, LOGICAL),
-        Operation("band", np.bitwise_and, BITS),
-        Operation("bor", np.bitwise_or, BITS),
-        Operation("bxor", np.bitwise_xor, BITS),
+        Operation("sum", NUMBERS),
+        Operation("prod", NUMBERS),
+        Operation("min", ORDERED),
+        Operation("max", ORDERED),
+        Operation("land", LOGICAL),
+        Operation("lor", LOGICAL),
+        Operation("lxor", LOGICAL),
+        Operation("band", BITS),
+        Operation("bor", BITS),
+        Operation("bxor", BITS),
     ]
 }
 UNSUPPORTED = "MAXLOC", "MINLOC", "NO_OP", "OP_NULL"
@@ -52,10 +51,12 @@ UNSUPPORTED = "MAXLOC", "MINLOC", "NO_OP", "OP_NULL"
 
 def as_operation(op: Any) -> Operation | None:
     """The operation that a name or an MPI.Op stands for, or None for a plain unpack."""
-    mpi = sys.modules.get("mpi4py.MPI")
-    names = [*OPERATIONS, "replace"]
     if op is None:
         return None
+    if type(op) is str and op in OPERATIONS:
+        return OPERATIONS[op]
+    mpi = sys.modules.get("mpi4py.MPI")
+    names = [*OPERATIONS, "replace"]
     if mpi and isinstance(op, mpi.Op):
         name = next((name for name in names if op == getattr(mpi, name.upper())), None)
     elif isinstance(op, str):
@@ -69,6 +70,7 @@ def as_operation(op: Any) -> Operation | None:
     return OPERATIONS.get(name)
 
 
+@cache
 def dtype_for(operation: Operation, element: str) -> np.dtype[Any]:
     """The dtype that `operation` computes a predefined type's elements in."""
     dtype = DTYPES.get(element)
@@ -77,3 +79,15 @@ def dtype_for(operation: Operation, element: str) -> np.dtype[Any]:
         why = " (byte-swapped elements, and those without an MPI type, are bytes)" * (kind == "x")
         raise TypeError(f"op {operation.name!r} is not defined for {element} elements{why}")
     return bfloat16() if element == "BFLOAT16_T" else dtype
+
+
+def computed_as(operation: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype whose loops give the same bits for an operation, or for "scale".
+
+    Only a comparison needs an integer's sign, and only a product both parts of a complex number.
+    """
+    if dtype.kind in "bi" and operation not in ("min", "max"):
+        return np.dtype(f"u{dtype.itemsize}")
+    if dtype.kind == "c" and operation != "prod":
+        return np.finfo(dtype).dtype
+    return dtype

@@ -9,7 +9,9 @@ from datatypes.layout import DeviceIndices
 from .array import Array
 from .pointer import Pointer
 from .stream import Stream
-from .timeline import Ending, Timeline
+from .timeline import Timeline
+
+Ending = Callable[[], bool]  # it keeps memory, and says whether the queued work has done with that
 
 
 class Allocation(NamedTuple):

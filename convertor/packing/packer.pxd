@@ -4,13 +4,14 @@ from ..memcpy.module cimport Move
 from ..memory.pointer cimport Pointer
 from ..messages.arrays cimport Axes
 from ..messages.region cimport Region
+from .accumulating cimport Accumulator
 
 
 cdef class Packer:
     cdef readonly Region region
     cdef readonly int64_t nbytes
     cdef list allowed
-    cdef object accumulator
+    cdef Accumulator accumulator
 
     cdef prepare(self, Region region, bint writable, op, memcpy)
     cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream)

@@ -8,10 +8,10 @@ from ..memcpy.module cimport new_move
 from ..messages.arrays cimport as_tuple, block_size, read_array
 from ..messages.parsing cimport dtype_of, identity
 from ..messages.region cimport check_writable
+from .accumulating cimport new_accumulator
 
 from ..memcpy.operations import as_operation
 from ..memory import in_flight
-from .accumulating import Accumulator
 from .agreeing import check_as_packed
 
 cnp.import_array()
@@ -34,7 +34,7 @@ cdef class Packer:
         if writable:
             check_writable(region, operation is not None)
         if operation is not None:
-            self.accumulator = Accumulator(region, operation)
+            self.accumulator = new_accumulator(region, operation)
 
     cdef Move move(self, Pointer buffer, int64_t start, int64_t nbytes, bint packing, stream):
         """The move of `nbytes` from the packed position `start`, which is at `buffer`."""

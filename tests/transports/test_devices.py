@@ -80,7 +80,7 @@ def test_mpi_is_asked_about_devices_only_when_one_turns_up():
 
 def test_a_device_link_waits_only_once_its_peer_has_opened_it():
     """The plan's other links move the step on."""
-    edge = SimpleNamespace(sending=False, pieces=[SimpleNamespace(rank=1)])
+    edge = SimpleNamespace(sending=False, rank=1)
     link = DeviceLink([flags_heap.lease(512)], edge, SimpleNamespace(raised=3, awaited=3), 0)
     assert not link.awaits_peer() and not link.peer_needs_our_stream()
     link.is_in_plan = True

@@ -53,7 +53,7 @@ class Context:
         self.node = Node(self.comm)
         self.nccl: Any = None
         self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
-        self._rounds, self._tags = count(), 0
+        self._rounds, self._tags = count(), count()
 
     @staticmethod
     def of(comm: MPI.Comm) -> Context:
@@ -63,13 +63,11 @@ class Context:
         assert isinstance(context, Context)
         return context
 
-    def tags(self, number: int) -> range:
-        """A plan's own. They come round again, which is harmless since plans start in one order."""
+    def new_tag(self) -> int:
+        """A plan's own. Tags come round again, which is harmless since plans start in one order."""
         most = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
         assert isinstance(most, int)
-        first = self._tags if FIRST_TAG + self._tags + number <= most else 0
-        self._tags = first + number
-        return range(FIRST_TAG + first, FIRST_TAG + first + number)
+        return FIRST_TAG + next(self._tags) % (most - FIRST_TAG)
 
     def sparse_exchange(self, objects_by_rank: dict[int, Any]) -> dict[int, Any]:
         """Send an object to each of some ranks, and return those that were sent to this one.

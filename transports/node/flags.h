@@ -18,3 +18,8 @@ static inline void release(uint32_t *flag, uint32_t value) {
 static inline void add_to(uint32_t *count, int32_t amount) {
     __atomic_fetch_add(count, (uint32_t)amount, __ATOMIC_ACQ_REL);
 }
+
+/* Set a flag, and say whether this call was the one that did. */
+static inline int claim(uint32_t *flag) {
+    return !__atomic_exchange_n(flag, 1, __ATOMIC_ACQUIRE);
+}

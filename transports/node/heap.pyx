@@ -49,6 +49,7 @@ cdef class Block(Work):
     cdef readonly object chunk, offset, nbytes
     cdef object heap  # while it is leased
     cdef double idle_since  # when it was last needed
+    cdef bint is_committed  # all of it has memory
 
     def __init__(self, chunk, offset, nbytes):
         self.chunk, self.offset, self.nbytes = chunk, offset, nbytes
@@ -101,23 +102,29 @@ class Heap(Keeper):
         self._idle = {}  # lists of blocks, by size
         keepers.append(self)
 
-    def lease(self, nbytes):
-        """Memory with any contents, whose owner is a `Lease`. It may raise `OSError` too."""
+    def lease(self, nbytes, is_committed=True):
+        """Memory with any contents, whose owner is a `Lease`. It may raise `OSError` too.
+
+        If it is not committed, its users must commit each part before they touch it.
+        """
         cdef Block block
         nbytes = rounded_up(nbytes, self._grain)
         sweep(nbytes >= LARGE_BYTES)
         try:
-            block = self._block(nbytes)
+            block = self._block(nbytes, is_committed)
         except (MemoryError, OSError):
             pending.give_back_idle_memory()
-            block = self._block(nbytes)
+            block = self._block(nbytes, is_committed)
         cdef Lease lease = Lease.__new__(Lease)
         lease.block, block.heap, block.idle_since = block, self, INFINITY
         cdef Pointer first = block.chunk.first
         return new_pointer(lease, first.address + block.offset, first.device, False, first.producer)
 
-    def _block(self, nbytes):
+    def _block(self, nbytes, is_committed):
+        cdef Block block
         with self.lock:
+            if not is_committed:
+                return self._free_block(nbytes)
             if fitting := [size for size in self._idle if nbytes <= size <= 2 * nbytes]:
                 block = self._idle[min(fitting)].pop()
                 if not self._idle[block.nbytes]:
@@ -132,6 +139,7 @@ class Heap(Keeper):
                 self._release(block)
                 self._close_unused()
                 raise
+            block.is_committed = True
             return block
 
     def _free_block(self, nbytes):
@@ -151,7 +159,7 @@ class Heap(Keeper):
     def take_back(self, Block block):
         """The caller has the `lock`."""
         block.idle_since = min(block.idle_since, monotonic())
-        if block.idle_since > monotonic() - pending.IDLE_SECONDS:
+        if block.is_committed and block.idle_since > monotonic() - pending.IDLE_SECONDS:
             self._idle.setdefault(block.nbytes, []).append(block)
         else:
             self._release(block)

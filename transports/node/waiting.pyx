@@ -3,6 +3,8 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uintptr_t
 
+from .library cimport Handle, Status, mpi
+
 from mpi4py import MPI
 
 from convertor import settings
@@ -15,7 +17,8 @@ cdef enum:
     POLLS_FOR_EACH_PROBE = 16  # a probe takes as long as several polls of a flag
     POLLS_FOR_EACH_YIELD = 6  # on a crowded node, each test of Open MPI's yields too (plans)
 
-cdef object probed = MPI.COMM_WORLD, probe = MPI.Comm.Iprobe, rank_in = MPI.Comm.Get_rank
+cdef object probed = MPI.COMM_WORLD
+cdef Handle probed_handle = probed.handle
 cdef bint ranks_outnumber_cores = settings.ranks_outnumber_cores()
 
 
@@ -34,21 +37,31 @@ def probe_on(comm):
 
     In MPICH a probe among one rank makes no progress. A world of one may yet spawn or connect.
     """
-    global probed
+    global probed, probed_handle
     if MPI.Comm.Get_size(probed) > 1 or comm.size == 1:
         return False
     probed = comm
+    probed_handle = comm.handle
     return True
 
 
-cpdef move_mpi():
+cdef void probe() noexcept nogil:
     """Let MPI work on this process's requests.
 
     A probe that finds a message makes no progress, so this looks for one that is not there.
     """
-    cdef int tag = HIGHEST_TAG
-    while probe(probed, rank_in(probed), tag):
+    cdef int rank, is_there = True, tag = HIGHEST_TAG
+    cdef Status status
+    if mpi.Comm_rank(probed_handle, &rank):
+        return
+    while is_there and not mpi.Iprobe(rank, tag, probed_handle, &is_there, &status):
         tag -= 1
+
+
+cpdef move_mpi():
+    """`probe`, during which other threads run."""
+    with nogil:
+        probe()
 
 
 cpdef yield_core():
@@ -61,13 +74,22 @@ cpdef yield_core():
             sched_yield()
 
 
-cdef relax(int64_t *polls):
+cdef void spin(int64_t *polls) noexcept nogil:
     """The pause between two polls of a wait that no signal may end."""
     polls[0] += 1
     if polls[0] % POLLS_FOR_EACH_PROBE == 0:
-        move_mpi()
-    elif polls[0] % POLLS_FOR_EACH_YIELD == 0:
-        yield_core()
+        probe()
+    elif polls[0] % POLLS_FOR_EACH_YIELD == 0 and ranks_outnumber_cores:
+        sched_yield()
+
+
+cdef relax(int64_t *polls):
+    """`spin` for a caller that has the GIL, which it gives up now and then."""
+    if (polls[0] + 1) % POLLS_FOR_EACH_PROBE == 0 or ranks_outnumber_cores:
+        with nogil:
+            spin(polls)
+    else:
+        spin(polls)
 
 
 cdef pause(int64_t *polls):

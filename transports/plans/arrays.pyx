@@ -1,51 +1,49 @@
 """The arrays that a plan's pieces lie in, for which each `Start` may name others."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from cpython.mem cimport PyMem_Free
 
+from convertor.memcpy.instructions cimport zeroed
 from convertor.memory.pointer cimport Pointer, new_pointer
 from convertor.messages.arrays cimport View, view_of
 from convertor.messages.region cimport Region
 
+from .spans cimport Span
+
 import numpy as np
 
+from convertor.tables import Side
 from datatypes.axes import may_meet
 from datatypes.layout import Run, is_regular
 
 cdef enum:
     KEPT_JUDGEMENTS = 4096
 
+cdef tuple ONE_STREAM = (None, "cupy", "torch")  # producers whose arrays all have the same stream
+
 
 @cython.final
 cdef class Place:
-    """An array or a piece that stays put: where it lay at first, and where it lies `now`.
+    """An array, or a part of a piece that lies in none."""
 
-    `region` is all of it. Its `members` are the plan's regions in it, and `originals` the
-    program's own for those.
-    """
-
-    cdef Region region
-    cdef View view
-    cdef Pointer now
-    cdef list members, originals
-    cdef bint written
+    cdef Region region  # all of it, where it lay at first
+    cdef View view  # of an array
+    cdef Pointer now  # its first byte in this step
+    cdef bint is_used, is_written
 
     def __init__(self, Region region, View view):
-        self.region, self.view, self.now = region, view, region._first.shifted(0)
-        self.members, self.originals = [], []
+        self.region = region
+        self.view = view
+        self.now = region._first.shifted(0)
 
-    cdef move_to(self, Pointer first):
-        """None takes it back."""
-        cdef Region member, original
-        cdef Py_ssize_t i
-        self.now.assign(self.region._first if first is None else first)
-        cdef int64_t distance = self.now.address - self.region._first.address
-        for i in range(len(self.members)):
-            member, original = <Region>self.members[i], <Region>self.originals[i]
-            if member._first.owner is not None:
-                member._first.assign(original._first if first is None else first)
-            member._first.address = original._first.address + distance
-            member._origin = original._origin + distance
+    cdef inline int64_t shift(self) noexcept:
+        return self.now.address - self.region._first.address
+
+    cdef inline int64_t low(self) noexcept:
+        return self.now.address + self.region._program.low
+
+    cdef inline int64_t high(self) noexcept:
+        return self.now.address + self.region._program.high
 
     cdef bint holds(self, int64_t address) except -1:
         cdef int64_t at = address - self.region._first.address
@@ -59,51 +57,60 @@ cpdef tuple unnested(tuple arrays):
     return tuple(arrays[0]) if len(arrays) == 1 and isinstance(arrays[0], (list, tuple)) else arrays
 
 
+@cython.final
 cdef class Arrays:
-    """It gives a plan regions of its own, and moves those when `Start` names other arrays.
-
-    Arrays that are `tied` share a piece, so they can only move together.
-    """
+    """It says which array each piece moves with, and checks those that `Start` names instead."""
 
     def __init__(self, given):
         cdef Region region
+        cdef Place place
+        self.count = len(given)
+        self.step = Step(self.count)
+        self.addresses = <void **>zeroed(self.count, sizeof(void *))
+        self.origins = <int64_t *>zeroed(self.count, sizeof(int64_t))
+        self.is_on_gpu = <char *>zeroed(self.count, 1)
         self.arrays, self.fixed, self.owners = [], [], {}
         self.watched, self.judged, self.tied = {}, {}, set()
         for number, array in enumerate(given):
             region = Region.__new__(Region)
-            self.arrays.append(Place(region, region.become(array, "C", f"arrays[{number}]")))
-            self.pointers_on(region._first.device).append((<Place>self.arrays[-1]).now)
+            place = Place(region, region.become(array, "C", f"arrays[{number}]"))
+            self.arrays.append(place)
+            self.step.firsts[1 + number] = place.now
+            self.origins[number] = region._origin
+            self.addresses[number] = <void *>region._origin
+            self.is_on_gpu[number] = place.now.device is not None and place.now.device.flat
+            self.pointers_on(place.now.device).append(place.now)
+        self.spans = Spans(self.count)
+        self.sort_spans()
+
+    def __dealloc__(self):
+        PyMem_Free(self.addresses)
+        PyMem_Free(self.origins)
+        PyMem_Free(self.is_on_gpu)
 
     def pointers_on(self, device):
         """A list with a pointer for each producer of the plan's memory on a device, at any time."""
         return self.watched.setdefault(device, [])
 
-    def adopt(self, Region region, bint written):
-        """The plan's own region for one of the program's."""
-        cdef Pointer first = region._first
-        cdef Region member = region._as(Region)
-        cdef Place place
-        if first.device is None or first.device.flat:  # an address is all that a move needs
+    def side_of(self, Region region, bint written):
+        """Where a region of the program's lies in each step."""
+        cdef Pointer first = region._first, ours = first
+        if first.device is None or first.device.flat:  # an address is all that a copy needs
             producer = None if first.device is None else "lasting"
-            member._first = new_pointer(None, first.address, first.device, False, producer)
-        else:
-            member._first = first.shifted(0)
+            ours = new_pointer(None, first.address, first.device, False, producer)
 
         homes = self.homes_of(region)
         if homes is None:
             raise ValueError("it lies only in part in one of the arrays")
         for number in homes:
-            (<Place>self.arrays[number]).written |= written
-            self.tied.update([(each, number) for each in homes if each < number])
-        if homes:
-            place = self.arrays[homes[0]]
-            place.members.append(member)
-            place.originals.append(region)
-        else:
+            (<Place>self.arrays[number]).is_written |= written
+            (<Place>self.arrays[number]).is_used = True
+        self.tied.update([(homes[0], number) for number in homes[1:]])
+        if not homes:
             self.fixed.append(Place(region, None))
 
         pointers = self.pointers_on(first.device)
-        if not (pointers and first.producer in (None, "cupy", "torch")):
+        if not (pointers and first.producer in ONE_STREAM):
             pointers.append(first)
         elif first.producer != (<Pointer>pointers[-1]).producer:
             pointers.append(first)
@@ -112,11 +119,11 @@ cdef class Arrays:
             for owner in first.owners + (of_array or []):
                 key = owner, not homes
                 self.owners[key] = written or self.owners.get(key, False)
-        return member
+        return Side(region._program.layout, ours, 1 + homes[0] if homes else 0)
 
     def check_used(self):
         """Refuse arrays that hold none of the pieces, as when those are copies by mistake."""
-        if self.arrays and self.fixed and not any([(<Place>each).members for each in self.arrays]):
+        if self.arrays and self.fixed and not any([(<Place>each).is_used for each in self.arrays]):
             raise ValueError(
                 "no piece lies in any of the arrays. An index list or a mask makes a temporary "
                 "copy; write convertor.take(array, indices), or leave arrays out"
@@ -128,7 +135,10 @@ cdef class Arrays:
         cdef Place place
         cdef list homes = [], ends = None
         cdef bint in_part = False
-        for number, place in enumerate(self.arrays):
+        cdef int64_t low = first.address + (<Region>region)._program.low
+        cdef Py_ssize_t number, at = self.spans.below(first.address + (<Region>region)._program.high)
+        while (number := self.spans.next_above(low, &at)) >= 0:
+            place = <Place>self.arrays[number]
             if place.now.device is not first.device or not place.region._program.size:
                 continue
             if ends is None:
@@ -138,51 +148,86 @@ cdef class Arrays:
                 homes.append(number)
             elif inside or meets(place.region, region):
                 in_part = True
-        return None if in_part and not homes else homes
+        return None if in_part and not homes else sorted(homes)
 
     cdef bind(self, tuple given):
-        """Move the pieces to other arrays. If those do not fit, this raises and changes nothing."""
-        given = unnested(given)
-        if len(given) != len(self.arrays):
-            raise ValueError(f"the plan was made for {len(self.arrays)} array(s), got {len(given)}")
-        cdef Py_ssize_t i, j
-        cdef Place place
-        cdef Pointer first
-        cdef View view
-        self.is_bound = True
+        """Begin a step on other arrays, or with none on the plan's own. Or raise, and do nothing."""
         try:
-            for i in range(len(given)):
-                place, first = <Place>self.arrays[i], Pointer.__new__(Pointer)
-                view = view_of(given[i], "C", "an array", first)
-                if view is not place.view or first.device is not place.now.device:
-                    check_alike(i, view, first, place)
-                if first.readonly and place.written:
-                    raise BufferError(f"array {i} is read-only, and the plan receives into it")
-                first.address += view.offset
-                place.move_to(first)
-            for i in range(len(given)):
-                for j in range(i + 1, len(given) + len(self.fixed)):
-                    self.check_apart(i, j)
+            if given:
+                self.is_bound = True
+                self.move_to(unnested(given))
+                self.check_overlaps()
+            self.check(True)
         except BaseException:
             self.unbind()
             raise
 
+    cdef move_to(self, tuple given):
+        if len(given) != self.count:
+            raise ValueError(f"the plan was made for {self.count} array(s), got {len(given)}")
+        cdef Py_ssize_t i
+        cdef Place place
+        cdef Pointer first
+        cdef View view
+        for i in range(self.count):
+            place, first = <Place>self.arrays[i], Pointer.__new__(Pointer)
+            view = view_of(given[i], "C", "an array", first)
+            if view is not place.view or first.device is not place.now.device:
+                check_alike(i, view, first, place)
+            if first.readonly and place.is_written:
+                raise BufferError(f"array {i} is read-only, and the plan receives into it")
+            first.address += view.offset
+            place.now.assign(first)
+            self.addresses[i] = <void *>(self.origins[i] + place.shift())
+
+    cdef int64_t shift_to(self, void *const *addresses) noexcept nogil:
+        """Set the step's shifts, to 0 if there are no addresses. It returns all bits of a GPU's."""
+        cdef int64_t shift, bits = 0
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            shift = <int64_t>addresses[i] - self.origins[i] if addresses else 0
+            self.step.shifts[1 + i] = shift
+            if self.is_on_gpu[i]:
+                bits |= shift
+        return bits
+
+    cdef list in_use(self):
+        """Pointers that keep all the memory of this step."""
+        return [(<Place>place).now.shifted(0) for place in self.arrays + self.fixed]
+
+    cdef sort_spans(self):
+        cdef Py_ssize_t i
+        cdef Place place
+        for i in range(self.count):
+            place = <Place>self.arrays[i]
+            self.spans.spans[i] = Span(place.low(), place.high(), 0, i)
+        self.spans.sort()
+
+    cdef check_overlaps(self):
+        """Refuse arrays that overlap otherwise than at first, each other or a fixed part."""
+        cdef Py_ssize_t i, j, at
+        cdef Place place
+        for i, j in self.tied:
+            if (<Place>self.arrays[i]).shift() != (<Place>self.arrays[j]).shift():
+                raise ValueError(
+                    f"a piece lies in both of the plan's arrays {i} and {j}, so others in their "
+                    "places must overlap as they do"
+                )
+        self.sort_spans()
+        for j in range(self.count + len(self.fixed)):
+            place = <Place>(self.arrays[j] if j < self.count else self.fixed[j - self.count])
+            at = self.spans.below(place.high())
+            while (i := self.spans.next_above(place.low(), &at)) >= 0:
+                if i < j and (<Place>self.arrays[i]).shift() != place.shift():
+                    self.check_apart(i, j)
+
     cdef check_apart(self, Py_ssize_t i, Py_ssize_t j):
-        """Refuse two places that overlap otherwise than at first. The second may be a fixed one."""
-        cdef Py_ssize_t count = len(self.arrays)
+        """Refuse two places whose spans overlap, if their bytes do. The second may be a fixed one."""
+        cdef Py_ssize_t count = self.count
         cdef Place one = <Place>self.arrays[i]
         cdef Place other = <Place>(self.arrays[j] if j < count else self.fixed[j - count])
         cdef int64_t distance = other.now.address - one.now.address
-        if distance == other.region._first.address - one.region._first.address:
-            return
-        if self.tied and (i, j) in self.tied:
-            raise ValueError(
-                f"a piece lies in both of the plan's arrays {i} and {j}, so others in their places "
-                "must overlap as they do"
-            )
         ours, theirs = one.region._program, other.region._program
-        if not ours.low - theirs.high < distance < ours.high - theirs.low:
-            return
         if one.now.device is not other.now.device or not (ours.size and theirs.size):
             return
         meet = self.judged.get(key := (i, j, distance))
@@ -195,10 +240,14 @@ cdef class Arrays:
             raise ValueError(f"array {i} overlaps {what}, as the original did not")
 
     cdef unbind(self):
+        cdef Py_ssize_t i
+        cdef Place place
         if self.is_bound:
             self.is_bound = False
-            for place in self.arrays:
-                (<Place>place).move_to(None)
+            for i in range(self.count):
+                place = <Place>self.arrays[i]
+                place.now.assign(place.region._first)
+                self.addresses[i] = <void *>self.origins[i]
 
     cdef check(self, bint writes):
         """Refuse memory that has moved. If the step `writes` now, tell the owners of its receives."""
@@ -211,7 +260,7 @@ cdef class Arrays:
                         owner.note_write()
         if self.is_bound:
             for place in self.arrays:
-                (<Place>place).now.check(writes and (<Place>place).written)
+                (<Place>place).now.check(writes and (<Place>place).is_written)
 
 
 cdef bint meets(Region array, Region piece) except -1:

@@ -7,11 +7,12 @@ for good. A store to the flag itself would not do, since the peer's stream may y
 from __future__ import annotations
 
 from convertor.memory.pointer import Pointer
+from convertor.tables import Step
 
 from ..node.keepers import keepers
 from ..node.waiting import load, store
-from .actions import BROKEN, CLOSED, LEFT, Step
-from .edge import Edge
+from .counters import BROKEN, CLOSED, LEFT
+from .graph import Edge
 from .link import END_WORDS, Link, Links
 
 BUSY = 3  # of each end: a captured step has begun, and not ended

@@ -13,16 +13,20 @@ from collections import defaultdict
 from typing import Any
 
 from convertor.memory.pointer import Pointer
+from convertor.memory.timeline import Timeline
+from convertor.tables import Instruction
 
 from ..node.chunks import HostHandle, device_heap, flags_heap
 from ..node.mappings import OUT_OF_REACH, device_memory, host_memory, pin_for_good
 from ..node.ranges import rounded_up
-from .actions import BROKEN, Action, Signal
+from .counters import BROKEN
 from .device_link import BUSY, EMPTY, FULL, DeviceLink
-from .edge import Edge, Setting, Transport
+from .graph import Edge
 from .link import LINK_BYTES, Edges, awaiting, connect, leave_with
+from .transport import Setting, Slots, Transport
 
 SLOTS, SLOT_ALIGNMENT = 3, 256
+WRITE, AWAIT = False, True  # what a stream does to a flag
 
 
 class Use:
@@ -33,19 +37,19 @@ class Ipc(Transport):
     name = "ipc"
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
-        self.setting, self._use = setting, Use()
+        super().__init__(edges, setting)
+        self._use = Use()
         setting.memory.append(self._use)
         into, out = ([(e,) for e in edges if e.sending == sending] for sending in (False, True))
-        opened = connect(into, out, setting.context, self._offer, self._accept)
-        super().__init__([edge for (edge,) in opened], setting)
-        self._links: dict[Any, list[DeviceLink]] = defaultdict(list)
+        opened, self.refusals = connect(into, out, setting.context, self._offer, self._accept)
+        self._links: dict[Timeline, list[DeviceLink]] = defaultdict(list)
         for (edge,), link in opened.items():
-            edge.buffer = setting.lasting(link.memory[1])
-            edge.stride, edge.queued = _stride(edge), True
+            slots = setting.owned_by_plan(link.memory[1])
+            self.slots[edge] = Slots(slots, _stride(edge), is_queued=True)
             link.is_in_plan = True
-            self._links[edge.device].append(link)
-        for edge in edges:
-            if edge.why.endswith(OUT_OF_REACH):  # which only the sender has found out for itself
+            self._links[setting.timelines[edge.device]].append(link)
+        for edge, why in self.refusals.items():
+            if why.endswith(OUT_OF_REACH):  # which only the sender has found out for itself
                 setting.context.node.peers[edge.peer].ipc_has_failed = True
 
     @staticmethod
@@ -73,40 +77,42 @@ class Ipc(Transport):
         link = DeviceLink([flags, slots], edge, self.setting.step, chunk + place.offset)
         return leave_with(self._use, link)
 
-    def before(self) -> list[Action]:
-        actions: list[Action] = []
-        for timeline, links, out, _ in self._by_device():
-            busy = [link.on_device(link.ours + BUSY) for link in links]
-            empty = timeline.awaiting(_words(out, EMPTY), [1] * len(out))
-            actions.append(Signal(timeline, [], [timeline.writing(busy, [1] * len(busy)), empty]))
-        return actions
+    def before(self) -> list[Instruction]:
+        found = []
+        for timeline, links in self._links.items():
+            captured = [(WRITE, link.on_device(link.ours + BUSY), 1) for link in links]
+            captured += [(AWAIT, link.on_device(EMPTY), 1) for link in links if not link.is_owner]
+            found.append(timeline.signal("in a graph, wait for the slots", captured=captured))
+        return found
 
-    def packed(self, stage: int) -> list[Action]:
-        actions: list[Action] = []
+    def packed(self, stage: int) -> list[Instruction]:
+        found = []
         if stage == 0:
-            for timeline, links, out, _ in self._by_device():
-                counters = timeline.writing([link.on_device(link.ours) for link in links])
-                flags = timeline.writing(_words(out, EMPTY, FULL), [0, 1] * len(out))
-                actions.append(Signal(timeline, [counters], [flags], raises=True))
-        return actions
+            for timeline, links in self._links.items():
+                ours = [link.on_device(link.ours) for link in links]
+                captured = _turning([link for link in links if not link.is_owner], EMPTY, FULL)
+                text = f"on the stream, signal on {len(links)} link(s)"
+                found.append(timeline.signal(text, raised=ours, captured=captured))
+        return found
 
-    def arriving(self, stage: int) -> list[Action]:
-        actions: list[Action] = []
+    def arriving(self, stage: int) -> list[Instruction]:
+        found: list[Instruction] = []
         if stage == 0:
-            for timeline, links, _, into in self._by_device():
-                counters = timeline.awaiting([link.on_device(link.theirs) for link in links])
-                full = timeline.awaiting(_words(into, FULL), [1] * len(into))
-                actions.append(awaiting(links, by_stream=True))
-                actions.append(Signal(timeline, [counters], [full]))
-        return actions
+            for timeline, links in self._links.items():
+                theirs = [link.on_device(link.theirs) for link in links]
+                captured = [(AWAIT, link.on_device(FULL), 1) for link in links if link.is_owner]
+                text = f"on the stream, wait on {len(links)} link(s)"
+                found.append(awaiting(links, by_stream=True))
+                found.append(timeline.signal(text, awaited=theirs, captured=captured))
+        return found
 
-    def after(self) -> list[Action]:
-        actions: list[Action] = []
-        for timeline, links, _, into in self._by_device():
-            words = _words(into, FULL, EMPTY) + [link.on_device(link.ours + BUSY) for link in links]
-            values = [0, 1] * len(into) + [0] * len(links)
-            actions.append(Signal(timeline, [], [timeline.writing(words, values)]))
-        return actions
+    def after(self) -> list[Instruction]:
+        found = []
+        for timeline, links in self._links.items():
+            captured = _turning([link for link in links if link.is_owner], FULL, EMPTY)
+            captured += [(WRITE, link.on_device(link.ours + BUSY), 0) for link in links]
+            found.append(timeline.signal("in a graph, give back the slots", captured=captured))
+        return found
 
     def cancel(self) -> None:
         for links in self._links.values():
@@ -119,22 +125,11 @@ class Ipc(Transport):
             for link in links:
                 link.is_freed = True
 
-    def _by_device(self) -> list[tuple[Any, list[DeviceLink], list[DeviceLink], list[DeviceLink]]]:
-        """Each timeline, with its links: all, the outgoing and the incoming."""
-        return [
-            (
-                self.setting.timelines[device],
-                links,
-                [link for link in links if not link.is_owner],
-                [link for link in links if link.is_owner],
-            )
-            for device, links in self._links.items()
-        ]
-
 
 def _stride(edge: Edge) -> int:
     return rounded_up(edge.nbytes, SLOT_ALIGNMENT)
 
 
-def _words(links: list[DeviceLink], *words: int) -> list[int]:
-    return [link.on_device(word) for link in links for word in words]
+def _turning(links: list[DeviceLink], cleared: int, then_set: int) -> list[tuple[bool, int, int]]:
+    words = (cleared, 0), (then_set, 1)
+    return [(WRITE, link.on_device(word), value) for link in links for word, value in words]

@@ -28,8 +28,8 @@ from ..node.context import Context
 from ..node.keepers import Keeper
 from ..node.peers import cannot_share
 from ..node.waiting import load, store
-from .actions import CLOSED, FREED, LEFT, STATE, Await
-from .edge import Edge
+from .counters import CLOSED, FREED, LEFT, STATE, Await
+from .graph import Edge
 
 # The words of a link. Each end has two cache lines, which begin with its counter, a word that
 # releases the other end's stream from that, and its state.
@@ -50,7 +50,7 @@ class Link(pending.Work):
         self.first = memory[0].address
         self.is_owner = is_owner
         self.ours, self.theirs = (END_WORDS, 0) if is_owner else (0, END_WORDS)
-        self.rank = edge.pieces[0].rank  # the peer's, as the program names it
+        self.rank = edge.rank  # the peer's, as the program names it
         self.state = 0  # what this end has told the other
         self.is_refused = False  # the other end could not open it
         self.is_freed = False  # so its memory is not to be kept for another plan
@@ -122,8 +122,8 @@ def connect(
     context: Context,
     offer: Callable[[Edges], _Link],
     accept: Callable[[Edges, list[Any]], _Link],
-) -> dict[Edges, _Link]:
-    """The links that both ends have opened. Other edges are told `why` not. This is collective.
+) -> tuple[dict[Edges, _Link], dict[Edge, str]]:
+    """The links that both ends have opened, and for the other edges why not. This is collective.
 
     One end's `offer` leases the memory, whose handles the other end is given to `accept`. A failure
     travels as its text.
@@ -149,11 +149,11 @@ def connect(
         except Exception as error:
             answers[peer] = cannot_share(context.rank, error)
 
+    refusals: dict[Edge, str] = {}
     for links, failures in (accepting, answers), (offering, context.sparse_exchange(answers)):
         for edges in (each for each in links if failures[each[0].peer]):
             if link := opened.pop(edges, None):
                 link.is_refused = True
                 link.leave()
-            for edge in edges:
-                edge.why = failures[edge.peer]
-    return opened
+            refusals |= dict.fromkeys(edges, failures[edges[0].peer])
+    return opened, refusals

@@ -1,49 +1,72 @@
 """The transport from a rank to itself."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from convertor.memory.pool import scratch
+from convertor.tables import Side, scaling, sole_element
 
 from ..node.room import check_room
-from .edge import Edge, Setting, Transport, staging
-from .overlaps import meet
-from .pieces import Piece
+from .graph import Edge
+from .pieces import Entry, Part
+from .transport import Setting, Slots, Transport, staging
 
-# Smaller pieces lose little to a buffer in the cache. On a device they gain more from one launch
-# for all, since a copy of their own costs the host 25 us (plans).
-DIRECT_ON_HOST, DIRECT_ON_DEVICE = 1 << 20, 32 << 20
+
+class Direct(NamedTuple):
+    """A part of a receive that is copied straight from its send."""
+
+    number: int  # of the receive
+    part: Part  # with the scales of both
+    source: Side
 
 
 class Local(Transport):
+    """Pieces are copied `direct`ly where they can be. The others go through one buffer."""
+
     name = "local"
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         super().__init__(edges, setting)
+        self.direct: list[Direct] = []
         if not edges:
             return
-        (out, into), devices = edges, edges[0].devices | edges[1].devices
+        out, into = (replace(edge, entries=[]) for edge in edges)
+        for send, receive in zip(edges[0].entries, edges[1].entries, strict=True):
+            if direct := _direct(send, receive):
+                self.direct += direct
+            else:
+                out.entries.append(send)
+                into.entries.append(receive)
+        if out.entries:
+            self.slots = dict.fromkeys([out, into], self._slots(out, into))
+
+    def _slots(self, out: Edge, into: Edge) -> Slots:
+        devices = out.devices | into.devices
         if len(devices) > 1 or None in devices:
             check_room(out.nbytes)
-            out.buffer = into.buffer = staging(devices, out.nbytes)
-            return
-        out.buffer = into.buffer = scratch(devices.pop(), out.nbytes)
+            return Slots(staging(devices, out.nbytes))
+        buffer = scratch(devices.pop(), out.nbytes)
         if out.device:
-            out.buffer = into.buffer = setting.lasting(out.buffer)
-            out.queued = into.queued = True
+            return Slots(self.setting.owned_by_plan(buffer), is_queued=True)
+        return Slots(buffer)
 
 
-def take_direct(out: Edge, into: Edge, receives: list[Piece]) -> dict[int, Piece]:
-    """Take from the two edges the pairs that go from layout to layout, with no packed buffer.
-
-    They are returned as the send for each receive's number.
-    """
-    direct = {
-        receive.number: send
-        for send, receive in zip(out.pieces, into.pieces, strict=True)
-        if send.region.size >= (DIRECT_ON_DEVICE if send.region._first.device else DIRECT_ON_HOST)
-        and send.region._first.device is receive.region._first.device
-        and not (send.region._parts or receive.region._parts)
-        and not any(meet(send.region, part) for each in receives for part in each.parts)
-    }
-    sent = {send.number for send in direct.values()}
-    out.pieces = [piece for piece in out.pieces if piece.number not in sent]
-    into.pieces = [piece for piece in into.pieces if piece.number not in direct]
-    return direct
+def _direct(send: Entry, receive: Entry) -> list[Direct] | None:
+    """None if the send must be read before a receive is written, or one copy cannot do it all."""
+    if [part.size for part in send.parts] != [part.size for part in receive.parts]:
+        return None
+    if 1 not in (abs(send.scale), abs(receive.scale)):  # each product is rounded
+        return None
+    found = []
+    for source, target in zip(send.parts, receive.parts, strict=True):
+        element = sole_element(target.region)
+        if source.meets_opposite or source.device is not target.device:
+            return None
+        if target.operation and element is None:
+            return None
+        if source.scaling:
+            if element != sole_element(source.region):
+                return None
+            target = target._replace(scaling=scaling(source.region, send.scale * receive.scale))
+        found.append(Direct(receive.number, target, source.side))
+    return found

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from datatypes.matching import Contents, contents_match
 
 from ..node.context import Context
-from .edge import Edge, memory_of
-from .pieces import Piece
+from .graph import Edge, End, memory_of
+from .pieces import Entry
+from .shared import may_stream
 
 
 class Sent(NamedTuple):
@@ -20,26 +21,32 @@ class Sent(NamedTuple):
 
 
 class Letter(NamedTuple):
-    """What a rank tells a peer: itself, the pieces that it sends there, and its two memories."""
+    """What a rank tells a peer: itself, the pieces that it sends there, and its two ends."""
 
     rank: int
     pieces: list[Sent]
-    sending_from: str
-    receiving_in: str
+    sending: End
+    receiving: End
 
 
-def matched(context: Context, sends: list[Piece], receives: list[Piece]) -> list[Edge]:
+def matched(context: Context, sends: list[Entry], receives: list[Entry]) -> list[Edge]:
     """The edges that have any bytes. This is collective, and a mismatch raises on every rank."""
-    outgoing, incoming = defaultdict[int, list[Piece]](list), defaultdict[int, list[Piece]](list)
+    outgoing, incoming = defaultdict[int, list[Entry]](list), defaultdict[int, list[Entry]](list)
     for pieces, by_peer in (sends, outgoing), (receives, incoming):
         for piece in pieces:
             by_peer[context.ranks[piece.rank]].append(piece)
 
+    def end(peer: int, sending: bool) -> End:
+        entries = (outgoing if sending else incoming)[peer]
+        is_neighbour = peer != context.comm.rank and peer in context.node.peers
+        return End(memory_of(entries), is_neighbour and may_stream(entries, sending, context))
+
     def letter(peer: int) -> Letter:
         sent = [Sent(p.number, p.tag, p.region.size, p.region._contents()) for p in outgoing[peer]]
-        return Letter(context.rank, sent, *map(memory_of, (outgoing[peer], incoming[peer])))
+        return Letter(context.rank, sent, end(peer, True), end(peer, False))
 
-    letters = context.sparse_exchange({peer: letter(peer) for peer in {*outgoing, *incoming}})
+    ours = {peer: letter(peer) for peer in {*outgoing, *incoming}}
+    letters = context.sparse_exchange(ours)
     with context.raise_on_all_ranks():
         for peer in sorted({*letters, *incoming}):
             incoming[peer] = _paired(incoming[peer], letters.get(peer))
@@ -47,14 +54,15 @@ def matched(context: Context, sends: list[Piece], receives: list[Piece]) -> list
     for peer, theirs in sorted(letters.items()):
         for sending, pieces in (True, outgoing[peer]), (False, incoming[peer]):
             if pieces := [piece for piece in pieces if piece.region.size]:
-                memory = theirs.receiving_in if sending else theirs.sending_from
-                edges.append(Edge(peer, sending, pieces, memory, context.node.refusal(peer)))
+                sender, receiver = (ours[peer], theirs) if sending else (theirs, ours[peer])
+                ends = sender.sending, receiver.receiving
+                edges.append(Edge(peer, sending, pieces, ends, context.node.refusal(peer)))
     return edges
 
 
-def _paired(receives: list[Piece], letter: Letter | None) -> list[Piece]:
+def _paired(receives: list[Entry], letter: Letter | None) -> list[Entry]:
     """The receives from one rank, in the order of its sends."""
-    waiting: dict[int, deque[Piece]] = defaultdict(deque)
+    waiting: dict[int, deque[Entry]] = defaultdict(deque)
     for piece in receives:
         waiting[piece.tag].append(piece)
     paired = []

@@ -1,23 +1,26 @@
-"""The transport for all else: a persistent request for each fragment of an edge."""
+"""The transport for all else: an MPI message for each fragment of an edge."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from weakref import WeakSet
 
-from mpi4py import MPI
-
-from convertor.memory.pointer import Pointer, host_bytes
+from convertor.memory.pointer import Pointer
 from convertor.memory.pool import scratch
+from convertor.tables import Instruction, Side
+from datatypes.layout import Run
 
 from ..node.keepers import Keeper, keepers
 from ..node.ranges import rounded_up
 from ..node.room import check_room
-from .actions import Action, Arrival, Post, Requests
-from .edge import Edge, Setting, Transport, staging
+from .graph import Edge, Packed
+from .messages import Completing, Messages, Posting
+from .transport import Setting, Slots, Transport, staging
 
-# A large edge is cut, so that the wire is busy while the rest is packed or unpacked. But
-# libfabric's tcp stalls at 64 messages that have not been received, and MPI 3 counts in 32 bits.
+# A large edge is cut, so that the wire is busy while the rest is packed or unpacked. MPI 3 counts
+# in 32 bits.
 SMALLEST_FRAGMENT, LARGEST_FRAGMENT, FRAGMENTS = 512 << 10, 1 << 30, 8
+# A large piece shares no fragment with another, so that an end that has it contiguous need not pack
+# it. They are few, since libfabric's tcp stalls at 64 messages that have not been received.
+LARGE_PIECES = 24
 
 
 class Mpi(Transport):
@@ -25,24 +28,29 @@ class Mpi(Transport):
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         super().__init__(edges, setting)
-        comm, self._tags = setting.context.comm, setting.context.tags(FRAGMENTS)
+        self._tag = setting.context.new_tag()
         with setting.context.raise_on_all_ranks():
             check_room(sum(edge.nbytes for edge in edges if not self._stays_on_device(edge)))
-            self._sends = self._by_stage(self.outgoing, comm.Send_init)
-            self._receives = self._by_stage(self.incoming, comm.Recv_init)
+            self._sends = self._by_stage([edge for edge in edges if edge.sending], True)
+            self._receives = self._by_stage([edge for edge in edges if not edge.sending], False)
         _steps.transports.add(self)
 
-    def _by_stage(self, edges: list[Edge], init: Callable[..., MPI.Prequest]) -> list[Requests]:
-        stages = defaultdict(list)
+    def _by_stage(self, edges: list[Edge], sending: bool) -> list[Messages]:
+        stages: dict[int, list[tuple[Side, int]]] = defaultdict(list)
         for edge in edges:
-            nbytes, edge.buffer = edge.nbytes, self._buffer(edge)
-            share = rounded_up(-(-nbytes // FRAGMENTS), 4096)
-            edge.fragment = min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
-            for stage, start in enumerate(range(0, nbytes, edge.fragment)):
-                fragment = host_bytes(edge.buffer + start, min(edge.fragment, nbytes - start))
-                tag = self._tags[stage % FRAGMENTS]
-                stages[stage].append(init([fragment, MPI.BYTE], edge.peer, tag))
-        return [Requests(each) for each in stages.values()]
+            spans = _spans(edge)
+            starts = [start for span in spans for start in range(*span, _fragment_bytes(edge))]
+            in_place = {each.offset: each.part for each in edge.packed if _is_in_place(each, spans)}
+            slots = self.slots[edge] = Slots(self._buffer(edge), 0, starts, False, in_place)
+            sides = []
+            for low, high in spans:
+                whole = in_place[low].side if low in in_place else slots.side(low, high - low)
+                for at in range(0, high - low, length := _fragment_bytes(edge)):
+                    sides.append(whole.within(at, Run(min(length, high - low - at))))
+            for stage, side in enumerate(sides):
+                stages[stage].append((side, edge.peer))
+        comm = self.setting.context.comm
+        return [Messages(each, sending, comm, self._tag) for each in stages.values()]
 
     def _stays_on_device(self, edge: Edge) -> bool:
         if edge.device is None or self.setting.context.node.ipc_has_failed(edge.peer):
@@ -51,28 +59,57 @@ class Mpi(Transport):
 
     def _buffer(self, edge: Edge) -> Pointer:
         if self._stays_on_device(edge):
-            return self.setting.lasting(scratch(edge.device, edge.nbytes))
+            return self.setting.owned_by_plan(scratch(edge.device, edge.nbytes))
         return staging(edge.devices, edge.nbytes)
 
-    def before(self) -> list[Action]:
-        return [Post(each) for each in self._receives]
+    def before(self) -> list[Instruction]:
+        return [Posting(each) for each in self._receives]
 
-    def packed(self, stage: int) -> list[Action]:
-        return [Post(each) for each in self._sends[stage : stage + 1]]
+    def packed(self, stage: int) -> list[Instruction]:
+        return [Posting(each) for each in self._sends[stage : stage + 1]]
 
-    def arriving(self, stage: int) -> list[Action]:
-        return [Arrival(each) for each in self._receives[stage : stage + 1]]
+    def arriving(self, stage: int) -> list[Instruction]:
+        return [Completing(each) for each in self._receives[stage : stage + 1]]
 
-    def after(self) -> list[Action]:
-        return [Arrival(each) for each in self._sends]
+    def after(self) -> list[Instruction]:
+        return [Completing(each) for each in self._sends]
 
     def is_under_way(self) -> bool:
         return any(each.are_under_way() for each in self._sends + self._receives)
 
-    def cancel(self) -> None:
-        _steps.transports.discard(self)
-        for each in self._receives:
-            each.cancel()
+    def abandon(self, arrays: object) -> None:
+        for each in self._sends + self._receives:
+            each.abandon((arrays, self.slots, self.setting.context))
+
+
+def _fragment_bytes(edge: Edge) -> int:
+    share = rounded_up(-(-edge.nbytes // FRAGMENTS), 4096)
+    return min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
+
+
+def _spans(edge: Edge) -> list[tuple[int, int]]:
+    """The packed bytes of each large piece, and of the pieces between two large ones.
+
+    They follow from the pieces' sizes, so both ends find the same.
+    """
+    large = max(SMALLEST_FRAGMENT // 2, edge.nbytes // LARGE_PIECES)
+    spans: list[tuple[int, int]] = []
+    follows_small = False
+    for entry, part, offset in edge.packed:
+        if part is entry.parts[0]:
+            is_small = entry.region.size < large
+            start = spans.pop()[0] if is_small and follows_small else offset
+            spans.append((start, offset + entry.region.size))
+            follows_small = is_small
+    return spans
+
+
+def _is_in_place(packed: Packed, spans: list[tuple[int, int]]) -> bool:
+    """Whether MPI is given a part itself: it has its own messages, and a copy would do nothing."""
+    _, part, offset = packed
+    if part.device or part.scaling or part.operation or not part.is_apart:
+        return False
+    return isinstance(part.side.layout, Run) and (offset, offset + part.size) in spans
 
 
 class StartedSteps(Keeper):

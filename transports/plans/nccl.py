@@ -9,13 +9,15 @@ from convertor.memcpy.gpus import current_cuda
 from convertor.memory.in_flight import Event
 from convertor.memory.pool import scratch
 from convertor.memory.watching import wait_for_peers
+from convertor.tables import Call, Instruction, Step
 
 from ..node.context import Context
 from ..node.keepers import Keeper, keepers
 from ..node.retiring import Retired, Retirement
 from ..node.waiting import wait_until
-from .actions import Action, Call, PlanError
-from .edge import Edge, Setting, Transport
+from .errors import PlanError
+from .graph import Edge
+from .transport import Setting, Slots, Transport
 
 ABORT_SECONDS = 2  # at exit, for an abort to end. It does not while a graph has captured a step.
 
@@ -77,10 +79,11 @@ class Nccl(Transport):
             if devices - {gpu}:
                 raise ValueError(f"NCCL has {gpu} on this communicator, so it can serve no other")
             for edge in edges:
-                edge.buffer, edge.queued = setting.lasting(scratch(gpu, edge.nbytes)), True
+                buffer = setting.owned_by_plan(scratch(gpu, edge.nbytes))
+                self.slots[edge] = Slots(buffer, is_queued=True)
         self._buffers = [
-            [(edge.buffer.address, edge.nbytes, edge.peer) for edge in side]
-            for side in (self.outgoing, self.incoming)
+            [(self.slots[e].first.address, e.nbytes, e.peer) for e in edges if e.sending == sending]
+            for sending in (True, False)
         ]
         if edges:  # NCCL connects to a peer at its first message, and waits for it to do so too
             wait_for_peers()  # and it loads its kernel
@@ -92,20 +95,25 @@ class Nccl(Transport):
     def refusal(edge: Edge) -> str | None:
         return edge.needs("cuda")
 
-    def packed(self, stage: int) -> list[Action]:
+    def packed(self, stage: int) -> list[Instruction]:
         shared, buffers = self._shared, self._buffers
         timeline = self.setting.timelines[shared.comm.gpu]
 
-        def group() -> Any:
+        def group(_: Step) -> Any:
             if shared.comm.is_closed:
                 raise PlanError("another NCCL plan of this communicator has been cancelled")
             return partial(shared.comm.group, *buffers, timeline.stream)
 
-        def record() -> None:
+        def record(_: Step) -> None:
             if not timeline.capturing:
                 shared.last = timeline.record()
 
-        return [] if stage else [Call(group, timeline, prepares=True), Call(record, timeline)]
+        if stage:
+            return []
+        return [
+            Call("queue a group of NCCL's sends and receives", group, timeline, prepares=True),
+            Call("record an event", record, timeline),
+        ]
 
     def cancel(self) -> None:
         self._shared.comm.abort()

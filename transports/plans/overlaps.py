@@ -1,35 +1,74 @@
-"""Which regions of a plan may share a byte."""
+"""Which parts of a plan may share a byte."""
 
 from collections import defaultdict
-from itertools import islice
+from collections.abc import Iterator
+from itertools import count
 
-from convertor.messages.region import Region
-from datatypes.axes import may_meet
+import numpy as np
+
+from datatypes.axes import is_disjoint, may_meet
 from datatypes.clusters import clusters
 from datatypes.folding import Placed
+from datatypes.runs import runs_between
 
-MOST_COMPARED = 64  # in a larger cluster, each region is taken to meet the one before
+from .pieces import Entry, Part
 
-
-def meet(one: Region, other: Region) -> bool:
-    distance = other._first.address - one._first.address
-    return one._first.device is other._first.device and may_meet(
-        one._layout, other._layout, distance
-    )
+MOST_COMPARED = 1024  # pairs of one cluster. In a larger one, each send is taken to meet a receive.
 
 
-def waves(regions: list[Region]) -> list[int]:
-    """A number for each, higher than that of any earlier one that it may meet."""
-    numbers, by_device = [0] * len(regions), defaultdict(list)
-    for index, region in enumerate(regions):
-        by_device[region._first.device].append(index)
-    for indices in by_device.values():
-        placed = [Placed(regions[i]._first.address, regions[i]._layout) for i in indices]
+def with_overlaps(sends: list[Entry], receives: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The same pieces, whose parts know what they may meet."""
+    parts = [part for entry in sends + receives for part in entry.parts]
+    sent = sum(len(entry.parts) for entry in sends)
+    numbers, has_changed = count(1), False
+    for cluster in _clusters(parts):
+        read, written = [i for i in cluster if i < sent], [i for i in cluster if i >= sent]
+        if len(read) * len(written) > MOST_COMPARED:
+            meeting = set(cluster)
+        else:
+            pairs = [(i, j) for i in read for j in written if _meet(parts[i], parts[j])]
+            meeting = {i for pair in pairs for i in pair}
+        number = next(numbers) if len(written) > 1 else 0
+        for i in meeting.union(written if number else ()):
+            parts[i] = parts[i]._replace(cluster=number * (i >= sent), meets_opposite=i in meeting)
+            has_changed = True
+    if not has_changed:
+        return sends, receives
+    left = iter(parts)
+    entries = [
+        entry._replace(parts=tuple([next(left) for _ in entry.parts])) for entry in sends + receives
+    ]
+    return entries[: len(sends)], entries[len(sends) :]
+
+
+def has_byte_twice(entries: list[Entry]) -> bool:
+    """Whether some pieces certainly overlap, each other or themselves."""
+    parts = [part for entry in entries for part in entry.parts]
+    groups = [[parts[i] for i in cluster] for cluster in _clusters(parts)]
+    groups += [[part] for part in parts if not part.side.layout.compiled(is_disjoint)]
+    for group in groups:
+        starts, lengths = map(np.concatenate, zip(*map(_runs, group), strict=True))
+        if (np.sort(starts + lengths)[:-1] > np.sort(starts)[1:]).any():
+            return True
+    return False
+
+
+def _clusters(parts: list[Part]) -> Iterator[list[int]]:
+    by_device = defaultdict(list)
+    for number, part in enumerate(parts):
+        by_device[part.device].append(number)
+    for numbers in by_device.values():
+        placed = [Placed(parts[i].side.first.address, parts[i].side.layout) for i in numbers]
         for cluster in clusters(placed):
-            members = [indices[each] for each in cluster]
-            for count, i in enumerate(members):
-                met = (
-                    numbers[j] + 1 for j in islice(members, count) if meet(regions[j], regions[i])
-                )
-                numbers[i] = count if len(members) > MOST_COMPARED else max(met, default=0)
-    return numbers
+            yield [numbers[each] for each in cluster]
+
+
+def _meet(one: Part, other: Part) -> bool:
+    distance = other.side.first.address - one.side.first.address
+    return may_meet(one.side.layout, other.side.layout, distance)
+
+
+def _runs(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """The address and the length of each."""
+    offsets, lengths = runs_between(part.side.layout, 0, part.size, part.size)
+    return offsets + part.side.first.address, lengths

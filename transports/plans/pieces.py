@@ -1,45 +1,101 @@
 """The lists of sends and receives that a plan is made from."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from convertor.memory.device import Device
 from convertor.messages.parsing import as_region
 from convertor.messages.region import Region
+from convertor.tables import Arithmetic, Copy, Operation, Side, checked_scale, copies_between
 from datatypes.arguments import integer, natural
 
 
 class Piece(NamedTuple):
+    """A send or a receive of a plan. A send delivers `scale` times its message's elements.
+
+    A receive multiplies what arrives by its `scale`, before the plan's `op`.
+    """
+
+    message: Any
+    rank: int
+    tag: int = 0
+    scale: float = 1
+
+
+class Part(NamedTuple):
+    """The bytes of a piece that lie in one buffer, and what a step does to them."""
+
+    region: Region
+    side: Side  # where it lies, among the plan's arrays
+    scaling: Arithmetic | None
+    operation: Operation | None  # of a receive
+    cluster: int = 0  # of a receive: those that may meet share a number above 0
+    meets_opposite: bool = False  # it is a send that may meet a receive, or the other way round
+
+    @property
+    def size(self) -> int:
+        return self.side.layout.size
+
+    @property
+    def device(self) -> Device | None:
+        device: Device | None = self.side.first.device
+        return device
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether it can be moved at any time in a step."""
+        return not (self.cluster or self.meets_opposite)
+
+    def copies(self, other: Side, sending: bool) -> list[Copy]:
+        """Those of a send to some other bytes, or of a receive from them."""
+        if sending:
+            return [Copy(other, self.side, 0, self.size, self.scaling)]
+        how = self.operation, self.scaling, self.cluster
+        return copies_between(self.region, self.side, other, *how)
+
+
+class Entry(NamedTuple):
+    """A piece that has been read from its list."""
+
     region: Region
     rank: int  # the peer's, as the program names it
     tag: int
+    scale: float
     number: int  # in its list
-
-    @property
-    def parts(self) -> Sequence[Region]:
-        """Its regions that each lie in one buffer. None of them is empty."""
-        return self.region._parts or [self.region] * (self.region.size > 0)
+    parts: tuple[Part, ...] = ()  # once a plan has placed it; none is empty
 
 
-def read_pieces(given: Iterable[Any], name: str, order: str | None, peers: int) -> list[Piece]:
+def read_pieces(given: Iterable[Any], name: str, order: str | None, peers: int) -> list[Entry]:
     """Those of the list `name`, on a communicator with so many `peers`, without PROC_NULL's."""
-    pieces = []
-    for number, entry in enumerate(given):
+    entries = []
+    for number, piece in enumerate(given):
         try:
-            if not (isinstance(entry, tuple | list) and len(entry) in (2, 3)):
-                shown = reprlib.repr(entry)
-                raise TypeError(f"it must be (message, rank) or (message, rank, tag), got {shown}")
-            rank = integer("the rank", entry[1])
-            tag = natural("the tag", entry[2]) if len(entry) > 2 else 0
+            message, rank, tag, scale = _as_piece(piece)
+            rank, tag, scale = (
+                integer("the rank", rank),
+                natural("the tag", tag),
+                checked_scale(scale),
+            )
             if rank == MPI.PROC_NULL:
                 continue
             if rank == MPI.ANY_SOURCE:
                 raise ValueError("the rank must be named, since a plan takes no ANY_SOURCE")
             if not 0 <= rank < peers:
                 raise ValueError(f"the rank must be from 0 to {peers - 1} or PROC_NULL, got {rank}")
-            pieces.append(Piece(as_region(entry[0], order), rank, tag, number))
+            entries.append(Entry(as_region(message, order), rank, tag, scale, number))
         except Exception as error:
             raise ValueError(f"{name}[{number}]: {error}") from error
-    return pieces
+    return entries
+
+
+def _as_piece(given: Any) -> Piece:
+    if isinstance(given, Piece):
+        return given
+    if isinstance(given, tuple | list) and len(given) in (2, 3):
+        return Piece(*given)
+    raise TypeError(
+        "it must be (message, rank) or (message, rank, tag), or a Piece, got " + reprlib.repr(given)
+    )

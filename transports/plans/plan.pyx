@@ -1,194 +1,152 @@
-"""A plan's step: a list of actions, of which `Start` runs the first ones and `Wait` the rest."""
+"""A plan as a request: it checks the arrays, runs the table, and turns answers into exceptions."""
 
-cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
+from convertor.memcpy.instructions cimport NOT_YET
+
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, Transfer
-from ..node.pending cimport progress, sweep
-from .actions cimport Action, Step
-from .arrays cimport Arrays
+from ..node.pending cimport sweep
+from .table cimport BUSY, CURRENT_STREAM, Table
 
 from mpi4py import MPI
 
-from .actions import PlanError
-
-cdef enum:
-    CAPTURED_SLOT = 2
-
-
-@cython.final
-cdef class Schedule:
-    """The actions, and how many of them are `done` in this step.
-
-    If it cannot be captured in a graph, it has a `refusal` that says why. After a `failure`, it
-    cannot go on.
-    """
-
-    cdef list actions, timelines, opened, transports
-    cdef Py_ssize_t starts, done
-    cdef Step step
-    cdef Arrays arrays
-    cdef object refusal, failure
-    cdef bint is_held
-
-    def __init__(
-        self, list start, list wait, Step step, Arrays arrays, timelines, transports, refusal
-    ):
-        self.actions, self.starts, self.step, self.arrays = start + wait, len(start), step, arrays
-        self.timelines, self.transports, self.refusal = timelines, transports, refusal
-        self.opened = []
-
-    cdef void hold(self, bint is_held) noexcept:
-        """Hide it from the collector during a step, which goes on if the plan is dropped.
-
-        In a cycle with the plan, its requests and links would be finalised along with that.
-        """
-        if is_held != self.is_held:
-            self.is_held = is_held
-            if is_held:
-                Py_INCREF(self)
-            else:
-                Py_DECREF(self)
-
-    cdef begin(self):
-        """Choose the slot of a new step. It leaves the timelines open."""
-        cdef bint captured = False
-        self.arrays.check(True)
-        for timeline in self.timelines:
-            timeline.open()
-            self.opened.append(timeline)
-            captured |= <bint>timeline.capturing
-        if captured and self.refusal:
-            raise BufferError(f"a graph cannot capture this plan, since {self.refusal}")
-        self.step.number += not captured
-        self.step.slot = CAPTURED_SLOT if captured else self.step.number % 2
-        self.step.captured, self.done = captured, 0
-
-    cdef bint run(self, Py_ssize_t stop) except -1:
-        """Whether the actions before `stop` are done."""
-        cdef Action action
-        try:
-            while self.done < stop:
-                action = <Action>self.actions[self.done]
-                if action.timeline is not None and action.timeline not in self.opened:
-                    self.open(action.timeline)
-                if not action.run(self.step):
-                    return False
-                self.done += 1
-            return True
-        finally:
-            self.close()
-
-    cdef open(self, timeline):
-        timeline.open()
-        self.opened.append(timeline)
-        if timeline.capturing != self.step.captured:
-            raise BufferError("a graph must capture both the Start and the Wait of a plan")
-
-    cdef inline close(self):
-        while self.opened:
-            self.opened.pop().close()
+from .errors import PlanError
 
 
 cdef class Exchange(Transfer):
     """The state behind a `Plan`."""
 
-    cdef Schedule schedule
+    cdef readonly Table _table
     cdef readonly object _origin
+    cdef bint holds_table
 
-    def _prepare(self, Schedule schedule, origin):
-        self.schedule, self._origin = schedule, origin
-        self.persistent, self.starts_itself, self.status = True, True, MPI.Status()
+    def _prepare(self, Table table, origin):
+        self._table = table
+        self._origin = origin
+        self.persistent = True
+        self.starts_itself = True
+        self.status = MPI.Status()
 
     def Start(self, *arrays):
         """Start a step, on the plan's own arrays or on as many others."""
-        self.start_on(arrays)
+        self.start_on(arrays, False)
 
     def __call__(self, *arrays):
-        """`Start`, and then `Wait`."""
-        self.start_on(arrays)
-        self.complete(None, True, False)
+        """`Start`, and then `Wait`. Where its peers do the same, large pieces need no memory."""
+        cdef Table table = self._table
+        self.start_on(arrays, True)
+        try:
+            self.complete(None, True, False)
+        finally:
+            leave(table)
 
     def Cancel(self):
         """Give the plan up for good. Nothing waits for its peers any more, not even a stream."""
-        if self.schedule is not None:
-            for transport in self.schedule.transports:
-                transport.cancel()
-            self.schedule.failure = PlanError("the plan has been cancelled")
+        cdef Table table = self._table
+        if table is not None and table.cancel(PlanError("the plan has been cancelled")):
             self.end()
 
     def Free(self):
         """Give back all that it holds. A step that has begun completes during later calls."""
-        for transport in () if self.schedule is None else self.schedule.transports:
-            transport.free()
-        transport = None
+        if self._table is not None:
+            self._table.channel.free()
         Transfer.Free(self)
         sweep()
 
     cdef start(self):
-        self.start_on(())
+        self.start_on((), False)
 
-    cdef start_on(self, tuple arrays):
-        cdef Schedule schedule = self.schedule
-        if schedule is None:
+    cdef start_on(self, tuple arrays, bint blocking):
+        cdef Table table = self._table
+        cdef int answer
+        if table is None:
             raise PlanError("the plan has been freed")
-        if schedule.failure is not None:
-            raise schedule.failure
-        if self.state == INACTIVE:
-            if arrays:
-                schedule.arrays.bind(arrays)
-            try:
-                schedule.begin()
-            except BaseException:
-                schedule.close()
-                schedule.arrays.unbind()
-                raise
-            self.state, self.is_captured = ACTIVE, schedule.step.captured
-            schedule.hold(True)
-        elif schedule.done >= schedule.starts:  # or else an exception has cut the last one short
-            raise PlanError("the plan is active; call Wait before the next Start")
-        try:
-            schedule.run(schedule.starts)
-        except PlanError as error:
-            schedule.failure = error
-            self.end()
-            raise
-        # Idle device memory cannot be given back after `Wait`, while the stream awaits a peer.
-        if schedule.timelines and not self.is_captured:
-            progress(False)
+        if table.failure is not None:
+            raise table.failure
+        cdef bint is_new = self.state == INACTIVE
+        if table.is_active == is_new:  # it is a compiled caller's step, or only `Wait` is missing
+            raise table.take_error(BUSY)
+        if is_new:
+            table.arrays.bind(arrays)
+            self.state = ACTIVE
+            self.hold_table(True)
+        if table.listing.is_long:
+            with nogil:
+                answer = table.start(table.arrays.addresses, CURRENT_STREAM, blocking)
+        else:
+            answer = table.start(table.arrays.addresses, CURRENT_STREAM, blocking)
+        self.is_captured = table.step.captured
+        if answer < 0:
+            error = table.take_error(answer)
+            if blocking and answer != BUSY:
+                leave(table)
+            if not table.is_active and (is_new or table.failure is not None):
+                self.end()
+            raise error
 
     cdef bint is_complete(self, bint waits) except -1:
-        cdef Schedule schedule = self.schedule
-        if self.state == ACTIVE and self.error is None:
-            schedule.step.waits = waits
-            try:
-                schedule.arrays.check(False)
-                if not schedule.run(len(schedule.actions)):
-                    return False
-                schedule.arrays.check(True)  # autograd may have saved a tensor since `Start`
-            except MPI.Exception as error:
-                self.error = schedule.failure = error
-            except BufferError as error:
-                if self.persistent:
-                    raise
-                self.error = PlanError(str(error))  # nobody could mend it
+        cdef Table table = self._table
+        cdef int answer
+        if self.state != ACTIVE or self.error is not None:
+            return True
+        try:
+            table.arrays.check(False)
+            if table.listing.is_long and table.is_active:
+                with nogil:
+                    answer = table.test(waits)
             else:
-                self.state = ARRIVED
+                answer = table.test(waits)
+            if answer == NOT_YET:
+                return False
+            if answer < 0:
+                raise table.take_error(answer)
+            table.arrays.check(True)  # autograd may have saved a tensor since `Start`
+        except MPI.Exception as error:
+            self.error = error
+        except BufferError as error:
+            if self.persistent:
+                raise
+            table.cancel(PlanError(str(error)))  # nobody could mend it
+            self.error = table.failure
+        else:
+            self.state = ARRIVED
         return True
+
+    cdef void hold_table(self, bint holds) noexcept:
+        """Hide it from the collector during a step, which goes on if the plan is dropped.
+
+        In a cycle with the plan, its requests and links would be finalised along with that.
+        """
+        if holds != self.holds_table:
+            self.holds_table = holds
+            if holds:
+                Py_INCREF(self._table)
+            else:
+                Py_DECREF(self._table)
 
     cdef end(self):
         Transfer.end(self)
-        if self.schedule is not None:
-            self.schedule.arrays.unbind()
-            self.schedule.hold(False)
+        if self._table is not None:
+            self._table.arrays.unbind()
+            self.hold_table(False)
         if not self.persistent:
-            self.schedule = self._origin = None
+            self._table = None
+            self._origin = None
 
     cdef Transfer detach(self):
         cdef Exchange other = Exchange.__new__(Exchange)
-        other.schedule, other._origin, self.schedule = self.schedule, self._origin, None
-        other.state, other.error = self.state, self.error
+        other._table, self._table = self._table, None
+        other.holds_table, self.holds_table = self.holds_table, False
+        other._origin = self._origin
+        other.state = self.state
+        other.error = self.error
         return other
 
     cdef bint delivers(self) noexcept:
         return True
+
+
+cdef inline leave(Table table):
+    if table.step.blocking:
+        with nogil:
+            table.leave()

@@ -1,8 +1,3 @@
-from typing import Any
+from ..gpu.timeline import GpuTimeline
 
-from ...memory import timeline
-from ...memory.pointer import Pointer
-
-def TimelineWithFlags(
-    gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
-) -> timeline.Timeline: ...
+class TimelineWithFlags(GpuTimeline): ...

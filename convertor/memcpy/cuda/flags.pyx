@@ -1,17 +1,13 @@
-"""Flags in pinned memory that a stream writes and awaits."""
+"""Flags that a stream writes and awaits."""
 
 cimport cython
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Free
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uintptr_t
 
-from ..gpu.backlog cimport make_room
+from ..gpu.timeline cimport GpuTimeline
+from ..instructions cimport FAILED, FINISHED, Instruction, Step, zeroed
 
-from functools import cache
-
-from cuda.bindings import driver
-
-from ..gpu.timeline import Timeline
-from .errors import checked
+from .errors import address_of
 
 cdef enum:
     WAIT_32 = 1  # CUstreamBatchMemOpType
@@ -28,56 +24,63 @@ cdef struct Operation:  # CUstreamBatchMemOpParams, whose flags of 0 await at le
 ctypedef int (*Submit)(uintptr_t stream, unsigned count, Operation *, unsigned flags) noexcept nogil
 
 
-class TimelineWithFlags(Timeline):
-    def writing(self, addresses, values=None):
-        return Operations(self, WRITE_32, addresses, values)
-
-    def awaiting(self, addresses, values=None):
-        return Operations(self, WAIT_64, addresses, values)
-
-
-@cache
-def submission():
-    """cuStreamBatchMemOp. cuda-bindings would convert the operations anew for each call."""
-    return int(checked(*driver.cuGetProcAddress(b"cuStreamBatchMemOp", 12000, 0))[0])
+cdef class TimelineWithFlags(GpuTimeline):
+    def signal(self, text, raised=(), awaited=(), captured=()):
+        return Signal(self, text, raised, awaited, captured)
 
 
 @cython.final
-cdef class Operations:
-    """Writes of flags, or waits for them. Those without `values` take that of each call."""
+cdef class Signal(Instruction):
+    """See `Timeline.signal`."""
 
-    cdef object timeline
     cdef Submit submit
-    cdef Operation *operations
-    cdef Py_ssize_t count
-    cdef unsigned kind
-    cdef bint fixed
+    cdef Operation *operations  # the writes of counters, the waits for them, and the captured ones
+    cdef Py_ssize_t writes, counters, count  # where each of those ends
 
-    def __init__(self, timeline, unsigned kind, addresses, values):
-        self.timeline, self.submit = timeline, <Submit><uintptr_t>submission()
-        self.operations = <Operation *>PyMem_Calloc(len(addresses), sizeof(Operation))
-        if not self.operations:
-            raise MemoryError
-        self.count, self.kind, self.fixed = len(addresses), kind, values is not None
-        for i, address in enumerate(addresses):
-            self.operations[i] = Operation(kind, address, values[i] if self.fixed else 0, 0, 0, 0)
+    def __init__(self, GpuTimeline timeline, text, raised, awaited, captured):
+        self.timeline = timeline
+        self.text = text
+        self.submit = <Submit><uintptr_t>address_of("cuStreamBatchMemOp")
+        listed = [(WRITE_32, address, 0) for address in raised]
+        self.writes = len(listed)
+        listed += [(WAIT_64, address, 0) for address in awaited]
+        self.counters = len(listed)
+        listed += [(WAIT_64 if waits else WRITE_32, at, value) for waits, at, value in captured]
+        self.count = len(listed)
+        self.operations = <Operation *>zeroed(self.count, sizeof(Operation))
+        for i, (kind, address, value) in enumerate(listed):
+            self.operations[i] = Operation(kind, address, value, 0, 0, 0)
 
     def __dealloc__(self):
         PyMem_Free(self.operations)
 
-    def __call__(self, uint32_t value):
+    cdef int run(self, Step step) noexcept nogil:
+        if step.captured:
+            return self.queue(step, self.counters, self.count)
         cdef Py_ssize_t i
-        cdef int error
-        cdef uintptr_t stream = self.timeline.stream
-        cdef bint may_wrap = value in (0, UINT32_MAX)  # a counter is within one of the value
-        cdef unsigned kind = WAIT_32 if may_wrap and self.kind == WAIT_64 else self.kind
-        for i in range(0 if self.fixed else self.count):
-            self.operations[i].kind, self.operations[i].value = kind, value
-        for i in range(0, self.count, MOST_OPERATIONS):
-            make_room(self.timeline.gpu, stream)
-            with nogil:
-                error = self.submit(
-                    stream, min(self.count - i, MOST_OPERATIONS), self.operations + i, 0
-                )
-            if error:
-                checked(error)
+        # A counter is within one of the step's number, and only a wait for 32 bits wraps around.
+        cdef bint may_wrap = step.number == 0 or step.number == UINT32_MAX
+        for i in range(self.counters):
+            self.operations[i].value = step.number
+            if i >= self.writes:
+                self.operations[i].kind = WAIT_32 if may_wrap else WAIT_64
+        if self.counters > self.writes:
+            step.awaited = step.number
+        if self.queue(step, 0, self.counters) == FAILED:
+            return FAILED
+        if self.writes:
+            step.raised = step.number
+        return FINISHED
+
+    cdef int queue(self, Step step, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef int status
+        cdef unsigned count
+        while start < stop:
+            if (<GpuTimeline>self.timeline).make_room(step) == FAILED:
+                return FAILED
+            count = min(stop - start, <Py_ssize_t>MOST_OPERATIONS)
+            status = self.submit(self.timeline.stream, count, self.operations + start, 0)
+            if status:
+                return (<GpuTimeline>self.timeline).fail(step, status)
+            start += count
+        return FINISHED

@@ -17,12 +17,6 @@ typedef struct {
     Piece pieces[BATCH_BYTES / sizeof(Piece)];
 } Batch;
 
-#if __CUDA_ARCH__ >= 700
-#define IN_PLACE __grid_constant__  // or each thread would copy the batch, to index it
-#else
-#define IN_PLACE
-#endif
-
 #define HAS(k) (mine + k * LANES < piece->words)
 
 extern "C" __global__ void __launch_bounds__(THREADS)

@@ -218,31 +218,11 @@ cdef launch(job, int64_t user, int64_t packed, bint packing, uintptr_t stream):
     launch_kernel(function, blocks, slabs, 1, threads, 1, 1, 0, stream, <uintptr_t>parameters, 0)
 
 
-@cython.final
-cdef class Launch:
-    """A call that launches a job on the memory of a move. After an exception, it only finishes."""
-
-    cdef object gpu, job
-    cdef Move move
-    cdef list pointers
-    cdef bint launched
-
-    def __init__(self, gpu, job, Move move, list others):
-        self.gpu, self.job, self.move = gpu, job, move
-        self.pointers = [move.user, move.packed, *others]
-
-    def __call__(self):
-        completion = self.gpu.ordered(self.pointers, self.move, self.enqueue)
-        self.launched = False
-        return completion
-
-    def enqueue(self, uintptr_t stream):
-        if not self.launched:
-            make_room(self.gpu, stream)
-            user, packed = self.move.user.address, self.move.packed.address
-            launch(self.job, user, packed, self.move.packing, stream)
-            self.launched = True
-        return [each for chain in self.job.chains for each in chain.memory]
+def enqueue_job(gpu, job, Move move, uintptr_t stream):
+    """Launch a job on the memory of a move, and return the memory that it needs."""
+    make_room(gpu, stream)
+    launch(job, move.user.address, move.packed.address, move.packing, stream)
+    return [each for chain in job.chains for each in chain.memory]
 
 
 @cython.final

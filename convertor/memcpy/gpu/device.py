@@ -1,6 +1,7 @@
 """One GPU: its memory, and the moves that it carries out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import gcd
 from typing import Any
 
@@ -8,6 +9,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from datatypes.axes import is_disjoint
 from datatypes.layout import EMPTY, DeviceIndices
 from datatypes.value import cached
 
@@ -18,18 +20,21 @@ from ...memory.pointer import Pointer
 from ...memory.stream import Stream
 from ...memory.watching import wait_for_peers, watch_collector
 from ..accelerator import Accelerator
+from ..copies import Copy, Queueing, Side
+from ..instructions import Instruction
 from ..kernels import paired
 from ..kernels.jobs import Job
 from ..module import Move
-from ..operations import Elements
 from ..program import parts_of
 from . import commands, events, indices
-from .accumulate import ELEMENTS, combined
+from .arithmetic import Computation
 from .blocks import Blocks
 from .errors import running_out
 from .launcher import Launcher
+from .launches import LARGE_BYTES, computation_of, launches, word_of
+from .launching import Launching
 from .stream import GpuStream
-from .timeline import Timeline
+from .timeline import GpuTimeline
 
 BYTE = np.dtype(np.uint8)
 
@@ -118,7 +123,7 @@ class Gpu(Launcher, Accelerator):
     def timeline(
         self, stream: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
     ) -> Any:
-        return Timeline(self, stream, pointers, memory, end_later)
+        return GpuTimeline(self, stream, pointers, memory, end_later)
 
     def may_wait(self) -> bool:
         """Whether a call may wait for all work on the device, as one that frees or unmaps does."""
@@ -136,25 +141,47 @@ class Gpu(Launcher, Accelerator):
         return True
 
     def launch(self, job: Job, move: Move, flag: Pointer | None = None) -> Completion:
-        return commands.Launch(self, job, move, [flag] if flag else [])()
+        pointers = [move.user, move.packed, *filter(None, [flag])]
+        return self.ordered(pointers, move, partial(commands.enqueue_job, self, job, move))
 
-    def combining(
-        self, elements: Elements, packed: Pointer, operation: str, stream: Any
-    ) -> Callable[[], Completion] | None:
-        """No atomic instruction serves long doubles, complex products or unaligned elements."""
-        dtype, count, first, layout, (offset, where) = elements
-        name, size = dtype.name, dtype.itemsize
-        if dtype.kind == "c" and operation == "sum":
-            name, size, count = f"float{4 * size}", size // 2, 2 * count
-        if name not in ELEMENTS or gcd(first.address, layout.reach.grain) % size:
+    def combine(self, copy: Copy, stream: Any) -> Completion | None:
+        """Without sorting its indices, a target is taken to repeat some."""
+        target, source, _, nbytes, arithmetic, _ = copy
+        assert arithmetic
+        computation = Computation.of(arithmetic, not target.layout.compiled(is_disjoint, False))
+        if not (computation and self._is_aligned(target, computation)):
             return None
+        words = range(nbytes // computation.size)
+        job = paired.job(target.layout, source.layout, words, computation.paired(), self)
+        move = Move(target.layout, target.first, source.first, 0, nbytes, False, stream, False)
+        return self.launch(job, move)
+
+    def _is_aligned(self, target: Side, computation: Computation) -> bool:
+        """Whether the elements are, and an atomic on a narrow one stays within its allocation."""
+        first, reach = target.first, target.layout.reach
+        if gcd(first.address, reach.grain) % computation.size:
+            return False
+        if not computation.is_atomic or computation.size >= 4:
+            return True
         pieces = [piece._first.address + piece._program.high for piece in parts_of(first)]
-        ends = (pieces or [first.address + layout.reach.high]) if size < 4 else []
-        if not all(self._has_whole_word(end) for end in ends if end % 4):
-            return None
-        job = paired.job(layout, where, range(count), combined(operation, name, size), self)
-        move = Move(layout, first, packed + offset, 0, count * size, False, stream, False)
-        return commands.Launch(self, job, move, [])
+        ends = pieces or [first.address + reach.high]
+        return all(self._has_whole_word(end) for end in ends if end % 4)
+
+    def encodes(self, copy: Copy, queueing: Queueing) -> bool:
+        """A large copy across the bus is left to `start`, which has a way for each case."""
+        if copy.arithmetic is None:
+            is_within = copy.target.first.device is copy.source.first.device
+            return is_within or copy.stop - copy.start < LARGE_BYTES
+        if not (
+            (computation := computation_of(copy)) and self._is_aligned(copy.target, computation)
+        ):
+            return False
+        return word_of(copy, queueing.alignment) % computation.size == 0
+
+    def instructions(self, copies: list[Copy], queueing: Queueing) -> list[Instruction]:
+        assert queueing.timeline
+        found = launches(copies, self, queueing.alignment)
+        return [Launching(launch, queueing.timeline) for launch in found]
 
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
         arrays = [(self._ready(values), length, step) for values, length, step in given]

@@ -10,6 +10,12 @@ typedef char* Address;
 #define INLINE static __device__ __forceinline__
 #define NOT_INLINE static __device__ __noinline__
 
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__  // or each thread would copy a parameter, to index it
+#else
+#define IN_PLACE
+#endif
+
 #define MOVE(Job) \
     extern "C" __global__ void __launch_bounds__(THREADS) move(const Ends ends, const Job given)
 #define JOB (&given)

@@ -9,6 +9,11 @@ cdef struct Caller:  # its device or context, and whether that is another contex
     bint foreign
 
 
+cdef struct Grid:  # a kernel, and how many threads run it
+    uintptr_t function
+    unsigned blocks, slabs, threads
+
+
 cdef class Launcher:
     cdef readonly object index
     cdef public Pool _scratch, _pinned
@@ -20,3 +25,5 @@ cdef class Launcher:
     cpdef leave(self, Caller caller)
     cpdef ordered(self, list pointers, Move like, work)
     cdef in_order(self, list pointers, Move like, work, bint foreign)
+    cdef int submit(self, const Grid *grid, void **parameters, uintptr_t stream) noexcept nogil
+    cdef bint is_ready(self, uintptr_t stream) noexcept nogil

@@ -7,7 +7,7 @@ from ...memory.pointer cimport Pointer
 from .commands cimport enqueue, enqueue_copies
 from .ordering cimport finish, follow, handle, is_capturing, keep, producers_of
 
-from cupy.cuda import get_current_stream, runtime
+from cupy.cuda import driver, get_current_stream, runtime
 
 from ...memory.in_flight import InFlight
 
@@ -43,6 +43,22 @@ cdef class Launcher:
     cpdef leave(self, Caller caller):
         if caller.context != self.index:
             runtime.setDevice(caller.context)
+
+    cdef int submit(self, const Grid *grid, void **parameters, uintptr_t stream) noexcept nogil:
+        """Launch a kernel on the current device, and return the driver's status."""
+        with gil:
+            try:
+                driver.launchKernel(
+                    grid.function, grid.blocks, grid.slabs, 1, grid.threads, 1, 1, 0, stream,
+                    <uintptr_t>parameters, 0,
+                )
+            except driver.CUDADriverError as error:
+                return error.status
+        return 0
+
+    cdef bint is_ready(self, uintptr_t stream) noexcept nogil:
+        """Whether it can tell without Python that it is current, and no graph captures a stream."""
+        return False
 
     def as_current(self, call, *arguments):
         cdef Caller caller = self.enter()

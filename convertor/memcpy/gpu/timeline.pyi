@@ -1,8 +1,9 @@
 from typing import Any
 
-from ...memory import timeline
 from ...memory.pointer import Pointer
+from ...memory.timeline import Timeline
 
-def Timeline(
-    gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
-) -> timeline.Timeline: ...
+class GpuTimeline(Timeline):
+    def __init__(
+        self, gpu: Any, given: Any, pointers: list[Pointer], memory: list[Any], end_later: Any
+    ) -> None: ...

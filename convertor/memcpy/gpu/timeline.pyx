@@ -1,14 +1,17 @@
 """Work that is repeated on one device, as a plan's steps are."""
 
-from libc.stdint cimport uintptr_t
-
 from ...memory.pointer cimport Pointer
+from ..instructions cimport FINISHED
+from .backlog cimport make_room
 from .ordering cimport PER_THREAD, finish, follow, handle, is_capturing, producers_of
 
 import sys
 from threading import get_ident
 
-from cupy.cuda import get_current_stream, runtime
+from cupy.cuda import driver, get_current_stream, runtime
+
+cdef enum:
+    UNCOUNTED_ENTRIES = 16  # that a caller without the GIL queues before it takes that
 
 cdef object is_finalizing = sys.is_finalizing
 # Each timeline's memory. The collector would finalise that along with a cycle that holds the
@@ -16,18 +19,8 @@ cdef object is_finalizing = sys.is_finalizing
 cdef dict kept = {}
 
 
-cdef class Timeline:
-    """See `convertor.memory.timeline.Timeline`. Only CUDA's has flags."""
-
-    cdef readonly object gpu
-    cdef object given, caller, end_later
-    cdef list pointers, memory, opened
-    cdef set producers
-    cdef readonly uintptr_t stream
-    cdef readonly bint capturing
-    # The last stream that was not being captured, what keeps it, and its thread.
-    cdef uintptr_t last
-    cdef object owner, thread
+cdef class GpuTimeline(Timeline):
+    """A GPU's timeline. Only CUDA's has flags."""
 
     def __init__(self, gpu, given, list pointers, list memory, end_later):
         self.gpu, self.given, self.pointers, self.memory = gpu, given, pointers, memory
@@ -37,23 +30,30 @@ cdef class Timeline:
     def __cuda_stream__(self):
         return 0, self.stream
 
-    def open(self):
+    def open(self, stream=None):
+        """With the handle of a `stream`, the caller has ordered that against the producers."""
         self.caller = self.gpu.enter()
         try:
-            self.choose_stream()
+            self.choose_stream(stream)
         except BaseException:
             self.gpu.leave(self.caller)
             raise
 
-    cdef choose_stream(self):
+    cdef choose_stream(self, stream):
         index = self.gpu.index
         current = get_current_stream(index)
-        owner = current if self.given is None else self.given
-        if self.given is None and (<Pointer>self.pointers[0]).producer == "torch":
+        if stream is not None:
+            owner = stream
+        elif self.given is not None:
+            owner = self.given
+        elif (<Pointer>self.pointers[0]).producer == "torch":
             owner = sys.modules["torch"].cuda.current_stream(index)
+        else:
+            owner = current
         self.stream = current.ptr if owner is current else handle(owner, index)
-        self.opened, self.producers = self.pointers[:], None
-        if self.caller["foreign"]:  # see `Launcher.in_order`
+        self.opened = self.pointers[:] if stream is None else []
+        self.producers = None
+        if self.caller.foreign:  # see `Launcher.in_order`
             runtime.deviceSynchronize()
             self.stream = 0
         else:
@@ -74,10 +74,38 @@ cdef class Timeline:
         """The legacy stream is ordered against every thread's default one."""
         return 0 if self.last == PER_THREAD else self.last
 
+    cdef bint resume(self, uintptr_t stream) noexcept nogil:
+        if self.owner is None or stream != self.last or stream == PER_THREAD:
+            return False
+        if not self.gpu.is_ready(stream):
+            return False
+        self.stream = stream
+        self.capturing = False
+        return True
+
+    cdef int make_room(self, Step step) noexcept nogil:
+        """Come before each command, so that the stream's queue never fills."""
+        self.entries += 1
+        return FINISHED if self.entries < UNCOUNTED_ENTRIES else self.count_entries(step)
+
+    cdef int count_entries(self, Step step) noexcept with gil:
+        entries, self.entries = self.entries, 0
+        try:
+            make_room(self.gpu, self.stream, entries)
+        except BaseException as error:
+            return step.fail(error)
+        return FINISHED
+
+    cdef int fail(self, Step step, int status) noexcept with gil:
+        return step.fail(driver.CUDADriverError(status))
+
     def close(self):
-        memory, foreign = [self.memory] if self.capturing else [], self.caller["foreign"]
+        memory = [self.memory] if self.capturing else []
+        foreign = self.caller.foreign
         try:
             finish(self.gpu, self.opened, self.producers, memory, self.stream, False, foreign)
+            entries, self.entries = self.entries, 0
+            make_room(self.gpu, self.stream, entries)
         finally:
             self.gpu.leave(self.caller)
 

@@ -2,3 +2,5 @@
 
 #define READ_OFTEN(pointer) (*(pointer))
 #define READ_ONCE(pointer) (*(pointer))
+
+#pragma clang fp contract(off)  // a product is rounded before it is added

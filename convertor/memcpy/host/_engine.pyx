@@ -36,6 +36,8 @@ cdef extern from "engine.h" nogil:
         const Node *child
         const Node **children
         const Node *strided
+        int64_t traffic
+        bint has_tiles, scattered
 
     ctypedef struct Fragment:
         const Node *layout
@@ -63,7 +65,7 @@ cdef extern from "engine.h" nogil:
 
 
 cdef extern from "tuning.h":
-    enum: LINE, FEW_RUNS, SHORT_ROW, CONVERTED_BYTES
+    enum: LINE, FEW_RUNS, SHORT_ROW, CONVERTED_BYTES, BOUNCE_BYTES, STREAM_BYTES
 
 
 LARGEST_PERIOD = CONVERTED_BYTES
@@ -72,7 +74,6 @@ LARGEST_PERIOD = CONVERTED_BYTES
 cdef enum:
     # A smaller copy is over in microseconds, a few times what handing over the GIL takes.
     RELEASE_GIL_BYTES = 128 << 10
-    BOUNCE_BYTES = 256 << 10
     UNPOOLED_BYTES = 64 << 10  # malloc reuses such blocks by itself
 
 
@@ -120,6 +121,12 @@ cdef class Host(Module):
 
     def describe(self, move):
         return "one pass of compiled loops"
+
+    def encodes(self, copy, queueing):
+        return True
+
+    def instructions(self, copies, queueing):
+        return [HostCopies(copies)]
 
 
 @cython.final
@@ -313,4 +320,5 @@ cdef class Conversion:
         return fits
 
 
+include "copies.pxi"
 include "queue.pxi"

@@ -22,11 +22,6 @@ INLINE char *item_at(Items items, int64_t i)
     return items.then ? place(items.places, i - items.count) : NULL;
 }
 
-INLINE bool has_contiguous_blocks(const Node *node)
-{
-    return node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
-}
-
 /* Whether copies of `item` move in batches: it is short, and one run or a few. */
 INLINE bool is_flat(const Walk *w, const Node *item)
 {

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <unistd.h>
 
+#include "copies.h"
 #include "pool.h"
 #include "tuning.h"
 
@@ -45,8 +46,7 @@ void study_node(Node *node)
             each = lesser(each, greater(magnitude(node->stride), node->child->size));
         traffic = (double)each * (node->size / node->child->size);
         traffic += node->kind == RAGGED ? (double)node->count * LINE : 0;
-        bool contiguous = node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
-        node->run = contiguous ? node->size / node->count : node->child->run;
+        node->run = has_contiguous_blocks(node) ? node->size / node->count : node->child->run;
         node->batch = greater(1, BATCH_BYTES / each);
         node->ahead = (AHEAD_BYTES - 1) / each + 1;
         if (node->kind == REPEAT && node->child->strided)
@@ -62,14 +62,15 @@ void study_node(Node *node)
 
 Walker move_portable, move_avx2, move_avx512;
 Converter convert_portable, convert_avx2, convert_avx512;
+extern const NamedLoop loops_portable[], loops_avx2[];
 
 static const Path paths[] = {
 #ifdef __x86_64__
-    {"avx512", move_avx512, convert_avx512},
-    {"avx2", move_avx2, convert_avx2},
+    {"avx512", move_avx512, convert_avx512, loops_avx2},
+    {"avx2", move_avx2, convert_avx2, loops_avx2},
 #endif
-    {"portable", move_portable, convert_portable},
-    {NULL, NULL, NULL},
+    {"portable", move_portable, convert_portable, loops_portable},
+    {NULL, NULL, NULL, NULL},
 };
 
 static const Path *path;
@@ -96,26 +97,30 @@ void use_path(const Path *chosen, int64_t by)
 #endif
 }
 
-INLINE bool reaches(int64_t nbytes, int64_t threshold)
+bool counts_as(int64_t nbytes, int64_t threshold)
 {
     return nbytes >= threshold || nbytes * scale >= threshold;
 }
 
+int64_t threads_for_traffic(double traffic)
+{
+    double threads = traffic * scale / THREAD_BYTES;
+    return threads < 1 ? 1 : threads < INT16_MAX ? (int64_t)threads : INT16_MAX;
+}
+
 int64_t useful_threads(const Fragment *w)
 {
-    if (!reaches(w->layout->traffic, 2 * THREAD_BYTES))
+    if (!counts_as(w->layout->traffic, 2 * THREAD_BYTES))
         return 1;
-    double share = (double)(w->stop - w->start) / w->layout->size;
-    double threads = share * w->layout->traffic * scale / THREAD_BYTES;
-    return threads < 1 ? 1 : threads < INT16_MAX ? (int64_t)threads : INT16_MAX;
+    return threads_for_traffic((double)(w->stop - w->start) / w->layout->size * w->layout->traffic);
 }
 
 Method method_for(const Fragment *w)
 {
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
-    bool streaming = reaches(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
-    bool cold = reaches(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes), amd = false;
+    bool streaming = counts_as(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
+    bool cold = counts_as(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes), amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3
@@ -177,3 +182,5 @@ void move_fragment(const Fragment *w, int threads)
 }
 
 Converter *converter(void) { return path->convert; }
+
+const NamedLoop *named_loops(void) { return path->loops; }

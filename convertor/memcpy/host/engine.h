@@ -42,6 +42,11 @@ static inline int64_t block_at(const Node *node, int64_t position)
     return low;
 }
 
+static inline bool has_contiguous_blocks(const Node *node)
+{
+    return node->kind == RAGGED && node->stride == 1 && node->child->size == 1;
+}
+
 /* Whether so many items of a node move in tiles. A few would not repay the planning. */
 static inline bool moves_in_tiles(const Node *node, int64_t count)
 {
@@ -59,6 +64,12 @@ typedef struct {
 
 /* Completes a node whose children are complete. */
 void study_node(Node *node);
+
+/* Whether so many bytes reach a threshold, at the scale of `use_path`. */
+bool counts_as(int64_t nbytes, int64_t threshold);
+
+/* How many threads are worth waking for so many bytes of cache lines. */
+int64_t threads_for_traffic(double traffic);
 
 /* How many threads the fragment has enough work for. */
 int64_t useful_threads(const Fragment *fragment);
@@ -98,6 +109,7 @@ typedef struct {
     const char *name;
     Walker *move;
     Converter *convert;
+    const struct NamedLoop *loops; /* of copies.h, up to one without a name */
 } Path;
 
 /* The paths that this processor runs, up to one without a name. */
@@ -105,8 +117,9 @@ const Path *usable_paths(void);
 
 Method method_for(const Fragment *fragment);
 
-/* That of the path in use. */
+/* Those of the path in use. */
 Converter *converter(void);
+const struct NamedLoop *named_loops(void);
 
 /* Moves count as `scale` times their size, so that tests reach with small messages what large
  * ones do. */

@@ -41,7 +41,7 @@ INLINE Places shifted(Places places, int64_t offset)
 #define FOR_WIDTH(width, EXACT, PAIR) \
     else if (length > width) { PAIR(width) } else if (length == width) { EXACT(width) }
 
-#define LOOP static __attribute__((noinline)) void
+#define LOOP static __attribute__((noinline, unused)) void
 
 /* For runs that are close together, or in the cache, where instructions are what counts. */
 LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count,

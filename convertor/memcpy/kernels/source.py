@@ -49,6 +49,14 @@ def any_shape(wide: bool) -> Shape:
     return Shape(LONGEST_CHAIN, wide, tables=True, searches=True, indices=True, tree=True)
 
 
+def common_shape(shapes: set[Shape]) -> Shape:
+    """The least that serves layouts of all these shapes, which are all wide or all not."""
+    chain, *kinds = map(max, zip(*shapes, strict=True))
+    shape = Shape(chain, *kinds)
+    is_short = chain <= (SHORT_SEARCHING_CHAIN if shape.searches else SHORT_CHAIN)
+    return shape if is_short else shape._replace(chain=LONGEST_CHAIN)
+
+
 def source(dialect: str, shape: Shape, kernel: Kernel) -> str:
     return assembled(dialect, shape, kernel, text("fragment.h") + text("in_order.h"))
 

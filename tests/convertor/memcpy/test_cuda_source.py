@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datatypes as dt
-from convertor.memcpy.gpu.accumulate import ELEMENTS, combined
+from convertor.memcpy.gpu.arithmetic import ELEMENTS
 from convertor.memcpy.gpu.batches import batch_source
 from convertor.memcpy.gpu.dialects import dialect
+from convertor.memcpy.gpu.launches import FEW_ORIGINS, MOST_ORIGINS, copies_source
 from convertor.memcpy.kernels.grids import FOR_SMALL, IN_ORDER
 from convertor.memcpy.kernels.source import (
     PAIRED,
@@ -25,8 +26,8 @@ from convertor.memcpy.kernels.source import (
 )
 from convertor.memcpy.kernels.steps import Steps, repeat_step
 from convertor.memcpy.kernels.tiles import IN_TILES
-from convertor.memcpy.operations import OPERATIONS
 from tests.convertor.memcpy.test_matrix import LARGE
+from tests.support.operations import computations
 from tests.support.typemap import CASES, build
 
 DIALECT = dialect("cuda")
@@ -82,14 +83,19 @@ def test_batch_kernels_compile(nvrtc, shape):
         assert compiles(nvrtc, batch_source(DIALECT, shape, word, room))
 
 
+@pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
+def test_the_kernels_of_a_step_compile(nvrtc, shape):
+    for word, origins in (1, FEW_ORIGINS), (8, MOST_ORIGINS), (16, FEW_ORIGINS):
+        assert compiles(nvrtc, copies_source(DIALECT, shape, word, origins, None))
+
+
 @pytest.mark.parametrize("element", ELEMENTS)
-def test_accumulating_kernels_compile(nvrtc, element):
-    dtype = np.dtype("f2" if element == "bfloat16" else element)
-    operations = [name for name, each in OPERATIONS.items() if dtype.kind in each.kinds]
-    for name in operations if element in ("int8", "float32") else operations[:1]:
-        assert compiles(
-            nvrtc, paired_source(DIALECT, any_shape(False), combined(name, element, dtype.itemsize))
-        )
+def test_computing_kernels_compile(nvrtc, element):
+    found, plain = computations(element), Shape.of([], False, 0)
+    for each in found if element in ("uint8", "float32") else {*found[:2], found[-1]}:
+        assert compiles(nvrtc, copies_source(DIALECT, plain, each.size, FEW_ORIGINS, each))
+        if each.operation:
+            assert compiles(nvrtc, paired_source(DIALECT, plain, each.paired()))
 
 
 @given(st.sampled_from([32, 64]), st.data())

@@ -5,21 +5,21 @@ import re
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 
-from convertor.memcpy.gpu.accumulate import ELEMENTS, combined
+from convertor.memcpy.gpu.arithmetic import ELEMENTS
 from convertor.memcpy.gpu.batches import batch_source
 from convertor.memcpy.gpu.dialects import dialect
+from convertor.memcpy.gpu.launches import FEW_ORIGINS, copies_source
 from convertor.memcpy.kernels import source as kernels
 from convertor.memcpy.kernels.grids import IN_ORDER
 from convertor.memcpy.kernels.tiles import IN_TILES
+from tests.support.operations import computations
 from tests.support.places import needs_gpu
 from tests.support.processes import python
 
 HIP = dialect("hip")
 PLAIN, ANY = kernels.Shape.of([], False, 0), kernels.any_shape(False)
-OPERATIONS = "sum", "max", "prod"
 
 
 def sources():
@@ -30,11 +30,16 @@ def sources():
         yield kernels.source(HIP, shape, IN_ORDER[8])
     for shape in PLAIN, ANY:
         yield batch_source(HIP, shape, 16, 4000)
+        yield copies_source(HIP, shape, 16, FEW_ORIGINS, None)
         yield kernels.paired_source(HIP, shape, kernels.Element(4, 4))
     yield kernels.paired_source(HIP, PLAIN, kernels.integer(8, 4, signed=True))
     for number, name in enumerate(ELEMENTS):
-        size = np.dtype(name.removeprefix("b") if name == "bfloat16" else name).itemsize
-        yield kernels.paired_source(HIP, PLAIN, combined(OPERATIONS[number % 3], name, size))
+        found = computations(name)
+        each = found[number % len(found)]
+        if number % 3 or not each.operation:
+            yield copies_source(HIP, PLAIN, each.size, FEW_ORIGINS, each)
+        else:
+            yield kernels.paired_source(HIP, PLAIN, each.paired())
 
 
 def apart(number, source):

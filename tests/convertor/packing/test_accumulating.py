@@ -7,6 +7,7 @@ import pytest
 import convertor
 import datatypes as dt
 from convertor.memcpy.operations import OPERATIONS
+from tests.support.operations import UFUNCS
 from tests.support.places import HOST_AND_DEVICE, get, put, reinterpreted
 
 pytestmark = pytest.mark.parametrize("place", HOST_AND_DEVICE)
@@ -32,9 +33,9 @@ def test_every_operation_as_numpy_does_it(place, op, dtype):
             convertor.unpack(put(values, place), target, op)
     else:
         convertor.unpack(put(values, place), target, op)
-        OPERATIONS[op].ufunc.at(expected[:, 1:], indices, values)
+        UFUNCS[op].at(expected[:, 1:], indices, values)
         convertor.unpack(put(values[:301], place), array[::-1, :2], op=op)
-        expected[::-1, :2] = OPERATIONS[op].ufunc(expected[::-1, :2], values[:301])
+        expected[::-1, :2] = UFUNCS[op](expected[::-1, :2], values[:301])
     assert np.array_equal(get(array), expected)
 
 
@@ -57,7 +58,7 @@ def test_subnormals_and_nans(place, op, dtype):
     raw = put(old.view("u1"), place)
     convertor.unpack(put(new.view("u1"), place), [raw, np.dtype(dtype)], op)
     with np.errstate(all="ignore"):
-        wanted = OPERATIONS[op].ufunc(old, new).astype(complex)
+        wanted = UFUNCS[op](old, new).astype(complex)
     assert np.array_equal(get(raw).view(dtype).astype(complex), wanted, equal_nan=True)
 
 

@@ -14,6 +14,7 @@ import convertor
 import transports
 from convertor.memcpy import gpus
 from convertor.memory.pointer import host_bytes
+from convertor.tables import Step
 from tests.support.gpu import busy, stall
 from tests.support.places import needs_cuda, put
 from tests.support.plans import on_one_node, on_streams, world
@@ -158,6 +159,12 @@ def test_cancel_releases_a_stream_though_its_peer_raises_a_counter_later(cupy, s
     plain.Barrier()
 
 
+def hold_until(timeline, address, number):
+    step = Step(0)
+    step.number = number
+    timeline.signal("wait", awaited=[address])(step)
+
+
 @pytest.mark.parametrize("number", [1, 2**31, 2**32 - 2, 2**32 - 1, 0])
 @pytest.mark.parametrize("ahead", [0, 1])
 def test_a_stream_awaits_a_counter_that_wraps_around(streams, number, ahead):
@@ -166,7 +173,7 @@ def test_a_stream_awaits_a_counter_that_wraps_around(streams, number, ahead):
     words[:] = (number - 1) % 2**32, 0
     timeline = gpu.timeline(stream, [], [], pending.add_ending)
     timeline.open()
-    timeline.awaiting([pinned.address])(number)
+    hold_until(timeline, pinned.address, number)
     timeline.close()
     time.sleep(0.02)  # for a wait that is wrong to end
     is_held = not stream.done
@@ -242,7 +249,7 @@ def test_mpi_goes_on_in_a_long_wait_for_a_stream(cupy, streams, plain):
     if RANK == 0:
         words[:], request = 0, plain.Irecv(large, 1)
         timeline = gpu.timeline(streams[0], [], [], pending.add_ending)
-        timeline.open(), timeline.awaiting([pinned.address])(1), timeline.close()
+        timeline.open(), hold_until(timeline, pinned.address, 1), timeline.close()
         plain.send(None, 1)
         threading.Timer(1, words.fill, [1]).start()
         convertor.pack(u[:, 0], np.zeros(9), stream=streams[0])

@@ -145,8 +145,7 @@ def test_a_transpose_in_place(place, via, width):
 
 
 @routes(("host", None), ("opencl", None), ("device", None))
-def test_large_pieces_go_to_oneself_without_a_buffer(place, via, monkeypatch):
-    monkeypatch.setattr(transports.plans.local, "DIRECT_ON_DEVICE", 1 << 20)
+def test_large_pieces_go_to_oneself_without_a_buffer(place, via):
     u, v, w = (put(field(k, (600, 601)), place) for k in range(3))
     sends, receives = [(u[:, 1:], RANK), (u[0, :9], RANK)], [(v[:, :-1].T, RANK), (v[1, :9], RANK)]
     plan = world().Exchange_init(sends, receives, arrays=(u, v))

@@ -10,7 +10,7 @@ import convertor
 from tests.support.places import HOST_AND_DEVICE, NO_GPU, NO_OPENCL, get, put
 from tests.support.plans import on_every_route, world
 from tests.transports.ranks.on_messages import RANK, SIZE
-from transports.plans import local, mpi
+from transports.plans import mpi
 
 SHAPE = 40, 50
 
@@ -82,8 +82,6 @@ def run(seed, places, via):
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     monkeypatch.setattr(mpi, "SMALLEST_FRAGMENT", 4096)
-    monkeypatch.setattr(local, "DIRECT_ON_HOST", 512)
-    monkeypatch.setattr(local, "DIRECT_ON_DEVICE", 512)
 
 
 @on_every_route

@@ -1,0 +1,3 @@
+/* The loops over rows for any processor. */
+#define LOOPS loops_portable
+#include "arithmetic.h"

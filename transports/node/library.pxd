@@ -1,0 +1,24 @@
+from libc.stdint cimport int64_t, uintptr_t
+
+# A handle is an int in MPICH and a pointer in Open MPI. Either travels in one register.
+ctypedef uintptr_t Handle
+
+
+cdef struct Status:  # room for that of any MPI
+    int64_t words[8]
+
+
+ctypedef int (*Post)(
+    void *buffer, int count, Handle datatype, int rank, int tag, Handle comm, void *request
+) noexcept nogil
+
+
+cdef struct Library:
+    int (*Comm_rank)(Handle comm, int *rank) noexcept nogil
+    int (*Iprobe)(int source, int tag, Handle comm, int *flag, Status *status) noexcept nogil
+    Post Isend, Irecv
+    int (*Test)(void *request, int *flag, Status *status) noexcept nogil
+    Handle BYTE
+
+
+cdef Library mpi

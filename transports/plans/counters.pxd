@@ -1,0 +1,17 @@
+from libc.stdint cimport int32_t, uint32_t
+
+from convertor.memcpy.instructions cimport Step
+
+from ..node.waiting cimport acquire
+
+
+cpdef enum:
+    STATE = 2  # in words from an end's counter
+
+
+cdef inline bint has_started(const uint32_t *counter, Step step) noexcept nogil:
+    """Whether the end with a counter has started the step."""
+    return <int32_t>(acquire(counter) - step.number) >= 0
+
+
+cdef int peer_has_left(Step step, int rank) noexcept with gil

@@ -1,0 +1,13 @@
+from convertor.tables import Instruction
+
+STATE: int
+CLOSED: int
+BROKEN: int
+LEFT: int
+FREED: int
+
+class Raise(Instruction):
+    def __init__(self, counters: list[tuple[int, int]]) -> None: ...
+
+class Await(Instruction):
+    def __init__(self, counters: list[tuple[int, int]], by_stream: bool) -> None: ...

@@ -1,0 +1,16 @@
+from mpi4py import MPI
+
+from convertor.tables import Instruction, Side
+
+class Messages:
+    def __init__(
+        self, messages: list[tuple[Side, int]], sending: bool, comm: MPI.Comm, tag: int
+    ) -> None: ...
+    def are_under_way(self) -> bool: ...
+    def abandon(self, memory: object) -> None: ...
+
+class Posting(Instruction):
+    def __init__(self, group: Messages) -> None: ...
+
+class Completing(Instruction):
+    def __init__(self, group: Messages) -> None: ...

@@ -1,0 +1,66 @@
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint32_t
+
+from convertor.memcpy.instructions cimport Step
+
+from .arrays cimport Arrays
+
+
+cdef extern from *:
+    """
+    #define CURRENT_STREAM ((void *)-1)
+    """
+    void *CURRENT_STREAM  # stands for the plan's own stream, or else the array library's current one
+
+
+cdef enum:
+    BUSY = -2  # an answer besides those of an instruction: another call is running the table
+
+
+@cython.final
+cdef class Listing:
+    cdef tuple kept
+    cdef PyObject **instructions
+    cdef Py_ssize_t starts  # how many of them `Start` runs
+    cdef Py_ssize_t count
+    cdef int64_t alignment  # that it needs of the shifts of device arrays
+    cdef bint is_long  # so a caller that has the GIL should release it
+
+
+@cython.final
+cdef class Table:
+    cdef Step step
+    cdef Arrays arrays
+    cdef readonly object channel
+    cdef object lower  # makes the instructions for an alignment
+    cdef dict listings  # by alignment
+    cdef Listing listing  # of this step
+    cdef Py_ssize_t done  # how many of its instructions have finished
+    cdef bint is_active  # a step has begun, and not ended
+    cdef uint32_t is_busy  # a call is running it
+    cdef object failure  # after which it runs nothing
+
+    cdef Listing timelines  # only the list of them
+    cdef void *stream  # that the step's caller has named
+    cdef PyObject *timeline  # the one that this call is using, or null
+    cdef bint is_open  # that one must be closed
+
+    cdef int start(self, void *const *arrays, void *stream, bint blocking) noexcept nogil
+    cdef int test(self, bint waits) noexcept nogil
+    cdef void leave(self) noexcept nogil
+    cdef bint cancel(self, error) except -1
+    cdef take_error(self, int answer)
+
+    cdef void stop_blocking(self) noexcept nogil
+    cdef int begin(self, void *const *arrays) noexcept nogil
+    cdef int run_until(self, Py_ssize_t stop) noexcept nogil
+    cdef int end_call(self, int answer) noexcept nogil
+    cdef int use(self, PyObject *timeline) noexcept nogil
+    cdef int open(self, PyObject *timeline) noexcept with gil
+    cdef int close(self) noexcept with gil
+    cdef int choose_listing(self, int64_t alignment) noexcept with gil
+    cdef int prepare_device(self, bint captured) noexcept with gil
+    cdef int refuse(self, bint is_capture, const char *text) noexcept with gil
+    cdef void note_error(self, bint is_final) noexcept with gil
+    cdef int give_up(self) noexcept with gil

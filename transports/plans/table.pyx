@@ -1,0 +1,283 @@
+"""The one way to run a step: a list of instructions, and the place in it. It needs no GIL.
+
+The GIL is taken only for an error, for an instruction that is a Python call, for arrays of a new
+alignment, and for a stream that is not the one of the last call.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from libc.stdint cimport uintptr_t
+
+from convertor.memcpy.instructions cimport FAILED, FINISHED, NOT_YET, Instruction, zeroed
+from convertor.memory.timeline cimport Timeline
+
+from ..node.pending cimport progress
+from ..node.waiting cimport claim, probe, release, spin
+
+from mpi4py import MPI
+
+from .errors import PlanError
+
+cdef enum:
+    CAPTURED_SLOT = 2
+    WIDEST_WORD = 16  # of a kernel
+    LONG_BYTES = 128 << 10  # less is over in microseconds, a few times what the GIL costs
+
+
+@cython.final
+cdef class Listing:
+    """A list of objects that can be read without the GIL."""
+
+    def __init__(self, start, wait=()):
+        self.kept = (*start, *wait)
+        self.starts = len(start)
+        self.instructions = <PyObject **>zeroed(len(self.kept), sizeof(PyObject *))
+        for each in self.kept:
+            self.instructions[self.count] = <PyObject *>each
+            self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.instructions)
+
+
+@cython.final
+cdef class Table:
+    """The steps of a channel on some `arrays`. `lower` gives the instructions of Start and Wait."""
+
+    def __init__(self, channel, Arrays arrays, lower):
+        self.step = arrays.step
+        self.arrays = arrays
+        self.channel = channel
+        self.lower = lower
+        self.listings = {}
+        self.timelines = Listing(channel.timelines)
+        if self.choose_listing(WIDEST_WORD) == FAILED:
+            raise self.take_error(FAILED)
+
+    def lines(self):
+        """Its instructions, in words."""
+        cdef Listing listing = self.listings[WIDEST_WORD]
+        lines = [f"  {instruction}" for instruction in listing.kept]
+        return ["Start:", *lines[: listing.starts], "Wait:", *lines[listing.starts :]]
+
+    cdef int start(self, void *const *arrays, void *stream, bint blocking) noexcept nogil:
+        """Start a step, or go on with a start that an error has cut short.
+
+        A caller that is `blocking` tests until the step ends, or else calls `leave`. Its step goes
+        as far as it can at once. The answer is FINISHED, or NOT_YET for such a step, or below 0.
+        """
+        cdef int answer = FINISHED
+        if not claim(&self.is_busy):
+            return BUSY
+        self.stream = stream if self.timelines.count == 1 else CURRENT_STREAM
+        if self.failure is not None:
+            answer = FAILED
+        elif not self.is_active:
+            answer = self.begin(arrays)
+        elif self.done >= self.listing.starts:
+            answer = self.refuse(False, "the plan is active; call Wait before the next Start")
+        if answer != FAILED:
+            self.step.blocking = blocking
+            self.step.waits = blocking
+            answer = self.run_until(self.listing.count if blocking else self.listing.starts)
+            self.is_active = not (blocking and answer == FINISHED)
+        return self.end_call(answer)
+
+    cdef int test(self, bint waits) noexcept nogil:
+        """Go on with the step, if there is one. A caller that `waits` tests until it has ended."""
+        cdef int answer = FINISHED
+        if not claim(&self.is_busy):
+            return NOT_YET
+        if self.is_active and self.failure is None:
+            self.step.waits = waits
+            answer = self.run_until(self.listing.count)
+            self.is_active = answer != FINISHED
+        if answer == NOT_YET and not waits:
+            probe()  # as a wait does between its polls
+        return self.end_call(answer)
+
+    cdef void leave(self) noexcept nogil:
+        """End a `blocking` call. Whatever is left of its step, no peer then needs another call."""
+        cdef int64_t polls = 0
+        if not self.step.blocking:
+            return
+        while not claim(&self.is_busy):  # another thread has freed the plan, and is testing it
+            spin(&polls)
+        self.stop_blocking()
+        self.end_call(FINISHED)
+
+    cdef void stop_blocking(self) noexcept nogil:
+        cdef PyObject *instruction
+        if self.step.blocking and self.is_active:
+            for instruction in self.listing.instructions[:self.listing.count]:
+                if (<Instruction>instruction).leave(self.step) == FAILED:
+                    self.note_error(True)
+        self.step.blocking = False
+
+    cdef bint cancel(self, error) except -1:
+        """Fail for good. False if another call is running it, which then ends the step."""
+        self.failure = error
+        self.channel.cancel()
+        if not claim(&self.is_busy):
+            return False
+        self.step.blocking = False
+        self.end_call(FINISHED)
+        return True
+
+    cdef take_error(self, int answer):
+        """The exception for an answer below 0."""
+        if answer == BUSY:
+            return PlanError("the plan is active; call Wait before the next Start")
+        error, self.step.error = self.step.error, None
+        return error
+
+    cdef int begin(self, void *const *arrays) noexcept nogil:
+        """Take the arrays, and choose the instructions and the slot of a new step."""
+        cdef int64_t shifted = self.arrays.shift_to(arrays) | WIDEST_WORD
+        cdef bint captured = False
+        cdef PyObject *timeline
+        if shifted & -shifted != self.listing.alignment:
+            if self.choose_listing(shifted & -shifted) == FAILED:
+                return FAILED
+        for timeline in self.timelines.instructions[:self.timelines.count]:
+            if self.use(timeline) == FAILED:
+                return FAILED
+            captured |= (<Timeline>timeline).capturing
+        if self.is_open and self.prepare_device(captured) == FAILED:
+            return FAILED
+        self.step.number += not captured
+        self.step.slot = CAPTURED_SLOT if captured else self.step.number % 2
+        self.step.captured = captured
+        self.done = 0
+        self.is_active = True
+        return FINISHED
+
+    cdef int run_until(self, Py_ssize_t stop) noexcept nogil:
+        cdef PyObject *instruction
+        cdef int answer
+        while self.done < stop:
+            instruction = self.listing.instructions[self.done]
+            if (<Instruction>instruction).timeline is not None:
+                if self.use(<PyObject *>(<Instruction>instruction).timeline) == FAILED:
+                    return FAILED
+                if (<Timeline>self.timeline).capturing != self.step.captured:
+                    return self.refuse(True, "a graph must capture both the Start and the Wait of a plan")
+            answer = (<Instruction>instruction).run(self.step)
+            if answer == FAILED:
+                self.note_error(False)
+            if answer != FINISHED:
+                return answer
+            self.done += 1
+        return FINISHED
+
+    cdef int end_call(self, int answer) noexcept nogil:
+        if self.is_open and self.close() == FAILED:
+            answer = FAILED
+        self.timeline = NULL
+        if self.failure is not None:
+            self.stop_blocking()  # for the sake of the other peers
+            answer = self.give_up()
+        if not self.is_active:
+            self.step.blocking = False
+        release(&self.is_busy, False)
+        return answer
+
+    cdef int use(self, PyObject *timeline) noexcept nogil:
+        """Have one timeline open, whose device is then the current one."""
+        if timeline == self.timeline:
+            return FINISHED
+        if self.is_open and self.close() == FAILED:
+            return FAILED
+        if self.stream == CURRENT_STREAM or not (<Timeline>timeline).resume(<uintptr_t>self.stream):
+            if self.open(timeline) == FAILED:
+                return FAILED
+        self.timeline = timeline
+        return FINISHED
+
+    cdef int open(self, PyObject *timeline) noexcept with gil:
+        try:
+            (<Timeline>timeline).open(None if self.stream == CURRENT_STREAM else <uintptr_t>self.stream)
+        except BaseException as error:
+            return self.step.fail(error)
+        self.is_open = True
+        return FINISHED
+
+    cdef int close(self) noexcept with gil:
+        timeline = <Timeline>self.timeline
+        self.timeline = NULL
+        self.is_open = False
+        try:
+            timeline.close()
+        except BaseException as error:
+            return self.step.fail(error)
+        return FINISHED
+
+    cdef int choose_listing(self, int64_t alignment) noexcept with gil:
+        cdef Listing listing = self.listings.get(alignment)
+        cdef Instruction instruction
+        cdef int64_t nbytes = 0
+        if listing is None:
+            try:
+                listing = Listing(*self.lower(alignment))
+            except BaseException as error:
+                return self.step.fail(error)
+            for instruction in listing.kept:
+                nbytes += instruction.nbytes
+            listing.alignment = alignment
+            listing.is_long = nbytes >= LONG_BYTES or self.timelines.count > 0  # a driver may block
+            self.listings[alignment] = listing
+        self.listing = listing
+        return FINISHED
+
+    cdef int prepare_device(self, bint captured) noexcept with gil:
+        try:
+            if not captured:
+                progress(False)  # idle memory cannot be given back once the stream awaits a peer
+            elif refusal := self.channel.capture_refusal():
+                raise BufferError(f"a graph cannot capture this plan, since {refusal}")
+        except BaseException as error:
+            return self.step.fail(error)
+        return FINISHED
+
+    cdef int refuse(self, bint is_capture, const char *text) noexcept with gil:
+        return self.step.fail((BufferError if is_capture else PlanError)(text.decode()))
+
+    cdef void note_error(self, bint is_final) noexcept with gil:
+        """An instruction has failed. Unless that was an error of MPI or a peer, it can go on."""
+        error = self.step.error
+        if is_final:
+            self.failure = self.failure or PlanError(f"the plan could not leave its step: {error!r}")
+            self.channel.cancel()
+        elif isinstance(error, MPI.Exception):
+            self.failure = self.failure or error
+
+    cdef int give_up(self) noexcept with gil:
+        if self.is_active:
+            self.is_active = False
+            self.channel.abandon(self.arrays.in_use())
+        return self.step.fail(self.failure)
+
+
+cdef api int transports_start(void *table, void *const *arrays, void *stream) noexcept nogil:
+    """Start a step, and return 0 or an error below 0.
+
+    `arrays` has the address of each array's element 0, or is null for the plan's own arrays.
+    """
+    return min(0, (<Table>table).start(arrays, stream, False))
+
+
+cdef api int transports_test(void *table) noexcept nogil:
+    """Go on with the step. It returns 1 if that has ended, 0 if not, or an error below 0."""
+    return (<Table>table).test(False)
+
+
+cdef api int transports_run(void *table, void *const *arrays, void *stream) noexcept nogil:
+    """A whole step. It returns 0 or an error below 0."""
+    cdef int64_t polls = 0
+    cdef int answer = (<Table>table).start(arrays, stream, True)
+    while answer == NOT_YET:
+        spin(&polls)
+        answer = (<Table>table).test(True)
+    if answer == FAILED:
+        (<Table>table).leave()
+    return min(0, answer)
