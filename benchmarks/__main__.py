@@ -28,6 +28,7 @@ from .external import external
 from .files import files
 from .fragments import fragments
 from .halo import halo
+from .indexed import indexed
 from .layouts import LAYOUTS
 from .messages import messages
 from .mirror import mirror
@@ -43,12 +44,15 @@ from .scale import scale
 from .staging import staging
 from .steady import steady
 from .table import compare
+from .transposes import transposes
 from .variants import SHAPES, SWEEP
 from .views import permutations, views
 
 TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 # Layouts that we did not choose.
 OUTSIDE = {each.__name__: each for each in (applications, views, permutations)}
+# Steps of plans, each beside its best peer.
+STEPS = {each.__name__: each for each in (plans, transposes, indexed)}
 OTHERS = {
     each.__name__: each
     for each in (
@@ -62,7 +66,6 @@ OTHERS = {
         compiling,
         external,
         halo,
-        plans,
         plan_costs,
         crowding,
         patterns,
@@ -78,7 +81,7 @@ OTHERS = {
         ring,
     )
 }
-SECTIONS = [*TABLES, *OUTSIDE, *OTHERS]
+SECTIONS = [*TABLES, *OUTSIDE, *STEPS, *OTHERS]
 NOT_ON = {"host": {"staging", "halo", "mirror", "ring"}, "gpu": {"busy", "crowding", "overheads"}}
 
 
@@ -112,7 +115,7 @@ def main() -> None:
 
     others = [OtherMPI(options.other_mpi)] if options.other_mpi and "host" in options.on else []
     sections = {name: partial(compare, table, others=others) for name, table in TABLES.items()}
-    sections |= OUTSIDE | OTHERS
+    sections |= OUTSIDE | STEPS | OTHERS
     machine = {place: hardware(available[place]) for place in options.on}
     versions = {xp.__name__: xp.__version__ for xp in available.values()} | dict([MPI.get_vendor()])
     results: dict[str, dict[str, Any]] = {place: {} for place in options.on}

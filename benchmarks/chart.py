@@ -12,7 +12,8 @@ from .timing import Row
 # Each line of the chart is the fastest of some contenders, where a run has any of them.
 LINES = {
     "halo plan": ("#1f6fb2", ["ours"]),
-    "by hand": ("#e08a1e", ["by hand"]),
+    "NumPy by hand": ("#e08a1e", ["by hand"]),
+    "CuPy, one kernel each way": ("#e08a1e", ["CuPy"]),
     "MPI datatypes": ("#4a9b4f", ["types", "joined type"]),
     "PETSc": ("#8c6bb1", ["PETSc SF", "SF, boxes"]),
 }
@@ -31,7 +32,8 @@ def draw(chart: Path, *results: Path) -> None:
     size = 5.8 * len(panels), 4
     figure, grid = plt.subplots(1, len(panels), figsize=size, squeeze=False, layout="constrained")
     for axis, (machine, rows) in zip(grid[0], panels, strict=True):
-        _halos(axis, [row for row in rows if row.operation == "on 2" and "ring" in row.case])
+        halos = [row for row in rows if row.operation in ("halo", "halo 2")]
+        _halos(axis, [row for row in halos if "ring" in row.case and "f8" in row.case])
         axis.set_title(f"Two ranks on {machine}", fontsize=10)
     with plt.rc_context({"svg.fonttype": "none"}):
         figure.savefig(chart)

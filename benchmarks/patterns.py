@@ -1,21 +1,19 @@
-"""Each pattern on two ranks, beside the code that it replaces. Every way's result is checked."""
+"""`halo` and `migrate` on two ranks, beside the code that each replaces."""
 
-import importlib.util
 import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 import transports
 from convertor.awareness import is_gpu_aware
 
-from .halo_peers import Halo, world
+from .halo_peers import Halo, reachable, world
 from .plans import planned
 from .ranks import on_ranks, steps_in_turns
-from .timing import Call, Row
+from .timing import Row
 
 OTHER = 1 - world.rank
 
@@ -35,10 +33,6 @@ def rows(xp: Any) -> Iterator[Row]:
         _check(xp.array_equal(u, v), "halo")
         times = steps_in_turns(xp, {name: partial(way, u) for name, way in ways.items()}, 25)
         yield Row("halo", f"{side}^3", 0, times)
-    for side in 64, 128, 256, 512:
-        yield from _transposes(xp, side)
-    for count in 10**3, 10**4, 10**5, 10**6:
-        yield _ghosts(xp, count)
     for count in 10**3, 10**4, 10**5, 10**6, 10**7:
         yield _migration(xp, count)
 
@@ -46,95 +40,6 @@ def rows(xp: Any) -> Iterator[Row]:
 def _check(is_right: Any, what: str) -> None:
     if not is_right:
         sys.exit(f"wrong bytes for {what}")
-
-
-def _alike(xp: Any, ways: dict[str, Call], result: Any, what: str) -> None:
-    """Each way must write the same into an array."""
-    first = None
-    for way in ways.values():
-        result[...] = 0
-        way()
-        first = result.copy() if first is None else first
-        _check(xp.array_equal(result, first) and result.any(), what)
-
-
-def _reachable(xp: Any, call: Any, *pairs: tuple[Any, Any], staged: bool = False) -> None:
-    """An MPI call on a send and a receive, each as an array and its counts; staged if need be."""
-    (sent, sent_counts), (received, counts) = pairs
-    if xp is np or (is_gpu_aware("cuda") and not staged):
-        xp is np or xp.cuda.get_current_stream().synchronize()
-        return call([sent, sent_counts], [received, counts])
-    call([sent.get(), sent_counts], [on_host := np.empty(received.shape, received.dtype), counts])
-    received.set(on_host)
-
-
-def _transposes(xp: Any, n: int) -> Iterator[Row]:
-    """From slabs along the first axis of a complex cube to slabs along the second."""
-    half, start = n // 2, n // 2 * world.rank
-    src = xp.arange(half * n * n, dtype=complex).reshape(half, n, n) + 1j * world.rank
-    dst = xp.empty((n, half, n), complex)
-    make = partial(transports.redistribute, world, src, (start, 0, 0), dst, (0, start, 0))
-
-    def types() -> list[list[MPI.Datatype]]:
-        subarray = MPI.C_DOUBLE_COMPLEX.Create_subarray
-        return [
-            [
-                subarray(array.shape, (half, half, n), np.roll([at, 0, 0], axis)).Commit()
-                for at in (0, half)
-            ]
-            for array, axis in ((src, 1), (dst, 0))
-        ]
-
-    def by_types(sent: list[MPI.Datatype], received: list[MPI.Datatype]) -> None:
-        world.Alltoallw([src, sent], [dst, received])
-
-    def once_by_types() -> None:
-        by_types(*(made := types()))
-        for each in made[0] + made[1]:
-            each.Free()
-
-    def by_hand(packed: Any) -> None:
-        packed[...] = src.reshape(half, 2, half, n).swapaxes(0, 1)
-        _reachable(xp, world.Alltoall, (packed, packed.size // 2), (dst, dst.size // 2))
-
-    peer = (
-        partial(by_types, *types())
-        if xp is np
-        else partial(by_hand, xp.empty((2, half, half, n), complex))
-    )
-    _alike(xp, ways := {"ours": make(), "peer": peer}, dst, "redistribute")
-    rounds, note = 3 if n > 256 else 9, "Alltoallw" if xp is np else "CuPy and Alltoall"
-    yield Row("redistribute", f"{n}^3", src.nbytes, steps_in_turns(xp, ways, rounds), note)
-    if xp is np:
-        ways = {"ours": lambda: make()(), "peer": once_by_types}
-        yield Row("made for once", f"{n}^3", src.nbytes, steps_in_turns(xp, ways, rounds), note)
-
-
-def _ghosts(xp: Any, count: int) -> Row:
-    """A tenth of the other rank's doubles, into the rows after one's own."""
-    owned = 10 * count
-    u = xp.arange(owned + count) + world.rank / 2
-    rows, owners = np.arange(owned, len(u)), np.full(count, OTHER)
-    sources = np.sort(np.random.default_rng(world.rank).choice(owned, count, replace=False))
-    wanted, packed = xp.asarray(world.sendrecv(sources, OTHER)), xp.empty(count)
-
-    def exchange(sent: Any, received: Any) -> None:
-        world.Sendrecv(sent, OTHER, recvbuf=received)
-
-    def by_hand() -> None:
-        u.take(wanted, out=packed, **({"mode": "clip"} if xp is np else {}))
-        _reachable(xp, exchange, (packed, count), (u[owned:], count))
-
-    ways = {"ours": transports.ghosts(world, u, rows=rows, owners=owners, sources=sources)}
-    ways["by hand"] = by_hand
-    if xp is np and importlib.util.find_spec("petsc4py"):
-        PETSc = importlib.import_module("petsc4py.PETSc")
-        forest, given = PETSc.SF().create(world), (MPI.DOUBLE, u, u, MPI.REPLACE)
-        roots = np.stack([owners, sources], 1).astype(PETSc.IntType).ravel()
-        forest.setGraph(len(u), rows.astype(PETSc.IntType), roots)
-        ways["PETSc SF"] = lambda: (forest.bcastBegin(*given), forest.bcastEnd(*given))
-    _alike(xp, ways, u[owned:], "ghosts")
-    return Row("ghosts", f"{count:.0e}", 8 * count, steps_in_turns(xp, ways))
 
 
 def _migration(xp: Any, count: int) -> Row:
@@ -153,7 +58,7 @@ def _migration(xp: Any, count: int) -> Row:
         results = [xp.empty((total, *field.shape[1:]), field.dtype) for field in fields]
         for field, result, width in zip(fields, results, (3, 3, 1), strict=True):
             pairs = (field.take(order, 0), sent * width), (result, received * width)
-            _reachable(xp, world.Alltoallv, *pairs, staged=staged)
+            reachable(xp, world.Alltoallv, *pairs, staged=staged)
         return results
 
     ways = {"ours": partial(transports.migrate, world, destinations, *fields), "by hand": by_hand}

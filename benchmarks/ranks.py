@@ -27,10 +27,17 @@ def has_two_hosts() -> bool:
     return not subprocess.run(command, env=os.environ | TWO_HOSTS, timeout=60).returncode
 
 
-def on_ranks(count: int, module: str, xp: Any, variables: Any = ()) -> Iterator[Row]:
-    """The rows that the first rank gets from the module's `rows(xp)`."""
+def on_ranks(
+    count: int, module: str, xp: Any, variables: Any = (), side_by_side: bool = False
+) -> Iterator[Row]:
+    """The rows that the first rank gets from the module's `rows(xp)`.
+
+    Ranks that share a GPU take turns on it, unless they run `side_by_side`.
+    """
     launcher = SCRIPTS / "mpirun.py"
     command = [sys.executable, str(launcher), str(count), "-m", __name__, module, xp.__name__]
+    if side_by_side and xp.__name__ == "cupy":
+        command.insert(0, str(SCRIPTS / "side-by-side"))
     # `os.environ` lacks the variables that our own MPI has set, which would confuse a new job.
     environment = os.environ | dict(variables)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as job:
@@ -39,6 +46,18 @@ def on_ranks(count: int, module: str, xp: Any, variables: Any = ()) -> Iterator[
         yield from (Row(*json.loads(line)) for line in lines if line.startswith('["'))
     if job.returncode:
         raise SystemExit(f"{module} failed on {count} rank(s)")
+
+
+def agreeing(steps: dict[str, Call], result: Any, start: Any) -> dict[str, Call]:
+    """The steps, once each has left the same in an array that it found as `start`."""
+    first = None
+    for name, step in steps.items():
+        result[...] = start
+        step()
+        first = result.copy() if first is None else first
+        if (result != first).any() or (result == start).all():
+            sys.exit(f"wrong bytes from {name!r}")
+    return steps
 
 
 def timed(xp: Any, step: Call, repeats: int) -> float:

@@ -1,10 +1,10 @@
 """Rows as a table, printed one by one as they are measured."""
 
-import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable
 
-from .timing import OPERATIONS, Row
+from .timing import Row
 
 
 def show(title: str, rows: Iterable[Row]) -> list[Row]:
@@ -28,10 +28,13 @@ def large(rows: Iterable[Row]) -> list[Row]:
 
 
 def summarise(rows: list[Row]) -> None:
-    """For each of ours and each direction, the geometric mean and the worst five rows."""
-    for name, operation in itertools.product(rows[0].speedups(), OPERATIONS):
-        chosen = [row for row in large(rows) if row.operation == operation]
-        ratios = sorted((row.speedups()[name], row.case) for row in chosen)
+    """For each of ours and each operation, the geometric mean and the worst five rows."""
+    groups: dict[tuple[str, str], list[tuple[float, str]]] = defaultdict(list)
+    for row in large(rows):
+        for name, ratio in row.speedups().items():
+            groups[name, row.operation].append((ratio, row.case))
+    for (name, operation), ratios in groups.items():
+        ratios.sort()
         mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
         worst = ", ".join(f"{case} {ratio:.2f}x" for ratio, case in ratios[:5])
         print(f"{name}, {operation}: geometric mean {mean:.2f}x of {len(ratios)}; worst: {worst}")

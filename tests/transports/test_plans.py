@@ -188,3 +188,48 @@ print(has_arrived(u))
 """
     one_card = {"CUDA_VISIBLE_DEVICES": "0", "NCCL_HOSTID": "both"}
     assert mpirun(2, "-c", PRELUDE + program, **one_card).count("True") == 2
+
+
+def test_a_plan_takes_very_many_arrays():
+    """A cost that grew with the square of their number would run past the job's limit."""
+    program = """
+old, new = ([np.arange(3.0) + k for _ in range(300_000)] for k in (0, 10))
+sends, receives = ([(u[k : k + 1], 0) for u in old[::20]] for k in (0, 2))
+plan = world().Exchange_init(sends, receives, arrays=old)
+plan(new), plan(new[::-1])
+print(new[20], new[-21], new[1], old[20])
+"""
+    output = mpirun(1, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="90")
+    assert "[10. 11. 10.] [10. 11. 10.] [10. 11. 12.] [0. 1. 2.]" in output
+
+
+def test_a_signal_in_a_sum_leaves_numpys_error_state_alone():
+    program = """
+cart = MPI.COMM_SELF.Create_cart([1], periods=[True])
+plan = transports.halo(cart, u := np.zeros((3, 200_000))).reversed(op="sum")
+u[0] = 1
+np.seterr(all="raise")
+armed = False
+
+def handler(*_):
+    global armed, interrupted
+    if armed:
+        armed, interrupted = False, interrupted + 1
+        raise TimeoutError
+
+signal.signal(signal.SIGALRM, handler)
+signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+steps = interrupted = 0
+while interrupted < 100:
+    plan.Start()
+    steps += 1
+    try:
+        armed = True
+        plan.Wait()
+        armed = False
+    except TimeoutError:
+        plan.Wait()
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(set(np.geterr().values()), (u[1] == steps).all())
+"""
+    assert "{'raise'} True" in mpirun(1, "-c", PRELUDE + program)

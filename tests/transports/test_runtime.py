@@ -88,7 +88,7 @@ import tracemalloc
 tracemalloc.start()
 plan, comm, array = ring(field(RANK)), transports.connect(plain), pair()
 comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
-ring(large := field(RANK, (1 << 21, 3)))()
+ring(large := field(RANK, ((1 << 21) - 1, 3)))()  # one more row would go through a ring
 world().Sendrecv(large[:, 1], NEXT, recvbuf=large[:, 0], source=PREVIOUS)
 del large, array
 assert plain.allreduce(committed()) > 32 << 20 and tracemalloc.get_traced_memory()[0] > 32 << 20
