@@ -1,4 +1,4 @@
-"""Rows by index: `ghosts` and its reverse sum on two ranks, and an unpack that adds into a `take`."""
+"""Rows by index: `ghosts` and its reverse sum on two ranks, and a sum into a `take`."""
 
 import importlib.util
 from collections.abc import Iterator

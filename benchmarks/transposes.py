@@ -1,4 +1,4 @@
-"""`redistribute` from slabs along the first axis of a cube to slabs along the second, on two ranks."""
+"""`redistribute` on two ranks, from slabs along a cube's first axis to slabs along its second."""
 
 import os
 from collections.abc import Iterator

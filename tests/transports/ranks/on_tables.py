@@ -3,13 +3,13 @@
 import ctypes
 import signal
 import threading
-import time
 
 import numpy as np
 import pytest
 
 import convertor
-from tests.support.places import get, put
+import transports
+from tests.support.places import put
 from tests.support.plans import committed, on_one_node, routes, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
@@ -138,7 +138,9 @@ def test_a_step_fails_on_both_ends_if_its_slot_finds_no_memory(plain, monkeypatc
 @routes(("host", None), ("host", "mpi"))
 @pytest.mark.parametrize("ending", ["Cancel", "Free"])
 def test_another_thread_may_end_a_plan_in_a_step(plain, place, via, ending):
-    plan, _, v = large_ring(via=via)
+    u, v = field(RANK, LARGE), np.zeros(LARGE)
+    sends, receives = [(u[:, 1:], 0)] * (RANK == SIZE - 1), [(v[:, 1:], PREVIOUS)] * (RANK == 0)
+    plan = world().Exchange_init(sends, receives, via=via)
     if RANK == 0:
         threading.Timer(0.05, getattr(plan, ending)).start()
         try:
@@ -148,8 +150,6 @@ def test_another_thread_may_end_a_plan_in_a_step(plain, place, via, ending):
     plain.Barrier()
     if ending == "Free" and RANK:
         plan()
-    elif ending == "Free":
-        while not is_filled(get(v)):
-            time.sleep(1e-3), pending.sweep(informed=True)
-    plain.Barrier()
-    assert is_filled(v) if ending == "Free" else not v.any()
+    while transports.core.transfer.count_abandoned():
+        pending.sweep(thorough=True, informed=True)
+    assert is_filled(v) if ending == "Free" and RANK == 0 else not v.any()
