@@ -31,8 +31,11 @@ from .transport import Setting, Slots, Transport
 
 SLOT_ALIGNMENT = 128  # processors fetch cache lines in pairs
 # The chunks of a ring are smaller on a larger communicator, so that all rings of a rank fit in the
-# cache. An edge has one if it would fill that twice (transposes).
+# cache (transposes).
 SMALLEST_CHUNK, LARGEST_CHUNK, ALL_CHUNKS = 16 << 10, 128 << 10, 1 << 20
+# Slots that stay in the cache are faster than a ring. So an edge has one only if its like to every
+# rank would take this much, and if it would fill the ring twice.
+ALL_SLOTS = 8 << 20
 
 
 class HostLinks(Links["HostLink"]):
@@ -203,7 +206,8 @@ class Shared(Transport):
 
 def may_stream(entries: list[Entry], sending: bool, context: Context) -> bool:
     """Whether this end of an edge is large, and can move its bytes at any time and in chunks."""
-    if sum(entry.region.size for entry in entries) < 2 * CHUNKS * _chunk_bytes(context):
+    least = max(ALL_SLOTS // context.size, 2 * CHUNKS * _chunk_bytes(context))
+    if sum(entry.region.size for entry in entries) < least:
         return False
     for entry in entries:
         for part in entry.parts:

@@ -158,4 +158,4 @@ enum { FEW_ELEMENTS = 4 };
 EVERY_LOOP(DEFINE_LOOP)
 
 #define NAME_LOOP(code, name, OPERATION) {#name "_" #code, name##_##code},
-const NamedLoop LOOPS[] = {{"bytes", copy_rows}, EVERY_LOOP(NAME_LOOP){NULL, NULL}};
+const NamedLoop LOOPS[] = {EVERY_LOOP(NAME_LOOP){NULL, NULL}};

@@ -11,6 +11,7 @@
 
 #define AVX2
 #define LOOPS loops_avx2
+#define BYTE_LOOP byte_loop_avx2
 #include "arithmetic.h"
 
 #ifdef __clang__

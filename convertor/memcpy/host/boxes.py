@@ -12,6 +12,8 @@ from ..copies import Copy, Side
 
 Loop = tuple[int, int, int]  # a count, and the strides of the target and of the source
 
+SMALL_TWINS = 256  # bytes (plans)
+
 
 class Limits(NamedTuple):
     """The engine's constants of the same names."""
@@ -51,7 +53,7 @@ def records(copies: list[Copy], limits: Limits) -> list[Record]:
         found.append(record := _record(copy, limits))
         turn_of.append(turns[copy.cluster])
         turns[copy.cluster] += 1
-        if record.box and record.box.length < limits.streamed_run:
+        if record.box and record.box.length <= limits.streamed_run:
             alike[record.box, _far_side(record).base, copy.arithmetic, copy.cluster].append(number)
 
     for numbers in (each for each in alike.values() if len(each) > 1):
@@ -71,7 +73,10 @@ def _far_side(record: Record | None) -> Side:
 
 
 def _together(first: Record, second: Record) -> Record | None:
-    """One record for two boxes with the same loops, if their runs adjoin or share their rows."""
+    """One record for two boxes with the same loops, if their runs adjoin or share their rows.
+
+    Small boxes gain wherever they lie, since to enter their loops takes as long as to run them.
+    """
     (one, box, _), other = first, second.copy
     assert box
     distance = other.target.first.address - one.target.first.address
@@ -82,7 +87,8 @@ def _together(first: Record, second: Record) -> Record | None:
         return Record(one, box._replace(length=2 * box.length))
     _, to_stride, from_stride = box.loops[-1]
     apart = _far_side(second).first.address - _far_side(first).first.address
-    if abs(apart) < abs(from_stride if box.reads_far else to_stride):
+    is_small = one.stop <= SMALL_TWINS
+    if is_small or abs(apart) < abs(from_stride if box.reads_far else to_stride):
         return Record(one, box, other)
     return None
 

@@ -8,7 +8,7 @@
 
 RowLoop *row_loop(const char *name)
 {
-    const NamedLoop *each = named_loops();
+    const NamedLoop *each = path_in_use()->loops;
     while (each->name && strcmp(each->name, name))
         each++;
     return each->loop;
@@ -26,6 +26,8 @@ int64_t study_box(Box *box)
     bool is_scattered = pitch > NEAR_STRIDE && rows->length < STREAMED_RUN;
     rows->ahead = is_scattered && counts_as(traffic, PREFETCHED_BYTES) ? ROWS_AHEAD : 0;
     rows->streaming = counts_as(runs * rows->length, STREAM_BYTES);
+    if (!box->loop)
+        box->loop = path_in_use()->byte_loop(rows);
     return threads_for_traffic(traffic);
 }
 
@@ -74,7 +76,10 @@ void copy_box(const Box *box, char *to, const char *from, int threads)
         run_tasks(copy_share, &shared, shared.shares, threads);
         return;
     }
-    copy_axes(box, to, from);
+    if (box->axes)
+        copy_axes(box, to, from);
+    else
+        box->loop(to, from, &box->rows);
     if (box->rows.streaming)
         finish_streaming();
 }

@@ -5,7 +5,7 @@
 #include "engine.h"
 
 /* Equal runs on two sides: the innermost loop of a copy. */
-typedef struct {
+typedef struct Rows {
     int64_t count, length; /* how many runs there are, and the bytes of each */
     int64_t to_stride, from_stride;
     const int64_t *displacements; /* of the target's runs, in place of its stride; or null */
@@ -18,9 +18,7 @@ typedef struct {
     const void *factor; /* an element, for a loop that scales */
 } Rows;
 
-typedef void RowLoop(char *to, const char *from, const Rows *rows);
-
-/* The loop with a name such as "sum_f8" or "scale_u4", or for "bytes" the plain one; else null. */
+/* The loop with a name such as "sum_f8" or "scale_u4", or null. */
 RowLoop *row_loop(const char *name);
 
 typedef struct NamedLoop {
@@ -45,7 +43,8 @@ typedef struct {
     int64_t counts[BOX_AXES], to_strides[BOX_AXES], from_strides[BOX_AXES];
 } Box;
 
-/* Chooses how to prefetch and write a box, and says how many threads it has enough work for. */
+/* Chooses how to prefetch and write a box, and the loop of one that has none, which copies bytes.
+ * It returns how many threads the box has enough work for. */
 int64_t study_box(Box *box);
 
 void copy_box(const Box *box, char *to, const char *from, int threads);

@@ -125,9 +125,7 @@ cdef class Records:
         """Encode a box, and say how many threads it has work for."""
         cdef Box *box = &record.box
         cdef int64_t runs, axis
-        box.loop = record.arithmetic.combine
-        if box.loop == NULL:
-            box.loop = record.arithmetic.scale if record.arithmetic.scale else row_loop("bytes")
+        box.loop = record.arithmetic.scale if record.arithmetic.scale else record.arithmetic.combine
         box.rows.factor = record.arithmetic.factor
         box.rows.length = given.length
         cdef tuple loops = given.loops

@@ -63,14 +63,15 @@ void study_node(Node *node)
 Walker move_portable, move_avx2, move_avx512;
 Converter convert_portable, convert_avx2, convert_avx512;
 extern const NamedLoop loops_portable[], loops_avx2[];
+RowLoop *byte_loop_portable(const Rows *), *byte_loop_avx2(const Rows *);
 
 static const Path paths[] = {
 #ifdef __x86_64__
-    {"avx512", move_avx512, convert_avx512, loops_avx2},
-    {"avx2", move_avx2, convert_avx2, loops_avx2},
+    {"avx512", move_avx512, convert_avx512, loops_avx2, byte_loop_avx2},
+    {"avx2", move_avx2, convert_avx2, loops_avx2, byte_loop_avx2},
 #endif
-    {"portable", move_portable, convert_portable, loops_portable},
-    {NULL, NULL, NULL, NULL},
+    {"portable", move_portable, convert_portable, loops_portable, byte_loop_portable},
+    {NULL},
 };
 
 static const Path *path;
@@ -181,6 +182,4 @@ void move_fragment(const Fragment *w, int threads)
     run_tasks(move_piece, &pieces, (w->stop - pieces.origin - 1) / length + 1, threads);
 }
 
-Converter *converter(void) { return path->convert; }
-
-const NamedLoop *named_loops(void) { return path->loops; }
+const Path *path_in_use(void) { return path; }

@@ -104,12 +104,17 @@ typedef void Walker(const Fragment *fragment, Method method);
 typedef bool Converter(const Pattern *, char *native, char *external, int64_t periods,
                        bool packing, bool streaming);
 
+/* See copies.h. */
+struct Rows;
+typedef void RowLoop(char *to, const char *from, const struct Rows *rows);
+
 /* The walker is compiled once for each set of vector instructions. The best comes first. */
 typedef struct {
     const char *name;
     Walker *move;
     Converter *convert;
-    const struct NamedLoop *loops; /* of copies.h, up to one without a name */
+    const struct NamedLoop *loops; /* that compute, up to one without a name */
+    RowLoop *(*byte_loop)(const struct Rows *);
 } Path;
 
 /* The paths that this processor runs, up to one without a name. */
@@ -117,9 +122,7 @@ const Path *usable_paths(void);
 
 Method method_for(const Fragment *fragment);
 
-/* Those of the path in use. */
-Converter *converter(void);
-const struct NamedLoop *named_loops(void);
+const Path *path_in_use(void);
 
 /* Moves count as `scale` times their size, so that tests reach with small messages what large
  * ones do. */

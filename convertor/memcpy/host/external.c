@@ -45,7 +45,7 @@ static bool convert_in_place(Fragment w, const Pattern *pattern, bool streaming)
         }
         int64_t periods = run.length / pattern->native;
         prefetch(w.packed + 2 * periods * pattern->external);
-        fits &= converter()(pattern, run.at, w.packed, periods, w.packing, streaming);
+        fits &= path_in_use()->convert(pattern, run.at, w.packed, periods, w.packing, streaming);
         w.packed += periods * pattern->external;
     }
     return fits;
@@ -67,7 +67,7 @@ static bool convert_through_buffer(Fragment w, const Pattern *pattern, bool stre
         part.start = part.stop, part.stop += periods * pattern->native;
         if (w.packing)
             move_fragment(&part, 1);
-        fits &= converter()(pattern, part.packed, w.packed, periods, w.packing, streaming && w.packing);
+        fits &= path_in_use()->convert(pattern, part.packed, w.packed, periods, w.packing, streaming && w.packing);
         if (!w.packing)
             move_fragment(&part, 1);
         w.packed += periods * pattern->external;

@@ -1,4 +1,5 @@
-/* The loop over the rows of a copy, and its instance for plain bytes. */
+/* The loop over the rows of a copy, and its instances for plain bytes. The file that includes this
+ * names the function that chooses among those BYTE_LOOP. */
 #ifndef CONVERTOR_ROWS_H
 #define CONVERTOR_ROWS_H
 
@@ -75,13 +76,13 @@ BYTE_ROWS(copy_long_rows, LONG_RUN)
     }
 SHORT_ROWS(1) SHORT_ROWS(2) SHORT_ROWS(4) SHORT_ROWS(8) SHORT_ROWS(16) SHORT_ROWS(32)
 
-static void copy_rows(char *to, const char *from, const Rows *rows)
+RowLoop *BYTE_LOOP(const Rows *rows)
 {
     const int64_t length = rows->length;
-    RowLoop *const for_long = rows->streaming && length >= STREAMED_RUN ? stream_rows : copy_long_rows;
-#define EXACT(width) copy_exact_##width(to, from, rows);
-#define PAIR(width) copy_pair_##width(to, from, rows);
-    BY_LENGTH(EXACT, PAIR, for_long(to, from, rows);)
+#define EXACT(width) return copy_exact_##width;
+#define PAIR(width) return copy_pair_##width;
+    BY_LENGTH(EXACT, PAIR,
+              return rows->streaming && length >= STREAMED_RUN ? stream_rows : copy_long_rows;)
 #undef EXACT
 #undef PAIR
 }
