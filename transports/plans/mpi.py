@@ -3,6 +3,8 @@
 from collections import defaultdict
 from weakref import WeakSet
 
+from mpi4py import MPI
+
 from convertor.memory.pointer import Pointer
 from convertor.memory.pool import scratch
 from convertor.tables import Instruction, Side
@@ -16,11 +18,15 @@ from .messages import Completing, Messages, Posting
 from .transport import Setting, Slots, Transport, staging
 
 # A large edge is cut, so that the wire is busy while the rest is packed or unpacked. MPI 3 counts
-# in 32 bits.
+# in 32 bits. Fragments are few, since libfabric's tcp stalls at 64 that have not been received.
 SMALLEST_FRAGMENT, LARGEST_FRAGMENT, FRAGMENTS = 512 << 10, 1 << 30, 8
-# A large piece shares no fragment with another, so that an end that has it contiguous need not pack
-# it. They are few, since libfabric's tcp stalls at 64 messages that have not been received.
-LARGE_PIECES = 24
+# Open MPI has its own TCP, which sends up to 64 KiB without asking the receiver first. Between
+# nodes, such fragments of host memory go up to twice as fast (plans, transposes).
+EAGER_FRAGMENT = 60 << 10
+EAGER_FRAGMENTS = 2048 if MPI.get_vendor()[0] == "Open MPI" else 0
+# A piece with this share of its edge has fragments of its own, so that an end that has it
+# contiguous need not pack it.
+LARGE_PIECES = 16
 
 
 class Mpi(Transport):
@@ -38,14 +44,14 @@ class Mpi(Transport):
     def _by_stage(self, edges: list[Edge], sending: bool) -> list[Messages]:
         stages: dict[int, list[tuple[Side, int]]] = defaultdict(list)
         for edge in edges:
-            spans = _spans(edge)
-            starts = [start for span in spans for start in range(*span, _fragment_bytes(edge))]
+            spans, length = _spans(edge), _fragment_bytes(edge)
+            starts = [start for span in spans for start in range(*span, length)]
             in_place = {each.offset: each.part for each in edge.packed if _is_in_place(each, spans)}
             slots = self.slots[edge] = Slots(self._buffer(edge), 0, starts, False, in_place)
             sides = []
             for low, high in spans:
                 whole = in_place[low].side if low in in_place else slots.side(low, high - low)
-                for at in range(0, high - low, length := _fragment_bytes(edge)):
+                for at in range(0, high - low, length):
                     sides.append(whole.within(at, Run(min(length, high - low - at))))
             for stage, side in enumerate(sides):
                 stages[stage].append((side, edge.peer))
@@ -83,6 +89,9 @@ class Mpi(Transport):
 
 
 def _fragment_bytes(edge: Edge) -> int:
+    is_few = edge.nbytes <= EAGER_FRAGMENTS * EAGER_FRAGMENT
+    if is_few and edge.not_shared and edge.needs("host") is None:
+        return EAGER_FRAGMENT
     share = rounded_up(-(-edge.nbytes // FRAGMENTS), 4096)
     return min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
 

@@ -118,6 +118,7 @@ def run(seed, places, via):
 @pytest.fixture(autouse=True)
 def small_thresholds(monkeypatch):
     monkeypatch.setattr(mpi, "SMALLEST_FRAGMENT", 4096)
+    monkeypatch.setattr(mpi, "EAGER_FRAGMENT", 1000)
     monkeypatch.setattr(shared, "ALL_SLOTS", 0)
     monkeypatch.setattr(shared, "SMALLEST_CHUNK", 128)
     monkeypatch.setattr(shared, "LARGEST_CHUNK", 128)
