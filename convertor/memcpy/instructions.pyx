@@ -85,7 +85,10 @@ cdef class Fragments:
     """The packs into a buffer, or the unpacks from it, for a caller that moves any part of them."""
 
     cdef void move(self, Step step, int64_t start, int64_t stop, char *packed) noexcept nogil:
-        """Move the buffer's bytes from `start` to `stop`, which lie at `packed` instead."""
+        """Move the buffer's bytes from `start` to `stop`, which lie at `packed` instead.
+
+        A few of them are taken to be a chunk that another core uses too.
+        """
 
 
 cdef Place place_of(side) except *:

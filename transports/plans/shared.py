@@ -32,7 +32,7 @@ from .transport import Setting, Slots, Transport
 SLOT_ALIGNMENT = 128  # processors fetch cache lines in pairs
 # The chunks of a ring are smaller on a larger communicator, so that all rings of a rank fit in the
 # cache (transposes).
-SMALLEST_CHUNK, LARGEST_CHUNK, ALL_CHUNKS = 16 << 10, 128 << 10, 1 << 20
+SMALLEST_CHUNK, LARGEST_CHUNK, ALL_CHUNKS = 32 << 10, 128 << 10, 1 << 20
 # Slots that stay in the cache are faster than a ring. So an edge has one only if its like to every
 # rank would take this much, and if it would fill the ring twice.
 ALL_SLOTS = 8 << 20

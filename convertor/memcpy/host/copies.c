@@ -171,7 +171,11 @@ void copy_layouts(const Copy *copy, int threads)
     int64_t start = copy->start, stop = copy->stop;
     if (!arithmetic->scale && copy->from_layout->kind == RUN)
         return deliver(copy, copy->from + start, start, stop, threads);
-    if (!arithmetic->scale && !arithmetic->combine && copy->to_layout->kind == RUN)
+    /* A short store waits for its line to come from another core. A long memcpy just claims it, so
+     * a bounce saves up to a third there (transposes). */
+    bool is_pack = !arithmetic->combine && copy->to_layout->kind == RUN;
+    bool would_wait = copy->is_contended && copy->from_layout->run <= LOOPED_RUN;
+    if (is_pack && !arithmetic->scale && !would_wait)
         return pack(copy, copy->to + start, start, stop, threads);
 
     _Alignas(LINE) char near[NEAR_BOUNCE_BYTES];
@@ -181,6 +185,9 @@ void copy_layouts(const Copy *copy, int threads)
         pack(copy, bounce, start, end, 1);
         if (arithmetic->scale)
             arithmetic->scale(bounce, bounce, &(Rows){1, end - start, .factor = arithmetic->factor});
-        deliver(copy, bounce, start, end, 1);
+        if (is_pack)
+            memcpy(copy->to + start, bounce, (size_t)(end - start));
+        else
+            deliver(copy, bounce, start, end, 1);
     }
 }

@@ -56,6 +56,7 @@ typedef struct {
     int64_t start, stop;
     const Arithmetic *arithmetic;
     char *bounce; /* BOUNCE_BYTES, for layouts with tiles; or null */
+    bool is_contended; /* the target is contiguous, and lies in another core's cache */
 } Copy;
 
 void copy_layouts(const Copy *copy, int threads);

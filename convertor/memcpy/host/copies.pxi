@@ -39,6 +39,7 @@ cdef extern from "copies.h" nogil:
         int64_t start, stop
         const Arithmetic *arithmetic
         char *bounce
+        bint is_contended
 
     enum: BOX_AXES, SMALL_TILE, STREAMED_RUN, COLD_BYTES, SHUFFLED_ITEMS
 
@@ -144,7 +145,7 @@ cdef class Records:
         cdef Tree source = copy.source.layout.compiled(compile_tree)
         self.trees += target, source
         record.copy = Copy(
-            &target.node, &source.node, NULL, NULL, copy.start, copy.stop, &record.arithmetic, NULL
+            &target.node, &source.node, NULL, NULL, copy.start, copy.stop, &record.arithmetic, NULL, 0
         )
         cdef bint has_run = target.node.kind == RUN or source.node.kind == RUN
         cdef bint bounces = record.arithmetic.scale != NULL or not has_run
@@ -222,6 +223,7 @@ cdef class HostFragments(Fragments):
             copy.to = copy.source = packed + (offset - start)
             if self.packing:
                 copy.source = <char *>step.address(&record.source)
+                copy.is_contended = stop - start < COLD_BYTES
             else:
                 copy.to = <char *>step.address(&record.to)
             if copy.start < copy.stop:
@@ -258,7 +260,7 @@ cpdef combine(Move move, operation, dtype):
     source.kind = RUN
     cdef Copy copy = Copy(
         &target.node, &source, <char *>move.user.address, <char *>move.packed.address - move.start,
-        move.start, move.start + move.nbytes, &arithmetic, NULL,
+        move.start, move.start + move.nbytes, &arithmetic, NULL, 0,
     )
     if move.nbytes < RELEASE_GIL_BYTES:
         copy_layouts(&copy, 1)

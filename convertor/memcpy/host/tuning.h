@@ -65,11 +65,11 @@ enum {
     WIDE_RUN = 8,
     LONG_ROW = 24,
 
-    /* A box of short, far runs is prefetched from this much traffic on, so many runs ahead (steps). */
+    /* A box of short, far runs is prefetched from this much traffic on, so many runs ahead (plans). */
     PREFETCHED_BYTES = 32 << 10,
     ROWS_AHEAD = 12,
     /* What passes at a time between two layouts; and if one has tiles, which need many rows. */
-    NEAR_BOUNCE_BYTES = 8 << 10,
+    NEAR_BOUNCE_BYTES = 16 << 10,
     BOUNCE_BYTES = 256 << 10,
 
     /* How much to convert to external32 at a time; and if it has tiles, which need many rows. */
