@@ -15,7 +15,8 @@ VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
 COMPILED := $(shell find convertor transports -name '*.p[yx][xdi]' ! -name '*.pyi') \
-	$(wildcard convertor/memcpy/host/*.[ch] transports/node/*.h) setup.py pyproject.toml
+	$(wildcard convertor/memcpy/host/*.[ch] transports/node/*.h) convertor/memcpy/kernels/operations.h \
+	setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
 # A stamp for each set of extras, so that the demo installs no more than it needs.
@@ -71,18 +72,24 @@ lint: $(call installed,dev)
 	$(RUN) -m mypy
 	$(if $(VENV),$(VENV)/bin/)lint-imports
 
-# The property tests and the fuzzers, on extensions with AddressSanitizer and UBSan. It needs gcc.
+# The property tests, the fuzzers and random plans, on extensions with AddressSanitizer and UBSan.
+# It needs gcc.
 SANITIZED := tests/convertor/memcpy/test_matrix.py tests/convertor/memcpy/test_host.py \
 	tests/convertor/messages/test_selections.py tests/convertor/packing/test_copying.py \
+	tests/convertor/memcpy/test_instructions.py tests/convertor/packing/test_accumulating.py \
 	tests/convertor/packing/test_external.py tests/convertor/ring tests/test_fuzzing.py
+
+UNDER_SANITIZERS := LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS="detect_leaks=0 $$ASAN_OPTIONS" \
+	PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=build/sanitized/lib:.
 
 sanitize: $(call installed,dev)
 	CONVERTOR_SANITIZE=1 $(RUN) setup.py -q build -j 4 -b build/sanitized --build-lib build/sanitized/lib
-	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS="detect_leaks=0 $$ASAN_OPTIONS" \
-	PYTHONMALLOC=malloc PYTHONSAFEPATH=1 PYTHONPATH=build/sanitized/lib:. \
-		$(RUN) -m pytest -o pythonpath= --capture=sys $(SANITIZED) \
+	cp --parents $(filter-out transports/node/% transports/plans/%,$(wildcard transports/*/*.so)) build/sanitized/lib
+	$(UNDER_SANITIZERS) $(RUN) -m pytest -o pythonpath= --capture=sys $(SANITIZED) \
 		-k "not (opencl or numpy- or cuda or header_compiles)" $(ARGS)
+	$(UNDER_SANITIZERS) $(RUN) scripts/mpirun.py 2 -m pytest -xq -rN -o pythonpath= --capture=sys \
+		$(addprefix tests/transports/ranks/on_,random_plans.py arithmetic.py tables.py) -k "not opencl"
 
 # The sdist, and a wheel built from it. Its tag is the oldest that auditwheel finds it fit for.
 # Python's own link command may name folders of this machine.

@@ -28,6 +28,7 @@ def extension(source: str) -> Extension:
         extra_compile_args=[
             "-fvisibility=hidden",
             "-ffp-contract=off",  # a product is rounded before it is added, on every processor
+            "-fno-trapping-math",  # so that loops with a choice between floats are vectorised
             *(["-fno-plt"] if sys.platform == "linux" else []),
             *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else optimized),
         ],
@@ -35,7 +36,8 @@ def extension(source: str) -> Extension:
     )
 
 
-packages = ["convertor"] if sanitized else ["convertor", "transports"]  # its tests need no more
+# `make sanitize` takes the rest from the plain build.
+packages = ["convertor", NODE, "transports/plans"] if sanitized else ["convertor", "transports"]
 sources = sorted(each for name in packages for each in glob(f"{name}/**/*.pyx", recursive=True))
 sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest, so starts first
 setup(

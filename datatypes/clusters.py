@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .axes import Axis, axes_of
 from .folding import Placed
+from .layout import Layout
 
 MOST_STRIDES = 8  # that are tried on one span of memory
 NO_STRIDE = 1 << 66  # beyond all addresses
@@ -33,9 +34,14 @@ def clusters(placed: list[Placed]) -> list[list[int]]:
 
 
 def _box(number: int, placed: Placed) -> _Box:
-    low, high, _, _ = placed.layout.reach
-    *axes, (run, _) = axes_of(placed.layout) or [(high - low, 1)]
-    return _Box(number, placed.offset + low, [(n, abs(step)) for n, step in axes if step], run)
+    low, axes, run = placed.layout.compiled(_outline)
+    return _Box(number, placed.offset + low, axes, run)
+
+
+def _outline(layout: Layout) -> tuple[int, list[Axis], int]:
+    low, high, _, _ = layout.reach
+    *axes, (run, _) = axes_of(layout) or [(high - low, 1)]
+    return low, [(n, abs(step)) for n, step in axes if step], run
 
 
 def _split(boxes: list[_Box], modulus: int) -> list[list[_Box]]:

@@ -43,6 +43,7 @@ cdef class Instruction:
 
     cdef int run(self, Step step) noexcept nogil
     cdef int leave(self, Step step) noexcept nogil
+    cdef abandon(self, arrays)
 
 
 cdef class Fragments:

@@ -38,6 +38,9 @@ cdef class Instruction:
         """The caller of a `blocking` step goes before its end. See that no peer needs it back."""
         return FINISHED
 
+    cdef abandon(self, arrays):
+        """The step has failed for good. Work that goes on regardless must keep its `arrays`."""
+
     def __call__(self, Step step not None):
         """Run it once by itself, and say whether it has finished."""
         cdef int answer

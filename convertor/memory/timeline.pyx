@@ -17,7 +17,7 @@ cdef class Timeline:
         """An instruction that has the stream write and await flags of 32 bits at some addresses.
 
         A step raises some counters to its number, and then awaits others, which may wrap around.
-        A captured step has its own list: each entry says whether to wait, where, and for what value.
+        A captured step has its own list, whose entries say whether to wait, where, and the value.
         The word above an awaited flag, if it is set, ends the wait too.
         """
         raise NotImplementedError

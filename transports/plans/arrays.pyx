@@ -136,7 +136,8 @@ cdef class Arrays:
         cdef list homes = [], ends = None
         cdef bint in_part = False
         cdef int64_t low = first.address + (<Region>region)._program.low
-        cdef Py_ssize_t number, at = self.spans.below(first.address + (<Region>region)._program.high)
+        cdef int64_t high = first.address + (<Region>region)._program.high
+        cdef Py_ssize_t number, at = self.spans.below(high)
         while (number := self.spans.next_above(low, &at)) >= 0:
             place = <Place>self.arrays[number]
             if place.now.device is not first.device or not place.region._program.size:
@@ -151,7 +152,7 @@ cdef class Arrays:
         return None if in_part and not homes else sorted(homes)
 
     cdef bind(self, tuple given):
-        """Begin a step on other arrays, or with none on the plan's own. Or raise, and do nothing."""
+        """Take other arrays for a step, or the plan's own. If they do not fit, nothing changes."""
         try:
             if given:
                 self.is_bound = True
@@ -222,7 +223,7 @@ cdef class Arrays:
                     self.check_apart(i, j)
 
     cdef check_apart(self, Py_ssize_t i, Py_ssize_t j):
-        """Refuse two places whose spans overlap, if their bytes do. The second may be a fixed one."""
+        """Refuse two places whose spans overlap, if their bytes do. The second may be fixed."""
         cdef Py_ssize_t count = self.count
         cdef Place one = <Place>self.arrays[i]
         cdef Place other = <Place>(self.arrays[j] if j < count else self.fixed[j - count])

@@ -93,10 +93,6 @@ class Channel:
         for transport in self.transports:
             transport.cancel()
 
-    def abandon(self, arrays: object) -> None:
-        for transport in self.transports:
-            transport.abandon(arrays)
-
     def free(self) -> None:
         for transport in self.transports:
             transport.free()

@@ -9,7 +9,7 @@ from convertor.tables import Side, scaling, sole_element
 from ..node.room import check_room
 from .graph import Edge
 from .pieces import Entry, Part
-from .transport import Setting, Slots, Transport, staging
+from .transport import Setting, Slots, Transport
 
 
 class Direct(NamedTuple):
@@ -44,7 +44,7 @@ class Local(Transport):
         devices = out.devices | into.devices
         if len(devices) > 1 or None in devices:
             check_room(out.nbytes)
-            return Slots(staging(devices, out.nbytes))
+            return Slots(self.setting.staging(devices, out.nbytes))
         buffer = scratch(devices.pop(), out.nbytes)
         if out.device:
             return Slots(self.setting.owned_by_plan(buffer), is_queued=True)

@@ -4,10 +4,14 @@ from convertor.tables import Instruction, Side
 
 class Messages:
     def __init__(
-        self, messages: list[tuple[Side, int]], sending: bool, comm: MPI.Comm, tag: int
+        self,
+        messages: list[tuple[Side, int]],
+        sending: bool,
+        comm: MPI.Comm,
+        tag: int,
+        memory: object,
     ) -> None: ...
     def are_under_way(self) -> bool: ...
-    def abandon(self, memory: object) -> None: ...
 
 class Posting(Instruction):
     def __init__(self, group: Messages) -> None: ...

@@ -23,26 +23,34 @@ cdef struct Message:
 
 @cython.final
 cdef class Messages:
-    """Sends or receives, each given as its contiguous `Side` and its peer in `comm`."""
+    """Sends or receives, each given as its contiguous `Side` and its peer in `comm`.
+
+    `memory` keeps that communicator, and the buffers that are no arrays of the step.
+    """
 
     cdef Message *messages
     cdef Py_ssize_t count
     cdef int64_t nbytes
     cdef list requests
+    cdef object memory
     cdef bint sending
     cdef Handle comm
     cdef int tag
 
-    def __init__(self, list messages, bint sending, comm, int tag):
+    def __init__(self, list messages, bint sending, comm, int tag, memory):
+        cdef Message *message
+        self.memory = memory
         self.messages = <Message *>zeroed(len(messages), sizeof(Message))
         self.requests = [MPI.Request() for _ in messages]
         self.sending = sending
         self.comm = comm.handle
         self.tag = tag
         for (side, peer), request in zip(messages, self.requests):
-            self.messages[self.count] = Message(
-                place_of(side), side.layout.size, peer, <void *><uintptr_t>MPI._addressof(request), 0
-            )
+            message = self.messages + self.count
+            message.place = place_of(side)
+            message.nbytes = side.layout.size
+            message.peer = peer
+            message.request = <void *><uintptr_t>MPI._addressof(request)
             self.count += 1
             self.nbytes += side.layout.size
 
@@ -56,15 +64,13 @@ cdef class Messages:
     def are_under_way(self):
         return not MPI.Request.Testall(self.requests)
 
-    def abandon(self, memory):
-        """Cancel the receives, and leave all to the pending work, which keeps their `memory`."""
-        for i, request in enumerate(self.requests):
-            if request:
-                if not self.sending:
-                    request.Cancel()
-                abandon(request, memory)
-        self.requests = []
-        self.count = 0
+    cdef abandon(self, arrays):
+        """Cancel the receives, and leave all to the pending work."""
+        requests, self.requests, self.count = self.requests, [], 0
+        for request in filter(None, requests):
+            if not self.sending:
+                request.Cancel()
+            abandon(request, (arrays, self.memory))
 
 
 cdef class OnMessages(Instruction):
@@ -96,6 +102,9 @@ cdef class Posting(OnMessages):
                 return mpi_has_failed(step, code)
             message.is_active = True
         return FINISHED
+
+    cdef abandon(self, arrays):
+        self.group.abandon(arrays)
 
 
 @cython.final

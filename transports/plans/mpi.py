@@ -15,7 +15,7 @@ from ..node.ranges import rounded_up
 from ..node.room import check_room
 from .graph import Edge, Packed
 from .messages import Completing, Messages, Posting
-from .transport import Setting, Slots, Transport, staging
+from .transport import Setting, Slots, Transport
 
 # A large edge is cut, so that the wire is busy while the rest is packed or unpacked. MPI 3 counts
 # in 32 bits. Fragments are few, since libfabric's tcp stalls at 64 that have not been received.
@@ -55,8 +55,9 @@ class Mpi(Transport):
                     sides.append(whole.within(at, Run(min(length, high - low - at))))
             for stage, side in enumerate(sides):
                 stages[stage].append((side, edge.peer))
-        comm = self.setting.context.comm
-        return [Messages(each, sending, comm, self._tag) for each in stages.values()]
+        context = self.setting.context
+        how = sending, context.comm, self._tag, (context, self.slots)
+        return [Messages(each, *how) for each in stages.values()]
 
     def _stays_on_device(self, edge: Edge) -> bool:
         if edge.device is None or self.setting.context.node.ipc_has_failed(edge.peer):
@@ -66,7 +67,7 @@ class Mpi(Transport):
     def _buffer(self, edge: Edge) -> Pointer:
         if self._stays_on_device(edge):
             return self.setting.owned_by_plan(scratch(edge.device, edge.nbytes))
-        return staging(edge.devices, edge.nbytes)
+        return self.setting.staging(edge.devices, edge.nbytes)
 
     def before(self) -> list[Instruction]:
         return [Posting(each) for each in self._receives]
@@ -82,10 +83,6 @@ class Mpi(Transport):
 
     def is_under_way(self) -> bool:
         return any(each.are_under_way() for each in self._sends + self._receives)
-
-    def abandon(self, arrays: object) -> None:
-        for each in self._sends + self._receives:
-            each.abandon((arrays, self.slots, self.setting.context))
 
 
 def _fragment_bytes(edge: Edge) -> int:

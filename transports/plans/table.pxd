@@ -11,7 +11,7 @@ cdef extern from *:
     """
     #define CURRENT_STREAM ((void *)-1)
     """
-    void *CURRENT_STREAM  # stands for the plan's own stream, or else the array library's current one
+    void *CURRENT_STREAM  # stands for the plan's own, or else the array library's current one
 
 
 cdef enum:
@@ -21,7 +21,7 @@ cdef enum:
 @cython.final
 cdef class Listing:
     cdef tuple kept
-    cdef PyObject **instructions
+    cdef PyObject **items
     cdef Py_ssize_t starts  # how many of them `Start` runs
     cdef Py_ssize_t count
     cdef int64_t alignment  # that it needs of the shifts of device arrays
@@ -41,7 +41,7 @@ cdef class Table:
     cdef uint32_t is_busy  # a call is running it
     cdef object failure  # after which it runs nothing
 
-    cdef Listing timelines  # only the list of them
+    cdef Listing timelines  # one for each GPU
     cdef void *stream  # that the step's caller has named
     cdef PyObject *timeline  # the one that this call is using, or null
     cdef bint is_open  # that one must be closed
@@ -61,6 +61,7 @@ cdef class Table:
     cdef int close(self) noexcept with gil
     cdef int choose_listing(self, int64_t alignment) noexcept with gil
     cdef int prepare_device(self, bint captured) noexcept with gil
-    cdef int refuse(self, bint is_capture, const char *text) noexcept with gil
+    cdef int refuse_second_start(self) noexcept with gil
+    cdef int refuse_half_capture(self) noexcept with gil
     cdef void note_error(self, bint is_final) noexcept with gil
     cdef int give_up(self) noexcept with gil

@@ -26,18 +26,18 @@ cdef enum:
 
 @cython.final
 cdef class Listing:
-    """A list of objects that can be read without the GIL."""
+    """The instructions of `Start` and of `Wait`, or other objects, to be read without the GIL."""
 
     def __init__(self, start, wait=()):
         self.kept = (*start, *wait)
         self.starts = len(start)
-        self.instructions = <PyObject **>zeroed(len(self.kept), sizeof(PyObject *))
+        self.items = <PyObject **>zeroed(len(self.kept), sizeof(PyObject *))
         for each in self.kept:
-            self.instructions[self.count] = <PyObject *>each
+            self.items[self.count] = <PyObject *>each
             self.count += 1
 
     def __dealloc__(self):
-        PyMem_Free(self.instructions)
+        PyMem_Free(self.items)
 
 
 @cython.final
@@ -75,7 +75,7 @@ cdef class Table:
         elif not self.is_active:
             answer = self.begin(arrays)
         elif self.done >= self.listing.starts:
-            answer = self.refuse(False, "the plan is active; call Wait before the next Start")
+            answer = self.refuse_second_start()
         if answer != FAILED:
             self.step.blocking = blocking
             self.step.waits = blocking
@@ -109,7 +109,7 @@ cdef class Table:
     cdef void stop_blocking(self) noexcept nogil:
         cdef PyObject *instruction
         if self.step.blocking and self.is_active:
-            for instruction in self.listing.instructions[:self.listing.count]:
+            for instruction in self.listing.items[:self.listing.count]:
                 if (<Instruction>instruction).leave(self.step) == FAILED:
                     self.note_error(True)
         self.step.blocking = False
@@ -139,7 +139,7 @@ cdef class Table:
         if shifted & -shifted != self.listing.alignment:
             if self.choose_listing(shifted & -shifted) == FAILED:
                 return FAILED
-        for timeline in self.timelines.instructions[:self.timelines.count]:
+        for timeline in self.timelines.items[:self.timelines.count]:
             if self.use(timeline) == FAILED:
                 return FAILED
             captured |= (<Timeline>timeline).capturing
@@ -156,12 +156,12 @@ cdef class Table:
         cdef PyObject *instruction
         cdef int answer
         while self.done < stop:
-            instruction = self.listing.instructions[self.done]
+            instruction = self.listing.items[self.done]
             if (<Instruction>instruction).timeline is not None:
                 if self.use(<PyObject *>(<Instruction>instruction).timeline) == FAILED:
                     return FAILED
                 if (<Timeline>self.timeline).capturing != self.step.captured:
-                    return self.refuse(True, "a graph must capture both the Start and the Wait of a plan")
+                    return self.refuse_half_capture()
             answer = (<Instruction>instruction).run(self.step)
             if answer == FAILED:
                 self.note_error(False)
@@ -195,8 +195,9 @@ cdef class Table:
         return FINISHED
 
     cdef int open(self, PyObject *timeline) noexcept with gil:
+        stream = None if self.stream == CURRENT_STREAM else <uintptr_t>self.stream
         try:
-            (<Timeline>timeline).open(None if self.stream == CURRENT_STREAM else <uintptr_t>self.stream)
+            (<Timeline>timeline).open(stream)
         except BaseException as error:
             return self.step.fail(error)
         self.is_open = True
@@ -239,14 +240,18 @@ cdef class Table:
             return self.step.fail(error)
         return FINISHED
 
-    cdef int refuse(self, bint is_capture, const char *text) noexcept with gil:
-        return self.step.fail((BufferError if is_capture else PlanError)(text.decode()))
+    cdef int refuse_second_start(self) noexcept with gil:
+        return self.step.fail(self.take_error(BUSY))
+
+    cdef int refuse_half_capture(self) noexcept with gil:
+        error = BufferError("a graph must capture both the Start and the Wait of a plan")
+        return self.step.fail(error)
 
     cdef void note_error(self, bint is_final) noexcept with gil:
         """An instruction has failed. Unless that was an error of MPI or a peer, it can go on."""
         error = self.step.error
         if is_final:
-            self.failure = self.failure or PlanError(f"the plan could not leave its step: {error!r}")
+            self.failure = self.failure or PlanError(f"a step could not be left: {error!r}")
             self.channel.cancel()
         elif isinstance(error, MPI.Exception):
             self.failure = self.failure or error
@@ -254,7 +259,9 @@ cdef class Table:
     cdef int give_up(self) noexcept with gil:
         if self.is_active:
             self.is_active = False
-            self.channel.abandon(self.arrays.in_use())
+            arrays = self.arrays.in_use()
+            for instruction in self.listing.kept:
+                (<Instruction>instruction).abandon(arrays)
         return self.step.fail(self.failure)
 
 

@@ -31,6 +31,13 @@ class Setting(NamedTuple):
         self.memory.append(pointer)
         return Pointer(pointer, pointer.address, pointer.device, False, "lasting")
 
+    def staging(self, devices: set[Device | None], nbytes: int) -> Pointer:
+        """Host memory that the devices reach. OpenCL copies to any, but a GPU needs its own."""
+        device = max(filter(None, devices), key=lambda each: each.flat, default=None)
+        buffer: Pointer = device.pinned(nbytes) if device else scratch(None, nbytes)
+        self.memory.append(buffer)
+        return buffer
+
 
 class Slots(NamedTuple):
     """Where an edge's packed bytes lie. It goes in fragments; a *stage* is all of one number."""
@@ -83,14 +90,5 @@ class Transport:
     def cancel(self) -> None:
         """Stop waiting for peers, for good. Another thread may be running a step."""
 
-    def abandon(self, arrays: object) -> None:
-        """A step on some arrays has failed, and nothing is running it."""
-
     def free(self) -> None:
         """Keep nothing for a later plan."""
-
-
-def staging(devices: set[Device | None], nbytes: int) -> Pointer:
-    """Host memory that the devices reach. OpenCL copies to any, but a GPU needs its own."""
-    device = max(filter(None, devices), key=lambda each: each.flat, default=None)
-    return device.pinned(nbytes) if device else scratch(None, nbytes)

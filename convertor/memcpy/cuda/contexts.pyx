@@ -52,7 +52,8 @@ cdef class InContext(Launcher):
 
     cdef int submit(self, const Grid *grid, void **parameters, uintptr_t stream) noexcept nogil:
         return self.launch_kernel(
-            grid.function, grid.blocks, grid.slabs, 1, grid.threads, 1, 1, 0, stream, parameters, NULL
+            grid.function, grid.blocks, grid.slabs, 1, grid.threads, 1, 1, 0, stream, parameters,
+            NULL,
         )
 
     cdef bint is_ready(self, uintptr_t stream) noexcept nogil:

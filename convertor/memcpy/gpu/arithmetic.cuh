@@ -56,7 +56,8 @@ template <typename B, int F, int E> struct Computed<Float<B, F, E>> { typedef do
 // An integer wraps around, and a float is rounded before anything is added to it.
 template <typename T> INLINE T product(T a, T b) { return (T)((u64)a * (u64)b); }
 [[maybe_unused]] INLINE double product(double a, double b) { return __dmul_rn(a, b); }
-template <typename B, int F, int E> INLINE Float<B, F, E> product(Float<B, F, E> a, Float<B, F, E> b)
+template <typename B, int F, int E>
+INLINE Float<B, F, E> product(Float<B, F, E> a, Float<B, F, E> b)
 {
     return (double)a * (double)b;
 }

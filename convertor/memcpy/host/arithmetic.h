@@ -51,7 +51,8 @@ INLINE float from_bfloat(uint16_t bits) { return (Float){.bits = (uint32_t)bits 
 INLINE uint16_t to_bfloat(float number)
 {
     uint32_t bits = (Float){number}.bits;
-    return (uint16_t)((number != number ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    bits = number != number ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+    return (uint16_t)(bits >> 16);
 }
 
 #define COMPLEX(code, Real)                                                            \

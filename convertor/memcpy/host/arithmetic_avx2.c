@@ -1,4 +1,4 @@
-/* The loops over rows for processors with AVX2. They wait for memory, so wider vectors gain nothing. */
+/* The loops over rows for AVX2. They wait for memory, so wider vectors gain nothing. */
 #ifdef __x86_64__
 #include <immintrin.h>
 #include <string.h>

@@ -183,8 +183,9 @@ void copy_layouts(const Copy *copy, int threads)
     for (int64_t end; start < stop; start = end) {
         end = lesser(stop, start + (copy->bounce ? BOUNCE_BYTES : NEAR_BOUNCE_BYTES));
         pack(copy, bounce, start, end, 1);
+        Rows row = {1, end - start, .factor = arithmetic->factor};
         if (arithmetic->scale)
-            arithmetic->scale(bounce, bounce, &(Rows){1, end - start, .factor = arithmetic->factor});
+            arithmetic->scale(bounce, bounce, &row);
         if (is_pack)
             memcpy(copy->to + start, bounce, (size_t)(end - start));
         else

@@ -145,7 +145,8 @@ cdef class Records:
         cdef Tree source = copy.source.layout.compiled(compile_tree)
         self.trees += target, source
         record.copy = Copy(
-            &target.node, &source.node, NULL, NULL, copy.start, copy.stop, &record.arithmetic, NULL, 0
+            &target.node, &source.node, NULL, NULL, copy.start, copy.stop, &record.arithmetic,
+            NULL, False,
         )
         cdef bint has_run = target.node.kind == RUN or source.node.kind == RUN
         cdef bint bounces = record.arithmetic.scale != NULL or not has_run
@@ -260,7 +261,7 @@ cpdef combine(Move move, operation, dtype):
     source.kind = RUN
     cdef Copy copy = Copy(
         &target.node, &source, <char *>move.user.address, <char *>move.packed.address - move.start,
-        move.start, move.start + move.nbytes, &arithmetic, NULL, 0,
+        move.start, move.start + move.nbytes, &arithmetic, NULL, False,
     )
     if move.nbytes < RELEASE_GIL_BYTES:
         copy_layouts(&copy, 1)

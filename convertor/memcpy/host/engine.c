@@ -121,7 +121,8 @@ Method method_for(const Fragment *w)
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
     bool streaming = counts_as(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
-    bool cold = counts_as(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes), amd = false;
+    bool cold = counts_as(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes);
+    bool amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3

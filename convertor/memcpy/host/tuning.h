@@ -65,7 +65,7 @@ enum {
     WIDE_RUN = 8,
     LONG_ROW = 24,
 
-    /* A box of short, far runs is prefetched from this much traffic on, so many runs ahead (plans). */
+    /* Short, far runs of a box are prefetched from this traffic on, so many ahead (plans). */
     PREFETCHED_BYTES = 32 << 10,
     ROWS_AHEAD = 12,
     /* What passes at a time between two layouts; and if one has tiles, which need many rows. */

@@ -288,3 +288,16 @@ def test_a_chunk_is_freed_only_once_no_peer_maps_it(cupy, plain):
     pending.give_back_idle_memory()
     assert not large_ones()
     assert not [each for each in mappings.by_key.values() if each.nbytes == 96 << 20]
+
+
+def test_a_dropped_plan_keeps_its_staging_until_the_stream_has_read_it(cupy, streams):
+    sent, u = np.arange(5000.0), cupy.zeros(5000)
+    plan = world().Exchange_init([(sent, RANK)], [(u, RANK)], stream=streams[0])
+    cupy.cuda.Device().synchronize()
+    with busy(streams[0]):
+        plan()
+        del plan
+        for _ in range(4):
+            host_bytes(gpus.current().pinned(sent.nbytes), sent.nbytes).fill(255)
+    streams[0].synchronize()
+    assert np.array_equal(u.get(), sent)
