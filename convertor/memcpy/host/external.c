@@ -67,7 +67,8 @@ static bool convert_through_buffer(Fragment w, const Pattern *pattern, bool stre
         part.start = part.stop, part.stop += periods * pattern->native;
         if (w.packing)
             move_fragment(&part, 1);
-        fits &= path_in_use()->convert(pattern, part.packed, w.packed, periods, w.packing, streaming && w.packing);
+        fits &= path_in_use()->convert(pattern, part.packed, w.packed, periods, w.packing,
+                                       streaming && w.packing);
         if (!w.packing)
             move_fragment(&part, 1);
         w.packed += periods * pattern->external;
