@@ -257,7 +257,8 @@ RESULTS = {
 @pytest.mark.parametrize("opens", ["plain", "wrapped"])
 @pytest.mark.parametrize(("message", "chosen"), RESULTS.values(), ids=RESULTS)
 def test_the_plain_window_may_synchronize(plain, opens, message, chosen):
-    theirs = MPI.Win.Create(grid(RANK, 8) + 1, 8, comm=plain)
+    theirs = MPI.Win.Allocate(64, 8, comm=plain)
+    np.frombuffer(theirs.tomemory())[:] = grid(RANK, 8) + 1
     ours, (got, fetched) = transports.wrap(theirs), np.zeros((2, 4, 3))
     (theirs if opens == "plain" else ours).Fence()
     ours.Get(message(got), NEXT)
