@@ -84,7 +84,11 @@ def scaling(region: Region, scale: int | float) -> Arithmetic | None:
         if scale != int(scale):
             raise ValueError(f"a message of {dtype} needs a whole scale, got {scale}")
         scale = int(scale) % (1 << 8 * real.itemsize)
-    return Arithmetic(dtype, None, np.array(scale, real).tobytes())
+    with np.errstate(over="ignore"):
+        factor = np.array(scale, real)
+    if not np.isfinite(factor):
+        raise ValueError(f"the scale {scale} is too large for a message of {dtype}")
+    return Arithmetic(dtype, None, factor.tobytes())
 
 
 def copies_between(

@@ -122,6 +122,7 @@ def test_a_scale_is_any_real_number(scale):
         ("f8", "2", "must be a real number"),
         ("f8", np.ones(2), "must be a real number"),
         ("f8", np.nan, "must be finite"),
+        ("c8", 1e300, "too large for a message of complex64"),
         *((each, -1, "only numbers") for each in ("?", "M8[s]", "m8[s]", "U2", "f8,f8", ">f8")),
     ],
 )
