@@ -2,22 +2,28 @@
 
 import numbers
 from collections.abc import Sequence
+from functools import lru_cache
 from math import gcd, isfinite
 from typing import Any
 
 import numpy as np
 
+from datatypes import from_numpy
 from datatypes.layout import Run
 
-from .memcpy.copies import Arithmetic, Copy, Queueing, Side
+from .memcpy.copies import Arithmetic, BoxCopies, Boxes, Copy, Queueing, Side
 from .memcpy.instructions import Call, Fragments, Instruction, Step
-from .memcpy.lowering import fragments, instructions, moves_in_fragments
+from .memcpy.lowering import fragments, instructions, moves_in_fragments, takes_box_copies
 from .memcpy.operations import OPERATIONS, Operation, computed_as, dtype_for
+from .memcpy.registry import modules
+from .memory.pointer import Pointer
 from .messages.region import Region, check_numbers
 from .packing.accumulating import checked_operation, elements_by_type
 
 __all__ = [
     "Arithmetic",
+    "BoxCopies",
+    "Boxes",
     "Call",
     "Copy",
     "Fragments",
@@ -28,17 +34,30 @@ __all__ = [
     "Step",
     "checked_operation",
     "checked_scale",
+    "combining",
     "copies_between",
     "copies_of_zeros",
     "fragments",
     "instructions",
+    "is_bundled",
+    "load_modules",
     "moves_in_fragments",
+    "packed_size",
     "parts_of",
     "scaling",
+    "side_of",
     "sole_element",
+    "takes_box_copies",
+    "unowned",
+    "zeroing",
 ]
 
 PRODUCT, SUM = OPERATIONS["prod"], OPERATIONS["sum"]
+
+
+def load_modules() -> None:
+    """Search for other packages' memcpy modules now. It reads the disk, and peers would wait."""
+    modules()
 
 
 def checked_scale(scale: Any) -> int | float:
@@ -59,6 +78,29 @@ def checked_scale(scale: Any) -> int | float:
 def parts_of(region: Region) -> Sequence[Region]:
     """The regions of a message that each lie in one buffer. None of them is empty."""
     return region._parts or [region] * (region.size > 0)
+
+
+def unowned(first: Pointer) -> Pointer:
+    """A pointer into one of a step's arrays, which does not keep it.
+
+    Where a copy needs more than an address, the owner only says so, and `Step.pointer` finds that.
+    """
+    if first.device is None:
+        return Pointer(None, first.address)
+    if first.device.flat:
+        return Pointer(None, first.address, first.device, False, "lasting")
+    return Pointer(Step, first.address, first.device, False, first.producer)
+
+
+@lru_cache(maxsize=256)
+def packed_size(dtype: np.dtype[Any]) -> int:
+    """That of an element, without the padding of a record."""
+    return from_numpy(dtype).size
+
+
+def side_of(region: Region, base: int) -> Side:
+    """A region in one buffer, which moves with the array `base`."""
+    return Side(region._layout, region._first, base)
 
 
 def sole_element(region: Region) -> str | None:
@@ -122,6 +164,29 @@ def copies_of_zeros(region: Region, target: Side) -> list[Copy]:
     copies = []
     for dtype, first, layout, _ in elements_by_type(region, SUM):
         side = target.within(first.address - region._first.address, layout)
-        bits = np.dtype(f"u{gcd(dtype.alignment, 8)}")
-        copies.append(Copy(side, side, 0, layout.size, Arithmetic(bits, "bxor")))
+        copies.append(Copy(side, side, 0, layout.size, zeroing(dtype)))
     return copies
+
+
+def zeroing(dtype: np.dtype[Any]) -> Arithmetic:
+    """The arithmetic by which a copy of some numbers onto themselves leaves zeros."""
+    return Arithmetic(np.dtype(f"u{gcd(dtype.alignment, 8)}"), "bxor")
+
+
+@lru_cache(maxsize=256)
+def is_bundled(dtype: np.dtype[Any], operation: Operation | None) -> bool:
+    """Whether `BoxCopies` serve a dtype: it has no padding, and only one type for an operation.
+
+    It raises if the operation is not defined for it.
+    """
+    element = Region(np.zeros((), dtype))
+    checked_operation(operation and operation.name, element)
+    return element.size == dtype.itemsize and not (operation and element._element is None)
+
+
+@lru_cache(maxsize=256)
+def combining(dtype: np.dtype[Any], operation: Operation | None) -> Arithmetic | None:
+    """The arithmetic of an operation on a dtype that `is_bundled`."""
+    if operation is None:
+        return None
+    return Arithmetic(dtype_for(operation, Region(np.zeros((), dtype))._element), operation.name)

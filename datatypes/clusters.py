@@ -1,13 +1,15 @@
 """Which of many layouts may share a byte, found without comparing them in pairs."""
 
 from collections import Counter
+from itertools import combinations
 from typing import NamedTuple
 
-from .axes import Axis, axes_of
+from .axes import Axis, axes_of, may_meet
 from .folding import Placed
 from .layout import Layout
 
 MOST_STRIDES = 8  # that are tried on one span of memory
+MOST_COMPARED = 64  # in a larger cluster, some are taken to meet
 NO_STRIDE = 1 << 66  # beyond all addresses
 
 
@@ -31,6 +33,17 @@ def clusters(placed: list[Placed]) -> list[list[int]]:
             groups = [part for group in groups for part in _split(group, stride)]
         found += [sorted(box.number for box in group) for group in groups]
     return found
+
+
+def any_meet(placed: list[Placed]) -> bool:
+    """False only if no two of some layouts share a byte."""
+    for cluster in clusters(placed):
+        if len(cluster) > MOST_COMPARED:
+            return True
+        for (here, one), (there, other) in combinations([placed[i] for i in cluster], 2):
+            if may_meet(one, other, there - here):
+                return True
+    return False
 
 
 def _box(number: int, placed: Placed) -> _Box:

@@ -14,7 +14,7 @@ if not _is_command():
     from .patterns.migrate import migrate
     from .patterns.redistribute import redistribute
     from .plans.pieces import Piece
-    from .plans.planning import Plan
+    from .plans.public import Plan
     from .wrapped.communicator import Communicator, wrap
     from .wrapped.file import File
     from .wrapped.window import Window

@@ -11,7 +11,7 @@ from .patterns.halo import halo
 from .patterns.migrate import migrate
 from .patterns.redistribute import redistribute
 from .plans.pieces import Piece
-from .plans.planning import Plan
+from .plans.public import Plan
 from .wrapped import signatures as _ours
 from .wrapped.signatures import Communicator, File, Window
 

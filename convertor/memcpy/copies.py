@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from datatypes.layout import Layout, Run
+from datatypes.layout import Indices, Layout, Run
 
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
@@ -62,6 +62,30 @@ class Copy(NamedTuple):
         user, packed = (self.source, self.target) if self.is_pack else (self.target, self.source)
         lowest = packed.first + packed.layout.reach.low
         return Move(user.layout, user.first, lowest, 0, 1, self.is_pack)
+
+
+class Boxes(NamedTuple):
+    """One side of some `BoxCopies`: boxes of strided arrays that have no byte twice."""
+
+    arrays: Indices  # a row for each: its base, the address of its element 0, and its strides
+    corners: Indices  # a row for each box: its row in `arrays`, and its first indices
+
+
+class BoxCopies(NamedTuple):
+    """Copies in host memory, as tables. Many small ones are encoded far sooner than as `Copy`s.
+
+    A side that is a `Side` has the boxes packed there, one after another. A row of a table is
+    contiguous.
+    """
+
+    target: Boxes | Side
+    source: Boxes | Side
+    shapes: Indices  # a row for each box: its lengths along the leading axes, none of which is 0
+    whole: tuple[int, ...]  # the lengths of the other axes
+    order: tuple[int, ...]  # of the axes among packed bytes, the outermost first
+    itemsize: int
+    arithmetic: Arithmetic | None = None
+    cluster: int = 0
 
 
 class Queueing(NamedTuple):

@@ -19,6 +19,7 @@ cdef struct Place:  # the first byte of a `Side`
 @cython.final
 cdef class Step:
     cdef public uint32_t number
+    cdef readonly uint32_t use  # how often the instructions have been handed to a plan
     cdef readonly uint32_t raised  # a stream has been told to raise its counters to this number
     cdef readonly uint32_t awaited  # and to wait until the peers' reach this one
     cdef int slot  # of the buffers that have several

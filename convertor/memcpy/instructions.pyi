@@ -6,6 +6,7 @@ from .copies import Side
 
 class Step:
     number: int
+    use: int
     raised: int
     awaited: int
     def __init__(self, arrays: int) -> None: ...

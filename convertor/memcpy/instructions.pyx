@@ -11,6 +11,7 @@ cdef class Step:
     def __cinit__(self, Py_ssize_t arrays):
         self.shifts = <int64_t *>zeroed(1 + arrays, sizeof(int64_t))
         self.firsts = [None] * (1 + arrays)
+        self.use = 1
 
     def __dealloc__(self):
         PyMem_Free(self.shifts)

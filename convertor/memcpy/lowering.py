@@ -1,15 +1,17 @@
 """Turns copies into instructions: a module's own where it has any, and else Python calls."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
+from typing import Any
 
 from datatypes.layout import Run
 
 from ..memory.in_flight import InFlight
+from ..memory.pointer import Pointer
 from ..memory.pool import scratch
 from . import combining
-from .copies import Copy, Queueing
+from .copies import BoxCopies, Copy, Queueing, Side
 from .host import engine
 from .instructions import Call, Fragments, Instruction, Step
 from .module import Module, Move
@@ -17,12 +19,19 @@ from .program import Program
 from .registry import modules
 from .selection import allowed_modules, select
 
+HOST_COPY = Copy(Side(Run(1), Pointer(None, 0)), Side(Run(1), Pointer(None, 1)), 0, 1)
 
-def instructions(copies: list[Copy], queueing: Queueing) -> list[Instruction]:
-    """Instructions that carry out some copies. Those with a device have all the same one."""
+
+def instructions(copies: list[Any], queueing: Queueing) -> list[Instruction]:
+    """Instructions that carry out some `Copy`s, and `BoxCopies` if `takes_box_copies`.
+
+    Those with a device have all the same one.
+    """
     chosen: dict[object, Module] = {}
 
-    def way_of(copy: Copy) -> tuple[Module, bool]:
+    def way_of(copy: Copy | BoxCopies) -> tuple[Module, bool]:
+        if isinstance(copy, BoxCopies):
+            return _own_module("host"), True
         memories = copy.target.first.device, copy.source.first.device, copy.arithmetic is None
         if memories not in chosen:
             chosen[memories] = _module_for(copy)
@@ -39,10 +48,19 @@ def instructions(copies: list[Copy], queueing: Queueing) -> list[Instruction]:
     return found
 
 
+def takes_box_copies() -> bool:
+    """Whether the module that serves host memory is the one that encodes them."""
+    return _is_for_engine(HOST_COPY)
+
+
 def moves_in_fragments(copy: Copy) -> bool:
     """Whether `fragments` serves a pack or an unpack, and as fast as an instruction would."""
+    return _is_for_engine(copy) and engine.moves_in_fragments(copy)
+
+
+def _is_for_engine(copy: Copy) -> bool:
     try:
-        return isinstance(_module_for(copy), engine.Host) and engine.moves_in_fragments(copy)
+        return isinstance(_module_for(copy), engine.Host)
     except ValueError:  # no module is allowed, which `instructions` reports
         return False
 
@@ -58,7 +76,12 @@ def _module_for(copy: Copy) -> Module:
     if copy.arithmetic is None:
         return module
     device = move.user.device or move.packed.device  # whose own loops have the arithmetic
-    return next(each for each in modules() if each.name == (device.api if device else "host"))
+    return _own_module(device.api if device else "host")
+
+
+@cache
+def _own_module(name: str) -> Module:
+    return next(each for each in modules() if each.name == name)
 
 
 def _record(queueing: Queueing, _: Step) -> None:

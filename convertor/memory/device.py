@@ -87,10 +87,6 @@ class Device(ABC):
         """
         return None
 
-    def as_int64(self, values: Array) -> Any:
-        """A copy of some integers, as an array that NumPy's functions take; or None."""
-        return None
-
     def timeline(
         self,
         stream: Any,

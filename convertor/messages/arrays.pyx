@@ -12,7 +12,7 @@ from datatypes.datatype import sole
 from ..memcpy import gpus
 from ..memory.array import Array
 from .orders import in_memory_order
-from .protocols import from_protocol
+from .protocols import from_protocol, unlabelled
 from .recipes import strided
 
 cnp.import_array()
@@ -155,6 +155,8 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
         memory = source.data
         first.owner, first.address, first.producer = source, memory.ptr, "cupy"
         first.device = gpus.device(memory.device_id)
+    elif type(source) is not Array and (data := unlabelled(source)) is not source:
+        return read_array(data, name, first, axes)
     else:
         source = from_protocol(source, name)
         first.assign(source.pointer)

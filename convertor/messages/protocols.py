@@ -56,6 +56,23 @@ def from_protocol(source: Any, name: str) -> Array:
     )
 
 
+def unlabelled(source: Any) -> Any:
+    """The data of an xarray `DataArray` or of a pandas column, or else `source` itself.
+
+    A copy is read-only, since what is written to it would be lost.
+    """
+    xarray, pandas = sys.modules.get("xarray"), sys.modules.get("pandas")
+    if xarray and isinstance(source, xarray.DataArray):
+        data, again = source.data, source.data
+    elif pandas and isinstance(source, pandas.Series | pandas.Index):
+        data, again = source.to_numpy(), source.to_numpy()
+    else:
+        return source
+    if isinstance(data, np.ndarray) and data.size and not np.may_share_memory(data, again):
+        data.flags.writeable = False
+    return data
+
+
 def refuse_tracer(source: Any, name: str) -> None:
     if (jax := sys.modules.get("jax")) and isinstance(source, jax.core.Tracer):
         raise TypeError(

@@ -332,7 +332,7 @@ def captured(plan):
 
 u, comm = put(field(RANK), "device"), transports.wrap(plain.Dup())
 freed = ring(u, comm, via="nccl")
-graph, old = captured(freed), freed._origin.context.nccl.comm
+graph, old = captured(freed), freed._table.origin.context.nccl.comm
 freed.Free(), comm.Free()
 del freed, comm
 gc.collect()

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from mpi4py import MPI
+
+from convertor.tables import load_modules
 
 from . import pending
 from .keyvals import keyval
 from .peers import Node
 from .retiring import Retired, Retirement
-from .waiting import probe_on, wait_until
+from .rounds import ROUND_TAGS, Gathering, Reduction, SparseExchange
+from .waiting import probe_on
 
-SET_UP_TAGS = 2  # in turn, since a rank may be one round ahead of another
-MIGRATION_TAG = SET_UP_TAGS
+MIGRATION_TAG = ROUND_TAGS
 FIRST_TAG = MIGRATION_TAG + 1  # of plans
 
 retirement = Retirement(most=256)  # MPICH has 2048 communicators
+
+
+class Grid(NamedTuple):
+    """The topology of a Cartesian communicator, by axis."""
+
+    dims: list[int]
+    periods: list[int]  # whether it is periodic
+    coords: list[int]  # of this rank
 
 
 class Context:
@@ -34,6 +42,7 @@ class Context:
     def __init__(self, comm: MPI.Comm) -> None:
         pending.finish_with_mpi()
         pending.sweep()
+        load_modules()
         self.rank = comm.Get_rank()  # as the program names this rank
         self.ranks: Sequence[int] = range(comm.Get_size())  # in `comm`, by the program's names
         if comm.Is_inter():
@@ -51,9 +60,12 @@ class Context:
         if not probe_on(self.comm):
             weakref.finalize(self, retirement.waiting.append, retired).atexit = False
         self.node = Node(self.comm)
+        is_grid = comm.Get_topology() == MPI.CART
+        self.grid = Grid(*MPI.Cartcomm(comm).Get_topo()) if is_grid else Grid([], [], [])
         self.nccl: Any = None
         self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
-        self._rounds, self._tags = count(), count()
+        self._exchanges, self._tags, self._numbers = count(), count(), count()
+        self._tags_end: Any = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
 
     @staticmethod
     def of(comm: MPI.Comm) -> Context:
@@ -65,48 +77,33 @@ class Context:
 
     def new_tag(self) -> int:
         """A plan's own. Tags come round again, which is harmless since plans start in one order."""
-        most = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
-        assert isinstance(most, int)
-        return FIRST_TAG + next(self._tags) % (most - FIRST_TAG)
+        return FIRST_TAG + next(self._tags) % int(self._tags_end - FIRST_TAG)
+
+    def new_number(self) -> int:
+        """One that names something which all ranks make together."""
+        return next(self._numbers)
+
+    def raise_on_all_ranks(self, numbers: Sequence[int] = ()) -> Reduction:
+        """If the block fails on any rank, every rank raises the first one's error."""
+        return Reduction(self.comm, self.rank, numbers)
+
+    def exchanging(self, numbers: Sequence[int] = ()) -> SparseExchange:
+        return SparseExchange(self.comm, self.rank, numbers, next(self._exchanges))
+
+    def gathering(self) -> Gathering:
+        return Gathering(self.comm, self.rank)
 
     def sparse_exchange(self, objects_by_rank: dict[int, Any]) -> dict[int, Any]:
-        """Send an object to each of some ranks, and return those that were sent to this one.
-
-        This is Hoefler, Siebert and Lumsdaine's NBX: once its synchronous sends are complete, a
-        rank joins a barrier, and it receives until that ends.
-        """
-        tag, status, received = next(self._rounds) % SET_UP_TAGS, MPI.Status(), {}
-
-        def receive_until(requests: list[MPI.Request]) -> bool:
-            while message := self.comm.improbe(MPI.ANY_SOURCE, tag, status):
-                received[status.source] = message.recv()
-            return MPI.Request.Testall(requests)
-
-        sends = [self.comm.issend(each, rank, tag) for rank, each in objects_by_rank.items()]
-        wait_until(partial(receive_until, sends))
-        wait_until(partial(receive_until, [self.comm.Ibarrier()]))
-        return received
+        """Send an object to each of some ranks, and return those that were sent to this one."""
+        with self.exchanging() as exchange:
+            exchange.letters = objects_by_rank
+        return exchange.letters
 
     def allreduce_min(self, *numbers: int) -> list[int]:
         """For each of the numbers, the least that any rank has given."""
-        values = np.array(numbers, np.int64)
-        wait_until(self.comm.Iallreduce(MPI.IN_PLACE, values, MPI.MIN).Test)
-        pending.sweep(informed=True)
-        return list(values.tolist())
-
-    @contextmanager
-    def raise_on_all_ranks(self) -> Iterator[None]:
-        """If the block fails on any rank, every rank raises the first one's error."""
-        failure, size = None, self.size
-        try:
-            yield
-        except Exception as error:
-            failure = error
-        (first,) = self.allreduce_min(self.comm.rank if failure else size)
-        if first < size:
-            kind = MemoryError if isinstance(failure, MemoryError) else ValueError
-            kind, text = self.comm.bcast((kind, f"on rank {self.rank}, {failure}"), first)
-            raise kind(text) from failure
+        with self.raise_on_all_ranks(numbers) as reduction:
+            pass
+        return reduction.numbers
 
 
 def _free_all(comms: dict[int, MPI.Comm]) -> None:

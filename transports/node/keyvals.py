@@ -2,11 +2,11 @@
 
 from typing import Any
 
-_keyvals: dict[type, int] = {}
+_keyvals: dict[tuple[type, object], int] = {}
 
 
-def keyval(kind: Any) -> int:
+def keyval(kind: Any, purpose: object = None) -> int:
     """Ours for a class of objects. A program may import us before it calls `MPI.Init`."""
-    if kind not in _keyvals:
-        _keyvals.setdefault(kind, kind.Create_keyval())  # unless another thread was first
-    return _keyvals[kind]
+    if (key := (kind, purpose)) not in _keyvals:
+        _keyvals.setdefault(key, kind.Create_keyval())  # unless another thread was first
+    return _keyvals[key]

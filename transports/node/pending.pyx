@@ -196,9 +196,13 @@ def trim_soon():
     next_trim = 0
 
 
+def sweep_without_mpi():
+    advance_queues(False, True, False)
+
+
 def give_back_idle_memory():
     """For when an allocation has failed. It calls no MPI, since a device's pool may be the caller."""
-    advance_queues(False, True, False)
+    sweep_without_mpi()
     trim(math.inf)
 
 

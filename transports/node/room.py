@@ -21,11 +21,18 @@ CGROUP_FILES = {
 }
 
 _unchecked = 0
+_last_room = 0  # that a check has found
+
+
+def check_room_for_later(nbytes: int) -> None:
+    """`check_room` for bytes that are not taken yet, and are checked again when they are."""
+    if nbytes > _last_room // 2:
+        check_room(nbytes)
 
 
 def check_room(nbytes: int) -> None:
     """Raise `MemoryError` unless so many more bytes fit."""
-    global _unchecked
+    global _unchecked, _last_room
     _unchecked += nbytes
     if _unchecked < UNCHECKED_BYTES:
         return
@@ -33,6 +40,7 @@ def check_room(nbytes: int) -> None:
         room = int(SHARE * available_bytes())
     except OSError:  # there is no /proc, or no descriptor to read it with
         room = int(SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    _last_room = room
     if nbytes > room:
         raise MemoryError(
             f"{nbytes} bytes of host memory are needed for packed data, and there is room for "

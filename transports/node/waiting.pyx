@@ -98,12 +98,17 @@ cdef pause(int64_t *polls):
     relax(polls)
 
 
+cdef pause_long():
+    """`pause` after a poll that takes longer than a probe, as one in Python does."""
+    PyErr_CheckSignals()
+    move_mpi()
+    yield_core()
+
+
 def wait_until(condition):
     """Poll a function until it returns a true value."""
-    while not condition():  # which takes longer than a probe
-        PyErr_CheckSignals()
-        move_mpi()
-        yield_core()
+    while not condition():
+        pause_long()
 
 
 def store(uintptr_t address, uint32_t value):

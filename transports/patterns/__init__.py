@@ -1,1 +1,1 @@
-"""The exchanges that most programs need, each as lists of views for a plan."""
+"""The exchanges that most programs need."""

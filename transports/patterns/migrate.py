@@ -1,20 +1,22 @@
 """Rows that move to other ranks, as particles do."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from convertor import concat, copy, pack, take
-from convertor.messages.grouping import Group, grouped, new_rows
+from convertor.memory.array import Array
+from convertor.messages.allocating import new_array
+from convertor.messages.arrays import as_array
+from convertor.messages.grouping import grouped
 
 from ..core.waits import Waitall
 from ..node.context import MIGRATION_TAG, Context
-from ..plans.arrays import unnested
 from ..wrapped.communicator import Communicator, wrap
-from .common import check_alike, context_of, read_arrays, rows_of
+from .asking import asker_of
+from .forms import read_arrays
 
 
 def migrate(comm: Any, destinations: Any, *arrays: Any) -> tuple[Any, ...]:
@@ -22,25 +24,20 @@ def migrate(comm: Any, destinations: Any, *arrays: Any) -> tuple[Any, ...]:
 
     Row k of every array goes to rank `destinations[k]`. The call is collective.
     """
-    return moved(comm, context_of(comm), destinations, unnested(arrays), "destinations")[0]
-
-
-def moved(
-    comm: Any, context: Context, ranks: Any, arrays: Sequence[Any], name: str
-) -> tuple[tuple[Any, ...], list[Group], list[tuple[int, slice]]]:
-    """`migrate`; and by rank, the rows that have left and those that have come.
-
-    One `Alltoall` tells each rank how many rows come, whether their arrays lie in one memory, and
-    a digest of their dtypes. Only if those differ do the ranks go on to find out why.
-    """
+    # One `Alltoall` tells each rank how many rows come, whether their arrays lie in one memory, and
+    # a digest of their dtypes. Only if those differ do the ranks go on to find out why.
+    context = asker_of(comm).context
     told, heard = np.zeros((2, context.size, 3), np.int64)
     failure, groups, together = None, [], False
     try:
-        read = read_arrays(arrays)
-        groups = grouped(ranks, context.size, name, [array.shape[0] for array in read])
+        _, arrays = read_arrays(arrays)
+        read = [_with_rows(array, f"arrays[{number}]") for number, array in enumerate(arrays)]
+        groups = grouped(destinations, context.size, "destinations", [a.shape[0] for a in read])
         digest = _digest(tuple([(array.dtype, array.shape[1:]) for array in read]))
         together = len({array.pointer.device for array in read}) == 1
-        makers = [new_rows(array) for array in arrays]
+        for array in arrays:
+            if not isinstance(array, np.ndarray):
+                new_array(array, (0,))  # which refuses an unknown library
         told[:, 1:] = digest, together
         for rank, rows in groups:
             told[rank, 0] = len(rows)
@@ -52,13 +49,15 @@ def moved(
         with context.raise_on_all_ranks():
             if failure:
                 raise failure
-        check_alike(context, rows_of(read), "the arrays' rows")
+        _check_alike(context, read)
 
     arrivals, end = [], 0
     for rank, count in enumerate(counts):
         if count:
             arrivals.append((rank, slice(end, end := end + count)))
-    results = tuple([make(end) for make in makers])
+    results = tuple(
+        [new_array(a, (end, *like.shape[1:])) for a, like in zip(arrays, read, strict=True)]
+    )
     wrapped, requests, staying = _wrapped(comm, context), [], None
 
     def messages(parts: list[Any], rank: int) -> list[Any]:
@@ -82,7 +81,23 @@ def moved(
         else:
             pack(take(array, own), result[staying])
     Waitall(requests)
-    return results, groups, arrivals
+    return results
+
+
+def _with_rows(given: Any, name: str) -> Array:
+    array = as_array(given, name)
+    if not array.shape:
+        raise ValueError(f"{name} needs 1 or more axes, got shape ()")
+    return array
+
+
+def _check_alike(context: Context, arrays: list[Array]) -> None:
+    """Raise on all ranks unless their rows have the same dtypes and shapes."""
+    text = ", ".join([f"{array.dtype} of shape {array.shape[1:]}" for array in arrays])
+    first = context.comm.bcast(text)
+    with context.raise_on_all_ranks():
+        if text != first:
+            raise ValueError(f"the arrays' rows are {text}, but on rank 0 they are {first}")
 
 
 def _wrapped(comm: Any, context: Context) -> Any:

@@ -1,20 +1,27 @@
-"""From one division of a global array into blocks to another."""
+"""`redistribute`: from one division of a global array into blocks to another."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from operator import add
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from convertor.memory.array import Array
-from convertor.messages.region import Region
-from datatypes.arguments import integers
+from convertor.messages.grouping import whole_numbers
+from datatypes.layout import Indices
 
-from ..plans.planning import Plan
-from ..wrapped.communicator import wrap
-from .common import check_alike, check_writable, context_of, read_arrays
-
-Boxes = NDArray[np.int64]  # [..., 0, :] is the first index of each, and [..., 1, :] the end
+from ..node.context import Context
+from ..plans.public import Plan
+from ..plans.reading import Reading
+from .asking import ask_pattern
+from .boxes import BoxCells, Division, Told, is_list, periods_for, read_indices, read_periods, shown
+from .fields import TARGETS, Fields
+from .forms import read_sides
+from .graph import Cells, Geometry
+from .intersections import table_of
+from .pattern import new_table
 
 
 def redistribute(
@@ -24,60 +31,128 @@ def redistribute(
     dst: Any,
     dst_start: Any,
     *,
+    periods: Sequence[int | None] | None = None,
+    gaps: bool = False,
     stream: Any = None,
     via: str | None = None,
 ) -> Plan:
     """A plan that fills each rank's `dst` from the ranks' `src`. It is collective.
 
-    Each is a block of one global array, whose first element has the global index `start`; or a
-    list of such blocks of one shape, for several fields. No two sources may overlap.
+    Each is a block of one global array, whose first element has the global index `start`; a list
+    of such blocks of one shape, for several fields; or None. With a list of starts, it is a list of
+    blocks of one field. No two sources may overlap, and they must cover every `dst`, unless there
+    may be `gaps`. `periods` has each axis's length if it is periodic, or else None.
     """
-    context = context_of(comm)
-    src, dst = ([*each] if isinstance(each, list | tuple) else [each] for each in (src, dst))
-    with context.raise_on_all_ranks():
-        sources, targets = read_arrays(src, "src", 0), read_arrays(dst, "dst", 0)
-        check_writable(targets, "dst")
-        if _fields(sources) != _fields(targets):
-            raise ValueError(f"src is {_fields(sources)}, but dst is {_fields(targets)}")
-        ours = np.array([_box(sources, src_start, "src"), _box(targets, dst_start, "dst")])
-    check_alike(context, _fields(sources), "the arrays")
-    everyones = np.empty((context.comm.size, *ours.shape), np.int64)
-    context.comm.Allgather(ours, everyones)
-    with context.raise_on_all_ranks():
-        for rank, common in _meeting(ours[0], everyones[:, 0]):
-            if rank != context.rank:
-                first, end = (tuple(each) for each in common.tolist())
-                raise ValueError(f"src overlaps that of rank {rank}, from {first} up to {end}")
-
-    def pieces(arrays: list[Array], side: int) -> Iterator[tuple[Region, int, int]]:
-        for rank, common in _meeting(ours[side], everyones[:, 1 - side]):
-            ranges = dict(enumerate(map(range, *(common - ours[side, 0]).tolist())))
-            yield from ((Region(array.box(ranges)), rank, tag) for tag, array in enumerate(arrays))
-
-    plan: Plan = wrap(comm).Exchange_init(
-        pieces(sources, 0), pieces(targets, 1), arrays=src + dst, stream=stream, via=via
-    )
-    return plan
+    values = src_start, dst_start, periods, gaps
+    return ask_pattern(comm, Divisions, values, (src, dst), stream, via, new_table)
 
 
-def _fields(arrays: list[Array]) -> str:
-    return ", ".join(f"{array.dtype} in {len(array.shape)} dimension(s)" for array in arrays)
+class Divisions(Geometry):
+    """Each rank tells the boxes of both sides."""
+
+    name = "redistribute"
+
+    def __init__(
+        self,
+        context: Context,
+        arrays: tuple[Any, Any],
+        reading: Reading | None,
+        src_start: Any,
+        dst_start: Any,
+        periods: Any,
+        gaps: Any,
+    ) -> None:
+        starts = [
+            whole_numbers(start, name).tolist() if hasattr(start, "shape") else start
+            for start, name in ((src_start, "src_start"), (dst_start, "dst_start"))
+        ]
+        are_listed = [is_list(each) and len(each) > 0 and is_list(each[0]) for each in starts]
+        self.fields = fields = Fields(*read_sides(*arrays, are_listed), reading)
+        self._rank = context.rank
+        self._periods = read_periods(periods)
+        self._gaps = bool(gaps)
+        self.alike = {"periods is": shown(self._periods), "gaps is": self._gaps}
+        self._count = len(fields.arrays[0].shape) if fields.arrays else len(self._periods or ())
+        periods_for(self._periods, self._count)
+        self.axes = [tuple(range(self._count))] * len(fields.numbers)
+        self._starts: list[list[Sequence[int]]] = [[], []]  # by side and block
+        self.tells = [(0, b""), (0, b"")]
+        for side, form in enumerate(fields.forms):
+            if form.size:
+                self.tells[side] = self._blocks(
+                    side, starts[side] if are_listed[side] else [starts[side]]
+                )
+
+    def _blocks(self, side: int, rows: Any) -> Told:
+        """Those of a side, from the start of each."""
+        fields, name = self.fields, self.fields.forms[side].name
+        first, *others = fields.sides[side]
+        shapes: list[Sequence[int]] = [fields.arrays[number].shape for number in first]
+        for numbers in others:
+            if (other := fields.arrays[numbers[0]].shape) != shapes[0]:
+                raise ValueError(
+                    f"the fields of {name} must have one shape, got {shapes[0]} and {other}; for "
+                    "several blocks, give a list of starts"
+                )
+        if len(rows) != len(first):
+            raise ValueError(f"{name} has {len(first)} block(s) for {len(rows)} start(s)")
+        starts = self._starts[side]
+        for number, shape, row in zip(first, shapes, rows, strict=True):
+            row = row if is_list(row) else [row]
+            if len(shape) != self._count:
+                raise ValueError(
+                    f"{fields.described(number)} needs the axes of {fields.described(0)}"
+                )
+            if len(row) != self._count:
+                raise ValueError(f"{name}_start needs {self._count} integer(s), got {row}")
+            row = _from_slices(row, shape, name) if slice in map(type, row) else row
+            starts.append(read_indices(row, f"{name}_start"))
+        return len(starts), table_of(starts, shapes, [(0, 0)] * self._count)
+
+    def cells(self, told: list[Any], letters: dict[int, Any]) -> list[Cells]:
+        if not self.fields.arrays:
+            return []
+        rank, periods = self._rank, periods_for(self._periods, self._count)
+        had, wanted = map(Division.gathered, zip(*told, strict=True))
+        had.check_apart(rank, periods, "src[{}]".format)
+        cells = BoxCells(had, wanted, rank, periods)
+        shapes = [self.fields.arrays[number].shape for number in self.fields.sides[TARGETS][0]]
+        missing = sum(map(prod, shapes)) - sum(map(sum, cells.counts[TARGETS].values()))
+        cells.covers = not missing
+        if missing and not self._gaps:
+            block, *index = _first_gap(shapes, *cells.all_boxes(TARGETS))
+            raise ValueError(
+                f"no src has {missing} cell(s) of dst, such as the one at "
+                f"{tuple(map(add, self._starts[TARGETS][block], index))}; to leave those alone, "
+                "pass gaps=True"
+            )
+        return [cells] * len(self.axes)
 
 
-def _box(arrays: list[Array], start: Any, name: str) -> Boxes:
-    if len(shapes := {array.shape: None for array in arrays}) > 1:
-        raise ValueError(f"the arrays of {name} must have one shape, got {[*shapes]}")
-    first, shape = (
-        integers(f"{name}_start", [start] if np.ndim(start) == 0 else start),
-        arrays[0].shape,
-    )
-    if len(first) != len(shape):
-        raise ValueError(f"{name}_start needs {len(shape)} integer(s), got {first.tolist()}")
-    return np.array([first, first + np.array(shape, np.int64)])
+def _from_slices(start: Any, shape: Sequence[int], name: str) -> list[Any]:
+    """The first index along each axis of a block, where some are given as slices."""
+    firsts = []
+    for index, length in zip(start, shape, strict=True):
+        cells = index if isinstance(index, slice) else slice(index, None)
+        firsts.append(0 if cells.start is None else cells.start)
+        if cells.step not in (None, 1) or cells.stop not in (None, firsts[-1] + length):
+            raise ValueError(f"{name}_start has {index} for an axis of length {length}")
+    return firsts
 
 
-def _meeting(box: Boxes, others: Boxes) -> Iterator[tuple[int, Boxes]]:
-    """Each of the others that has an element of a box, and what the two have in common."""
-    common = np.stack([np.maximum(box[0], others[:, 0]), np.minimum(box[1], others[:, 1])], 1)
-    for rank in np.flatnonzero((common[:, 0] < common[:, 1]).all(1)).tolist():
-        yield rank, common[rank]
+def _first_gap(blocks: list[tuple[int, ...]], starts: Indices, shapes: Indices) -> list[int]:
+    """The block and the index of a cell that is in none of some pieces.
+
+    It is found by halving the first such block along each axis in turn.
+    """
+    covered = np.zeros(len(blocks), np.int64)
+    np.add.at(covered, starts[:, 0], shapes.prod(1))
+    block = int(np.argmax(covered < list(map(prod, blocks))))
+    low, high = np.array([block, *[0] * len(blocks[block])]), np.array([block + 1, *blocks[block]])
+    for axis in range(len(low)):
+        while high[axis] - low[axis] > 1:
+            end, high[axis] = high[axis], (low[axis] + high[axis]) // 2
+            common = np.minimum(starts + shapes, high) - np.maximum(starts, low)
+            if common.clip(0).prod(1).sum() == (high - low).prod():
+                low[axis], high[axis] = high[axis], end
+    return list(low.tolist())

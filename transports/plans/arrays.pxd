@@ -1,35 +1,34 @@
-cimport cython
 from libc.stdint cimport int64_t
 
 from convertor.memcpy.instructions cimport Step
+from convertor.memory.pointer cimport Pointer
 
-from .spans cimport Spans
+from .reading cimport Reading
 
 
-@cython.final
 cdef class Arrays:
     cdef readonly Step step  # whose bases are the arrays
-    cdef list arrays  # a `Place` for each
-    cdef list fixed  # and for each part that lies in none
-    cdef Py_ssize_t count  # of the arrays
+    cdef readonly Reading own  # None while the plan is only remembered
+    cdef Reading now  # those of this step
+    cdef Py_ssize_t count
+    cdef bint takes_any_strides
+    cdef list firsts  # for each array, a pointer that is aimed at the one of each step
     cdef void **addresses  # of each array's element 0, now
-    cdef int64_t *origins  # and at first
+    cdef char *is_written
     cdef char *is_on_gpu
-    cdef Spans spans  # of the arrays, when they were last sorted
-    cdef dict owners  # by an `Owner` and whether its piece is fixed: whether a step writes that
+    cdef dict owners  # by an `Owner` and whether its memory is no array's: whether a step writes it
     cdef dict watched  # see `pointers_on`
-    cdef dict judged  # whether two places meet, by their numbers and distance
-    cdef set tied  # pairs of arrays that share a piece, so they can only move together
-    cdef bint is_bound  # to other arrays
 
-    cdef bind(self, tuple given)
+    cdef adopt(self, Reading own)
+    cdef let_go(self)
+    cdef bind(self, Reading other)
     cdef unbind(self)
     cdef check(self, bint writes)
-    cdef int64_t shift_to(self, void *const *addresses) noexcept nogil
+    cdef int64_t shift_to(self, void *const *addresses, const int64_t *origins) noexcept nogil
     cdef list in_use(self)
 
-    cdef move_to(self, tuple given)
-    cdef sort_spans(self)
-    cdef check_overlaps(self)
-    cdef check_apart(self, Py_ssize_t i, Py_ssize_t j)
-    cdef list homes_of(self, region)
+    cpdef check_like(self, Reading other)
+    cdef aim_at(self, Reading arrays)
+    cdef watch(self, Pointer pointer, bint is_fixed, bint is_written)
+    cdef check_writable(self, Reading arrays)
+    cdef check_strides(self, Reading other)

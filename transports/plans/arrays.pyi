@@ -1,16 +1,14 @@
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 from convertor.memory.device import Device
 from convertor.memory.pointer import Pointer
-from convertor.messages.region import Region
-from convertor.tables import Side, Step
+from convertor.tables import Step
+
+from .reading import Reading
 
 class Arrays:
     step: Step
-    def __init__(self, given: Sequence[Any]) -> None: ...
-    def check_used(self) -> None: ...
+    own: Reading
+    def __init__(self, own: Reading, written: Iterable[int] = ()) -> None: ...
+    def check_like(self, other: Reading) -> None: ...
     def pointers_on(self, device: Device | None) -> list[Pointer]: ...
-    def side_of(self, region: Region, written: bool) -> Side: ...
-
-def unnested(arrays: tuple[Any, ...]) -> tuple[Any, ...]: ...

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from convertor.memory.device import Device
 from convertor.memory.in_flight import Completion
+from datatypes.arguments import choice
 
+from ..core.argument import Options
+from ..node import pending
+from ..node.context import Context
+from .arrays import Arrays
 from .graph import Edge
 from .ipc import Ipc
+from .link import Link, Linked
 from .local import Local
 from .mpi import Mpi
 from .nccl import Nccl
@@ -16,68 +23,101 @@ from .shared import Shared
 from .transport import Setting, Transport
 
 VIA: dict[str, type[Transport]] = {each.name: each for each in (Shared, Ipc, Mpi, Nccl)}
-# An edge takes the first that both ends can open.
-DEFAULT: list[type[Transport]] = [Shared, Ipc, Mpi]
+
+Letters = dict[int, dict[str, Any]]  # by peer, and by the name of a transport
+
+
+def as_via(given: Any) -> str | None:
+    return None if given is None else choice("via", given, dict.fromkeys(VIA))
 
 
 class Channel:
-    """Making it is collective. `streams` has, for each memory, a timeline or the program's own."""
+    """An edge to another rank has a link if both ends can open one, and else MPI's messages.
+
+    Making it leases the memory of the links. All ranks then exchange their `offers`, `accept`
+    them, and `open_others`.
+    """
 
     def __init__(
         self,
+        context: Context,
+        options: Options,
+        tag: int,
         edges: list[Edge],
-        setting: Setting,
-        streams: dict[Device | None, Any],
+        arrays: Arrays,
+        stream: Any,
         via: str | None,
     ) -> None:
         self.edges = edges
-        self.setting = setting
-        self.streams = streams
-        self.timelines = list(setting.timelines.values())
-        self.transports: list[Transport] = []  # those that have slots
+        self.setting = Setting(context, options, arrays.step, tag, {}, [], {})
+        # For each memory, a timeline or the program's own stream.
+        self.streams = _streams({device for edge in edges for device in edge.devices}, stream)
+        for device in filter(None, self.streams):
+            how = arrays.pointers_on(device), self.setting.memory, pending.add_ending
+            if timeline := device.timeline(self.streams[device], *how):
+                self.streams[device] = self.setting.timelines[device] = timeline
         self.unpacks: list[Completion] = []  # of a device, from slots that the host writes to
-        self._names: dict[Edge, str] = {}  # of the edges' transports
-        self._refusals: dict[Edge, str] = {}  # why an edge has no faster one
-        self._own = [edge for edge in edges if edge.peer == setting.context.comm.rank]
-        self._open_remote([edge for edge in edges if edge not in self._own], via)
+        self.local = Local([edge for edge in edges if edge.peer == context.comm.rank], self.setting)
+        self.transports: list[Transport] = []  # those that have slots
+        self.links: list[Link] = []  # of those
+        self._via = via
+        self._remote = [edge for edge in edges if edge not in self.local.edges]
+        self._linked: list[Linked[Any]] = []
+        self._check_served([edge for edge in self._remote if via and VIA[via].refusal(edge)])
+        for kind in Shared, Ipc:
+            served = [edge for edge in self._remote if kind.refusal(edge) is None]
+            if served and via in (None, kind.name):
+                self._linked.append(kind(served, self.setting))
 
-    def _open_remote(self, edges: list[Edge], via: str | None) -> None:
-        context = self.setting.context
-        kinds = [VIA[via]] if via else DEFAULT
-        wanted = [[edge for edge in edges if kind.refusal(edge) is None] for kind in kinds]
-        # Those that no rank wants are spared their rounds of messages.
-        unwanted = context.allreduce_min(*(not each for each in wanted))
-        for edge in edges:
-            closest = kinds[0] if via else Ipc if edge.device else Shared
-            self._refusals[edge] = closest.refusal(edge) or ""
-        for kind, each, is_spared in zip(kinds, wanted, unwanted, strict=True):
-            if not is_spared:
-                self._add(kind([edge for edge in each if edge not in self._names], self.setting))
-        if via:
-            with context.raise_on_all_ranks():
-                for edge in (edge for edge in edges if edge not in self._names):
-                    raise ValueError(f"via={via!r} cannot serve {edge}: {self._refusals[edge]}")
+    def offers(self) -> Letters:
+        return _letters({each.name: each.offers for each in self._linked})
 
-    def open_local(self) -> Local:
-        """The transport from this rank to itself. This is not collective."""
-        self._add(local := Local(self._own, self.setting))
-        self._names |= dict.fromkeys(self._own, Local.name)
-        return local
+    def accept(self, offers: Letters) -> Letters:
+        """Open the links that peers have offered. The result tells them of any that has failed."""
+        failures = {each.name: each.accept(_for(each, offers)) for each in self._linked}
+        return _letters(failures)
 
-    def _add(self, transport: Transport) -> None:
-        self._names |= dict.fromkeys(transport.slots, transport.name)
-        self._refusals |= transport.refusals
-        if transport.slots:
-            self.transports.append(transport)
+    def withdraw(self, failures: Letters) -> None:
+        """Give up the links that peers have failed to open."""
+        for each in self._linked:
+            each.withdraw(_for(each, failures))
+
+    def open_others(self) -> None:
+        """Find a transport for each edge that has no link. With NCCL, this is collective."""
+        self.transports = [each for each in self._linked if each.slots]
+        self.links = [link for each in self._linked for link in each.links.values()]
+        left = [edge for edge in self._remote if self._transport_of(edge) is None]
+        if self._via in (Shared.name, Ipc.name):
+            self._check_served(left)
+        elif left or self._via == Nccl.name:
+            other = VIA[self._via or Mpi.name](left, self.setting)
+            self.transports += [other] if left else []
+
+    def _check_served(self, unserved: list[Edge]) -> None:
+        for edge in unserved:
+            raise ValueError(f"via={self._via!r} cannot serve {edge}: {self._refusal(edge)}")
+
+    def _transport_of(self, edge: Edge) -> Transport | None:
+        for transport in self.transports:
+            if edge in transport.slots:
+                return transport
+        return None
+
+    def _refusal(self, edge: Edge) -> str | None:
+        """Why an edge to another rank has no faster transport."""
+        closest = VIA[self._via] if self._via else Ipc if edge.device else Shared
+        failures = (each.refusals[edge] for each in self._linked if edge in each.refusals)
+        return next(failures, closest.refusal(edge))
 
     def lines(self) -> list[str]:
         """For each edge: its pieces, bytes and transport."""
         return [self._described(edge) for edge in self.edges]
 
     def _described(self, edge: Edge) -> str:
-        nbytes = sum(entry.region.size for entry in edge.entries)
-        why = f" ({self._refusals[edge]})" if self._refusals.get(edge) else ""
-        return f"{edge}: {len(edge.entries)} piece(s), {nbytes} bytes, {self._names[edge]}{why}"
+        pieces, nbytes = sum(map(len, edge.sizes)), sum(map(sum, edge.sizes))
+        transport = self._transport_of(edge)
+        why = f" ({refusal})" if transport and (refusal := self._refusal(edge)) else ""
+        return f"{edge}: {pieces} piece(s), {nbytes} bytes, {(transport or Local).name}{why}"
 
     def capture_refusal(self) -> str | None:
         """Why a graph cannot capture a step, if it cannot."""
@@ -94,5 +134,32 @@ class Channel:
             transport.cancel()
 
     def free(self) -> None:
-        for transport in self.transports:
-            transport.free()
+        """Keep no memory for a later plan."""
+        for link in self.links:
+            link.is_freed = True
+
+
+def _letters(by_name: dict[str, dict[int, Any]]) -> Letters:
+    letters: Letters = defaultdict(dict)
+    for name, by_peer in by_name.items():
+        for peer, each in by_peer.items():
+            letters[peer][name] = each
+    return dict(letters)
+
+
+def _for(transport: Transport, letters: Letters) -> dict[int, Any]:
+    name = transport.name
+    return {peer: letter[name] for peer, letter in letters.items() if name in letter}
+
+
+def _streams(devices: set[Device | None], given: Any) -> dict[Any, Any]:
+    """The stream for each memory. One that is given is for the devices of its own API."""
+    streams, refusals = dict.fromkeys(devices), []
+    for device in filter(None, devices if given is not None else ()):
+        try:
+            streams[device] = device.stream(given)
+        except TypeError as error:
+            refusals.append(error)
+    if refusals and all(each is None for each in streams.values()):
+        raise refusals[0]
+    return streams

@@ -7,6 +7,12 @@ from ..node.waiting cimport acquire
 
 cpdef enum:
     STATE = 2  # in words from an end's counter
+    PAUSED = 4  # likewise: the last use of a remembered plan that the end has finished
+
+
+cdef inline bint has_ended(const uint32_t *counter, Step step) noexcept nogil:
+    """Whether the end with a counter will start no later step."""
+    return acquire(counter + <int>STATE) or acquire(counter + <int>PAUSED) == step.use
 
 
 cdef inline bint has_started(const uint32_t *counter, Step step) noexcept nogil:

@@ -1,5 +1,6 @@
 from convertor.tables import Instruction
 
+PAUSED: int
 STATE: int
 CLOSED: int
 BROKEN: int

@@ -68,14 +68,15 @@ cdef class Await(Counting):
 
     cdef int run(self, Step step) noexcept nogil:
         cdef Counter counter
-        cdef uint32_t state
+        cdef bint is_over, is_broken
         if step.captured:
             return FINISHED
         for counter in self.counters[:self.count]:
-            state = acquire(counter.word + <int>STATE)
-            if has_started(counter.word, step) and not (state & BROKEN and self.by_stream):
+            is_over = has_ended(counter.word, step)
+            is_broken = is_over and acquire(counter.word + <int>STATE) & BROKEN
+            if has_started(counter.word, step) and not (is_broken and self.by_stream):
                 continue
-            if state:
+            if is_over:
                 return peer_has_left(step, counter.rank)
             if not (self.by_stream and step.waits):
                 return NOT_YET

@@ -11,7 +11,7 @@ from convertor.tables import Step
 
 from ..node.keepers import keepers
 from ..node.waiting import load, store
-from .counters import BROKEN, CLOSED, LEFT
+from .counters import BROKEN, CLOSED, LEFT, PAUSED
 from .graph import Edge
 from .link import END_WORDS, Link, Links
 
@@ -44,7 +44,6 @@ class DeviceLink(Link):
 
     def __init__(self, memory: list[Pointer], edge: Edge, step: Step, on_device: int) -> None:
         super().__init__(memory, edge, is_owner=not edge.sending)
-        self.is_in_plan = False  # both ends have opened it, so the plan's steps use it
         self._on_device = on_device  # the address of the flags there
         self._step = step
         self._is_released = False
@@ -63,7 +62,9 @@ class DeviceLink(Link):
 
     def peer_has_left(self) -> bool:
         """Whether our stream waits for a peer that will never come."""
-        return self.awaits_peer() and bool(self.their_state)
+        if not self.awaits_peer():
+            return False
+        return bool(self.their_state) or load(self.address(self.theirs + PAUSED)) == self._step.use
 
     def _is_behind(self, counter: int, step: int) -> bool:
         if not self.is_in_plan or self._is_released or self.state & LEFT:

@@ -18,21 +18,21 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from convertor.memory.pointer import Pointer, host_bytes
 
 from ..node import pending
-from ..node.context import Context
 from ..node.keepers import Keeper
 from ..node.peers import cannot_share
 from ..node.waiting import load, store
-from .counters import CLOSED, FREED, LEFT, STATE, Await
+from .counters import CLOSED, FREED, LEFT, PAUSED, STATE, Await
 from .graph import Edge
+from .transport import Setting, Slots, Transport
 
 # The words of a link. Each end has two cache lines, which begin with its counter, a word that
-# releases the other end's stream from that, and its state.
+# releases the other end's stream from that, and its state. See also `PAUSED`.
 END_WORDS = 32
 LINK_BYTES = 4 * 4 * END_WORDS
 
@@ -52,7 +52,7 @@ class Link(pending.Work):
         self.ours, self.theirs = (END_WORDS, 0) if is_owner else (0, END_WORDS)
         self.rank = edge.rank  # the peer's, as the program names it
         self.state = 0  # what this end has told the other
-        self.is_refused = False  # the other end could not open it
+        self.is_in_plan = False  # both ends are taken to have opened it
         self.is_freed = False  # so its memory is not to be kept for another plan
         self._idle_since = math.inf
         if is_owner:
@@ -71,6 +71,10 @@ class Link(pending.Work):
             self.state |= state
             store(self.address(self.ours + STATE), self.state)
 
+    def pause(self, use: int) -> None:
+        """Tell the peer that no later step will come in this use of a remembered plan."""
+        store(self.first + 4 * (self.ours + PAUSED), use)
+
     def leave(self) -> None:
         """This end has finished with the memory. A finaliser calls this."""
         if not (self.state & LEFT or pending.is_forked_child()):
@@ -83,7 +87,7 @@ class Link(pending.Work):
         if not self.memory:
             return True
         is_freed = self.is_freed
-        if self.is_owner and not self.is_refused:
+        if self.is_owner and self.is_in_plan:
             if not self.their_state & LEFT:
                 return False
             is_freed |= bool(self.their_state & FREED)
@@ -116,44 +120,62 @@ def awaiting(links: Sequence[Link], by_stream: bool = False) -> Await:
     return Await(flags, by_stream)
 
 
-def connect(
-    offering: Sequence[Edges],
-    accepting: Sequence[Edges],
-    context: Context,
-    offer: Callable[[Edges], _Link],
-    accept: Callable[[Edges, list[Any]], _Link],
-) -> tuple[dict[Edges, _Link], dict[Edge, str]]:
-    """The links that both ends have opened, and for the other edges why not. This is collective.
+class Linked(Transport, Generic[_Link]):
+    """A transport over links. Making it leases the memory of those that this rank owns.
 
-    One end's `offer` leases the memory, whose handles the other end is given to `accept`. A failure
-    travels as its text.
+    Their handles are the `offers`, which the other ends `accept`. A failure travels as its text.
     """
-    opened: dict[Edges, _Link] = {}
-    letters: dict[int, list[Any] | str] = {}
-    for edges in offering:
-        try:
-            opened[edges] = offer(edges)
-            letters[edges[0].peer] = [pointer.owner.handle for pointer in opened[edges].memory]
-        except Exception as error:
-            letters[edges[0].peer] = cannot_share(context.rank, error)
 
-    letters = context.sparse_exchange(letters)
-    answers: dict[int, str] = {}
-    for edges in accepting:
-        peer = edges[0].peer
-        try:
-            if isinstance(letter := letters[peer], str):
-                answers[peer] = letter
-            else:
-                opened[edges], answers[peer] = accept(edges, letter), ""
-        except Exception as error:
-            answers[peer] = cannot_share(context.rank, error)
+    def __init__(self, owned: list[Edges], others: list[Edges], setting: Setting) -> None:
+        super().__init__([], setting)
+        self.links: dict[Edges, _Link] = {}
+        self.offers: dict[int, list[Any] | str] = {}  # by peer. Plain tuples are quick to pickle.
+        self._others = others
+        for edges in owned:
+            try:
+                link = self.links[edges] = self._offer(edges)
+                self.offers[edges[0].peer] = [tuple(each.owner.handle) for each in link.memory]
+            except Exception as error:
+                self.offers[edges[0].peer] = why = cannot_share(setting.context.rank, error)
+                self._refuse(edges, why)
 
-    refusals: dict[Edge, str] = {}
-    for links, failures in (accepting, answers), (offering, context.sparse_exchange(answers)):
-        for edges in (each for each in links if failures[each[0].peer]):
-            if link := opened.pop(edges, None):
-                link.is_refused = True
+    def _offer(self, edges: Edges) -> _Link:
+        raise NotImplementedError
+
+    def _accept(self, edges: Edges, offer: list[Any]) -> _Link:
+        raise NotImplementedError
+
+    def _slots(self, edge: Edge, link: _Link) -> Slots:
+        raise NotImplementedError
+
+    def accept(self, offers: dict[int, list[Any] | str]) -> dict[int, str]:
+        """Open the other ends' links. The result says, by peer, why one has failed here."""
+        failures = {}
+        for edges in self._others:
+            peer = edges[0].peer
+            if isinstance(offer := offers[peer], str):
+                self._refuse(edges, offer)
+                continue
+            try:
+                self.links[edges] = self._accept(edges, offer)
+            except Exception as error:
+                failures[peer] = cannot_share(self.setting.context.rank, error)
+                self._refuse(edges, failures[peer])
+        for edges, link in self.links.items():
+            link.is_in_plan = True
+            self.slots |= {edge: self._slots(edge, link) for edge in edges}
+        return failures
+
+    def withdraw(self, failures: dict[int, str]) -> None:
+        """Give up the links that the other ends have failed to open."""
+        for edges, link in list(self.links.items()):
+            if link.is_owner and edges[0].peer in failures:
+                link.is_in_plan = False
                 link.leave()
-            refusals |= dict.fromkeys(edges, failures[edges[0].peer])
-    return opened, refusals
+                del self.links[edges]
+                self._refuse(edges, failures[edges[0].peer])
+
+    def _refuse(self, edges: Edges, why: str) -> None:
+        for edge in edges:
+            self.refusals[edge] = why
+            self.slots.pop(edge, None)

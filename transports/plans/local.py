@@ -1,57 +1,66 @@
 """The transport from a rank to itself."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from convertor.memory.pool import scratch
-from convertor.tables import Side, scaling, sole_element
+from convertor.tables import Boxes, Side, scaling, sole_element
 
 from ..node.room import check_room
-from .graph import Edge
-from .pieces import Entry, Part
-from .transport import Setting, Slots, Transport
+from .graph import Edge, laid_out
+from .parts import Bundle, Group, Part, packed
+from .transport import Lane, Placed, Setting, Slots
 
 
 class Direct(NamedTuple):
     """A part of a receive that is copied straight from its send."""
 
     number: int  # of the receive
-    part: Part  # with the scales of both
-    source: Side
+    part: Part | Bundle  # with the scales of both
+    source: Side | Boxes
 
 
-class Local(Transport):
-    """Pieces are copied `direct`ly where they can be. The others go through one buffer."""
+class Local:
+    """Pieces are copied directly where they can be. The others go through one buffer."""
 
     name = "local"
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
-        super().__init__(edges, setting)
-        self.direct: list[Direct] = []
-        if not edges:
-            return
-        out, into = (replace(edge, entries=[]) for edge in edges)
-        for send, receive in zip(edges[0].entries, edges[1].entries, strict=True):
-            if direct := _direct(send, receive):
-                self.direct += direct
+        self.edges = edges  # none, or the sending one and the receiving one
+        self.slots: Slots | None = None
+        self._room = 0  # of the slots
+        self._setting = setting
+
+    def routes(self, placed: Placed) -> tuple[list[Direct], list[Lane]]:
+        """The direct copies, and the lanes of all other parts."""
+        direct, sends, receives = [], [], []
+        for send, receive in zip(*(placed[edge] for edge in self.edges), strict=True):
+            if found := _direct(send, receive):
+                direct += found
             else:
-                out.entries.append(send)
-                into.entries.append(receive)
-        if out.entries:
-            self.slots = dict.fromkeys([out, into], self._slots(out, into))
+                sends.append(send)
+                receives.append(receive)
+        if not sends:
+            return direct, []
+        offsets, nbytes = laid_out(sum(part.size for part in group.parts) for group in sends)
+        if self.slots is None or nbytes > self._room:
+            self.slots = self._new_slots(nbytes)
+            self._room = nbytes
+        out, into = packed(sends, offsets), packed(receives, offsets)
+        return direct, [Lane(True, self.slots, out), Lane(False, self.slots, into)]
 
-    def _slots(self, out: Edge, into: Edge) -> Slots:
-        devices = out.devices | into.devices
+    def _new_slots(self, nbytes: int) -> Slots:
+        devices = self.edges[0].devices | self.edges[1].devices
         if len(devices) > 1 or None in devices:
-            check_room(out.nbytes)
-            return Slots(self.setting.staging(devices, out.nbytes))
-        buffer = scratch(devices.pop(), out.nbytes)
-        if out.device:
-            return Slots(self.setting.owned_by_plan(buffer), is_queued=True)
-        return Slots(buffer)
+            check_room(nbytes)
+            return Slots(self._setting.staging(devices, nbytes))
+        if gpu := self.edges[0].device:
+            return Slots(self._setting.on_gpu(gpu, nbytes), is_queued=True)
+        (device,) = devices
+        self._setting.hold(device, nbytes)
+        return Slots(scratch(device, nbytes))
 
 
-def _direct(send: Entry, receive: Entry) -> list[Direct] | None:
+def _direct(send: Group, receive: Group) -> list[Direct] | None:
     """None if the send must be read before a receive is written, or one copy cannot do it all."""
     if [part.size for part in send.parts] != [part.size for part in receive.parts]:
         return None
@@ -59,13 +68,13 @@ def _direct(send: Entry, receive: Entry) -> list[Direct] | None:
         return None
     found = []
     for source, target in zip(send.parts, receive.parts, strict=True):
-        element = sole_element(target.region)
         if source.meets_opposite or source.device is not target.device:
             return None
-        if target.operation and element is None:
+        if target.operation and target.has_mixed_elements:
             return None
         if source.scaling:
-            if element != sole_element(source.region):
+            assert isinstance(source, Part) and isinstance(target, Part)
+            if sole_element(target.region) != sole_element(source.region):
                 return None
             target = target._replace(scaling=scaling(source.region, send.scale * receive.scale))
         found.append(Direct(receive.number, target, source.side))

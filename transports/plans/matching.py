@@ -1,14 +1,17 @@
-"""Pairs each piece with its peer's, and gathers them into edges."""
+"""Pairs each piece of an `Exchange_init` with its peer's, and gathers them into edges."""
 
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from convertor.memory.device import Device
 from datatypes.matching import Contents, contents_match
 
 from ..node.context import Context
-from .graph import Edge, End, memory_of
+from .graph import Edge, memory_of
+from .parts import Group
 from .pieces import Entry
-from .shared import may_stream
+
+Listed = list[tuple[Entry, Group]]  # pieces as they were given, and as they lie
 
 
 class Sent(NamedTuple):
@@ -21,56 +24,69 @@ class Sent(NamedTuple):
 
 
 class Letter(NamedTuple):
-    """What a rank tells a peer: itself, the pieces that it sends there, and its two ends."""
+    """What a rank tells a peer: itself, the pieces that it sends there, and where its ends lie."""
 
     rank: int
     pieces: list[Sent]
-    sending: End
-    receiving: End
+    sending_memory: str
+    receiving_memory: str
 
 
-def matched(context: Context, sends: list[Entry], receives: list[Entry]) -> list[Edge]:
-    """The edges that have any bytes. This is collective, and a mismatch raises on every rank."""
-    outgoing, incoming = defaultdict[int, list[Entry]](list), defaultdict[int, list[Entry]](list)
-    for pieces, by_peer in (sends, outgoing), (receives, incoming):
-        for piece in pieces:
-            by_peer[context.ranks[piece.rank]].append(piece)
+class Matching:
+    """The pieces of one rank. It sends its `letters`, and finds its `edges` from the peers'."""
 
-    def end(peer: int, sending: bool) -> End:
-        entries = (outgoing if sending else incoming)[peer]
-        is_neighbour = peer != context.comm.rank and peer in context.node.peers
-        return End(memory_of(entries), is_neighbour and may_stream(entries, sending, context))
+    def __init__(self, context: Context, sends: Listed, receives: Listed) -> None:
+        self._context = context
+        self._outgoing, self._incoming = (
+            defaultdict[int, Listed](list),
+            defaultdict[int, Listed](list),
+        )
+        for pieces, by_peer in (sends, self._outgoing), (receives, self._incoming):
+            for entry, group in pieces:
+                by_peer[context.ranks[entry.rank]].append((entry, group))
 
-    def letter(peer: int) -> Letter:
-        sent = [Sent(p.number, p.tag, p.region.size, p.region._contents()) for p in outgoing[peer]]
-        return Letter(context.rank, sent, end(peer, True), end(peer, False))
+    def letters(self) -> dict[int, Letter]:
+        return {peer: self._letter(peer) for peer in {*self._outgoing, *self._incoming}}
 
-    ours = {peer: letter(peer) for peer in {*outgoing, *incoming}}
-    letters = context.sparse_exchange(ours)
-    with context.raise_on_all_ranks():
-        for peer in sorted({*letters, *incoming}):
-            incoming[peer] = _paired(incoming[peer], letters.get(peer))
-    edges = []
-    for peer, theirs in sorted(letters.items()):
-        for sending, pieces in (True, outgoing[peer]), (False, incoming[peer]):
-            if pieces := [piece for piece in pieces if piece.region.size]:
-                sender, receiver = (ours[peer], theirs) if sending else (theirs, ours[peer])
-                ends = sender.sending, receiver.receiving
-                edges.append(Edge(peer, sending, pieces, ends, context.node.refusal(peer)))
-    return edges
+    def _letter(self, peer: int) -> Letter:
+        sends, receives = self._outgoing[peer], self._incoming[peer]
+        sent = [Sent(p.number, p.tag, p.region.size, p.region._contents()) for p, _ in sends]
+        return Letter(self._context.rank, sent, *map(memory_of, map(_devices, (sends, receives))))
+
+    def edges(self, letters: dict[int, Letter]) -> dict[Edge, list[Group]]:
+        """Those that have any bytes, with a group for each piece. A mismatch raises."""
+        found = {}
+        for peer in sorted({*letters, *self._incoming}):
+            letter = letters.get(peer)
+            receives = _paired(self._incoming[peer], letter)
+            if letter is None:  # so the peer reports the sends that it lacks
+                continue
+            for sending, listed in (True, self._outgoing[peer]), (False, receives):
+                if pieces := [(entry, group) for entry, group in listed if entry.region.size]:
+                    sizes = [[entry.region.size] for entry, _ in pieces]
+                    theirs = letter.receiving_memory if sending else letter.sending_memory
+                    rank = pieces[0][0].rank
+                    edge = Edge(self._context, rank, sending, sizes, _devices(pieces), theirs)
+                    found[edge] = [group for _, group in pieces]
+        return found
 
 
-def _paired(receives: list[Entry], letter: Letter | None) -> list[Entry]:
+def _devices(pieces: Listed) -> set[Device | None]:
+    return {part.device for _, group in pieces for part in group.parts}
+
+
+def _paired(receives: Listed, letter: Letter | None) -> Listed:
     """The receives from one rank, in the order of its sends."""
-    waiting: dict[int, deque[Entry]] = defaultdict(deque)
-    for piece in receives:
-        waiting[piece.tag].append(piece)
+    waiting: dict[int, deque[tuple[Entry, Group]]] = defaultdict(deque)
+    for piece, group in receives:
+        waiting[piece.tag].append((piece, group))
     paired = []
     for sent in letter.pieces if letter else ():
         theirs = f"sends[{sent.number}] of rank {letter and letter.rank}"
         if not waiting[sent.tag]:
             raise ValueError(f"no receive matches {theirs}, which has tag {sent.tag}")
-        paired.append(piece := waiting[sent.tag].popleft())
+        paired.append(waiting[sent.tag].popleft())
+        piece, _ = paired[-1]
         if piece.region.size != sent.nbytes:
             raise ValueError(
                 f"receives[{piece.number}] has {piece.region.size} bytes, but its match, {theirs}, "
@@ -83,8 +99,9 @@ def _paired(receives: list[Entry], letter: Letter | None) -> list[Entry]:
                 f'{other}; convert one with astype, or pass array.view("u1")'
             )
     for left in filter(None, waiting.values()):
+        piece, _ = left[0]
         raise ValueError(
-            f"no send of rank {left[0].rank} matches receives[{left[0].number}], which has tag "
-            f"{left[0].tag}"
+            f"no send of rank {piece.rank} matches receives[{piece.number}], which has tag "
+            f"{piece.tag}"
         )
     return paired

@@ -36,6 +36,7 @@ cdef class Messages:
     cdef bint sending
     cdef Handle comm
     cdef int tag
+    cdef object __weakref__
 
     def __init__(self, list messages, bint sending, comm, int tag, memory):
         cdef Message *message

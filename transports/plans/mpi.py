@@ -1,21 +1,23 @@
 """The transport for all else: an MPI message for each fragment of an edge."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from itertools import accumulate
 from weakref import WeakSet
 
 from mpi4py import MPI
 
 from convertor.memory.pointer import Pointer
-from convertor.memory.pool import scratch
-from convertor.tables import Instruction, Side
+from convertor.tables import Side
 from datatypes.layout import Run
 
 from ..node.keepers import Keeper, keepers
 from ..node.ranges import rounded_up
 from ..node.room import check_room
-from .graph import Edge, Packed
+from .graph import Edge
 from .messages import Completing, Messages, Posting
-from .transport import Setting, Slots, Transport
+from .parts import Bundle, Packed, in_a_row
+from .transport import Placed, Setting, Share, Slots, Transport
 
 # A large edge is cut, so that the wire is busy while the rest is packed or unpacked. MPI 3 counts
 # in 32 bits. Fragments are few, since libfabric's tcp stalls at 64 that have not been received.
@@ -34,30 +36,43 @@ class Mpi(Transport):
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
         super().__init__(edges, setting)
-        self._tag = setting.context.new_tag()
-        with setting.context.raise_on_all_ranks():
-            check_room(sum(edge.nbytes for edge in edges if not self._stays_on_device(edge)))
-            self._sends = self._by_stage([edge for edge in edges if edge.sending], True)
-            self._receives = self._by_stage([edge for edge in edges if not edge.sending], False)
-        _steps.transports.add(self)
+        check_room(sum(edge.nbytes for edge in edges if not self._stays_on_device(edge)))
+        self._spans = {edge: _spans(edge) for edge in edges}
+        for edge, spans in self._spans.items():
+            length = _fragment_bytes(edge)
+            starts = [start for span in spans.items() for start in range(*span, length)]
+            self.slots[edge] = Slots(self._buffer(edge), 0, starts)
 
-    def _by_stage(self, edges: list[Edge], sending: bool) -> list[Messages]:
-        stages: dict[int, list[tuple[Side, int]]] = defaultdict(list)
-        for edge in edges:
-            spans, length = _spans(edge), _fragment_bytes(edge)
-            starts = [start for span in spans for start in range(*span, length)]
-            in_place = {each.offset: each.part for each in edge.packed if _is_in_place(each, spans)}
-            slots = self.slots[edge] = Slots(self._buffer(edge), 0, starts, False, in_place)
+    def share(self, placed: Placed) -> Share:
+        lanes = []
+        stages: dict[tuple[bool, int], list[tuple[Side, int]]] = defaultdict(list)
+        for edge, lane in self.lanes(placed).items():
+            spans, length, large = self._spans[edge], _fragment_bytes(edge), _large_bytes(edge)
+            parts = [each for whole in lane.parts for each in _cut(whole, lane.slots, large)]
+            in_place = {each.offset: side for each in parts if (side := _in_place(each, spans))}
+            lanes.append(lane._replace(parts=[p for p in parts if p.offset not in in_place]))
             sides = []
-            for low, high in spans:
-                whole = in_place[low].side if low in in_place else slots.side(low, high - low)
+            for low, high in spans.items():
+                whole = in_place.get(low) or lane.slots.side(low, high - low)
                 for at in range(0, high - low, length):
                     sides.append(whole.within(at, Run(min(length, high - low - at))))
             for stage, side in enumerate(sides):
-                stages[stage].append((side, edge.peer))
+                stages[edge.sending, stage].append((side, edge.peer))
+
         context = self.setting.context
-        how = sending, context.comm, self._tag, (context, self.slots)
-        return [Messages(each, *how) for each in stages.values()]
+        how = context.comm, self.setting.tag, (context, self.slots)
+        sends, receives = (
+            [Messages(each, sending, *how) for (way, _), each in stages.items() if way == sending]
+            for sending in (True, False)
+        )
+        _steps.messages.update(sends + receives)
+        return Share(
+            lanes,
+            before=[Posting(each) for each in receives],
+            packed=[[Posting(each)] for each in sends],
+            arriving=[[Completing(each)] for each in receives],
+            after=[Completing(each) for each in sends],
+        )
 
     def _stays_on_device(self, edge: Edge) -> bool:
         if edge.device is None or self.setting.context.node.ipc_has_failed(edge.peer):
@@ -66,23 +81,8 @@ class Mpi(Transport):
 
     def _buffer(self, edge: Edge) -> Pointer:
         if self._stays_on_device(edge):
-            return self.setting.owned_by_plan(scratch(edge.device, edge.nbytes))
+            return self.setting.on_gpu(edge.device, edge.nbytes)
         return self.setting.staging(edge.devices, edge.nbytes)
-
-    def before(self) -> list[Instruction]:
-        return [Posting(each) for each in self._receives]
-
-    def packed(self, stage: int) -> list[Instruction]:
-        return [Posting(each) for each in self._sends[stage : stage + 1]]
-
-    def arriving(self, stage: int) -> list[Instruction]:
-        return [Completing(each) for each in self._receives[stage : stage + 1]]
-
-    def after(self) -> list[Instruction]:
-        return [Completing(each) for each in self._sends]
-
-    def is_under_way(self) -> bool:
-        return any(each.are_under_way() for each in self._sends + self._receives)
 
 
 def _fragment_bytes(edge: Edge) -> int:
@@ -93,39 +93,56 @@ def _fragment_bytes(edge: Edge) -> int:
     return min(max(share, SMALLEST_FRAGMENT), LARGEST_FRAGMENT)
 
 
-def _spans(edge: Edge) -> list[tuple[int, int]]:
-    """The packed bytes of each large piece, and of the pieces between two large ones.
+def _large_bytes(edge: Edge) -> int:
+    return max(SMALLEST_FRAGMENT // 2, edge.nbytes // LARGE_PIECES)
+
+
+def _spans(edge: Edge) -> dict[int, int]:
+    """The start and the end of each large piece, and of the pieces between two large ones.
 
     They follow from the pieces' sizes, so both ends find the same.
     """
-    large = max(SMALLEST_FRAGMENT // 2, edge.nbytes // LARGE_PIECES)
-    spans: list[tuple[int, int]] = []
-    follows_small = False
-    for entry, part, offset in edge.packed:
-        if part is entry.parts[0]:
-            is_small = entry.region.size < large
-            start = spans.pop()[0] if is_small and follows_small else offset
-            spans.append((start, offset + entry.region.size))
-            follows_small = is_small
+    large, spans = _large_bytes(edge), {}
+    start, follows_small = 0, False
+    for offset, sizes in zip(edge.offsets, edge.sizes, strict=True):
+        for size in sizes:
+            if size >= large or not follows_small:
+                start = offset
+            follows_small = size < large
+            spans[start] = offset = offset + size
     return spans
 
 
-def _is_in_place(packed: Packed, spans: list[tuple[int, int]]) -> bool:
-    """Whether MPI is given a part itself: it has its own messages, and a copy would do nothing."""
+def _cut(whole: Packed, slots: Slots, large: int) -> list[Packed]:
+    """A bundle in bundles that each lie in one fragment, and parts for its other pieces."""
+    number, bundle, offset = whole
+    if not isinstance(bundle, Bundle):
+        return [whole]
+    stages: list[int | None] = []
+    for size, end in zip(bundle.sizes, accumulate(bundle.sizes), strict=True):
+        first = bisect_right(slots.fragments, offset + end - size)
+        is_inside = size < large and first == bisect_left(slots.fragments, offset + end)
+        stages.append(first if is_inside else None)
+    return in_a_row(number, [*bundle.split(stages)], offset)
+
+
+def _in_place(packed: Packed, spans: dict[int, int]) -> Side | None:
+    """The side of a part that MPI is given itself: it has its own messages, and needs no copy."""
     _, part, offset = packed
-    if part.device or part.scaling or part.operation or not part.is_apart:
-        return False
-    return isinstance(part.side.layout, Run) and (offset, offset + part.size) in spans
+    if isinstance(part, Bundle) or part.device or part.scaling or part.operation:
+        return None
+    is_a_span = isinstance(part.side.layout, Run) and spans.get(offset) == offset + part.size
+    return part.side if is_a_span and part.is_apart else None
 
 
 class StartedSteps(Keeper):
     """A rank may end after `Start`. MPICH would then move its messages no further."""
 
     def __init__(self) -> None:
-        self.transports = WeakSet[Mpi]()
+        self.messages = WeakSet[Messages]()
 
     def is_needed_by_peer(self) -> bool:
-        return any(each.is_under_way() for each in self.transports.copy())
+        return any(each.are_under_way() for each in self.messages.copy())
 
 
 _steps = StartedSteps()

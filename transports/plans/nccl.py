@@ -7,7 +7,6 @@ from typing import Any
 
 from convertor.memcpy.gpus import current_cuda
 from convertor.memory.in_flight import Event
-from convertor.memory.pool import scratch
 from convertor.memory.watching import wait_for_peers
 from convertor.tables import Call, Instruction, Step
 
@@ -17,7 +16,7 @@ from ..node.retiring import Retired, Retirement
 from ..node.waiting import wait_until
 from .errors import PlanError
 from .graph import Edge
-from .transport import Setting, Slots, Transport
+from .transport import Placed, Setting, Share, Slots, Transport
 
 ABORT_SECONDS = 2  # at exit, for an abort to end. It does not while a graph has captured a step.
 
@@ -79,8 +78,7 @@ class Nccl(Transport):
             if devices - {gpu}:
                 raise ValueError(f"NCCL has {gpu} on this communicator, so it can serve no other")
             for edge in edges:
-                buffer = setting.owned_by_plan(scratch(gpu, edge.nbytes))
-                self.slots[edge] = Slots(buffer, is_queued=True)
+                self.slots[edge] = Slots(setting.on_gpu(gpu, edge.nbytes), is_queued=True)
         self._buffers = [
             [(self.slots[e].first.address, e.nbytes, e.peer) for e in edges if e.sending == sending]
             for sending in (True, False)
@@ -95,7 +93,7 @@ class Nccl(Transport):
     def refusal(edge: Edge) -> str | None:
         return edge.needs("cuda")
 
-    def packed(self, stage: int) -> list[Instruction]:
+    def share(self, placed: Placed) -> Share:
         shared, buffers = self._shared, self._buffers
         timeline = self.setting.timelines[shared.comm.gpu]
 
@@ -108,12 +106,15 @@ class Nccl(Transport):
             if not timeline.capturing:
                 shared.last = timeline.record()
 
-        if stage:
-            return []
-        return [
+        packed: list[Instruction] = [
             Call("queue a group of NCCL's sends and receives", group, timeline, prepares=True),
             Call("record an event", record, timeline),
         ]
+        return Share([*self.lanes(placed).values()], packed=[packed])
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self._shared.comm.is_closed)
 
     def cancel(self) -> None:
         self._shared.comm.abort()

@@ -11,15 +11,16 @@ from datatypes.clusters import clusters
 from datatypes.folding import Placed
 from datatypes.runs import runs_between
 
-from .pieces import Entry, Part
+from .parts import Group, Part
 
 MOST_COMPARED = 1024  # pairs of one cluster. In a larger one, each send is taken to meet a receive.
 
 
-def with_overlaps(sends: list[Entry], receives: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """The same pieces, whose parts know what they may meet."""
-    parts = [part for entry in sends + receives for part in entry.parts]
-    sent = sum(len(entry.parts) for entry in sends)
+def with_overlaps(sends: list[Group], receives: list[Group]) -> tuple[list[Group], list[Group]]:
+    """The same groups without bundles, whose parts know what they may meet."""
+    sends, receives = ([group.unbundled() for group in side] for side in (sends, receives))
+    parts = _parts(sends + receives)
+    sent = sum(len(group.parts) for group in sends)
     numbers, has_changed = count(1), False
     for cluster in _clusters(parts):
         read, written = [i for i in cluster if i < sent], [i for i in cluster if i >= sent]
@@ -35,15 +36,13 @@ def with_overlaps(sends: list[Entry], receives: list[Entry]) -> tuple[list[Entry
     if not has_changed:
         return sends, receives
     left = iter(parts)
-    entries = [
-        entry._replace(parts=tuple([next(left) for _ in entry.parts])) for entry in sends + receives
-    ]
-    return entries[: len(sends)], entries[len(sends) :]
+    groups = [each._replace(parts=[next(left) for _ in each.parts]) for each in sends + receives]
+    return groups[: len(sends)], groups[len(sends) :]
 
 
-def has_byte_twice(entries: list[Entry]) -> bool:
+def has_byte_twice(pieces: list[Group]) -> bool:
     """Whether some pieces certainly overlap, each other or themselves."""
-    parts = [part for entry in entries for part in entry.parts]
+    parts = _parts(pieces)
     groups = [[parts[i] for i in cluster] for cluster in _clusters(parts)]
     groups += [[part] for part in parts if not part.side.layout.compiled(is_disjoint)]
     for group in groups:
@@ -51,6 +50,10 @@ def has_byte_twice(entries: list[Entry]) -> bool:
         if (np.sort(starts + lengths)[:-1] > np.sort(starts)[1:]).any():
             return True
     return False
+
+
+def _parts(groups: list[Group]) -> list[Part]:
+    return [part for group in groups for each in group.parts for part in each.parts()]
 
 
 def _clusters(parts: list[Part]) -> Iterator[list[int]]:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from convertor.memory.device import Device
 from convertor.messages.parsing import as_region
 from convertor.messages.region import Region
-from convertor.tables import Arithmetic, Copy, Operation, Side, checked_scale, copies_between
+from convertor.tables import checked_scale
 from datatypes.arguments import integer, natural
 
 
@@ -25,38 +24,6 @@ class Piece(NamedTuple):
     scale: float = 1
 
 
-class Part(NamedTuple):
-    """The bytes of a piece that lie in one buffer, and what a step does to them."""
-
-    region: Region
-    side: Side  # where it lies, among the plan's arrays
-    scaling: Arithmetic | None
-    operation: Operation | None  # of a receive
-    cluster: int = 0  # of a receive: those that may meet share a number above 0
-    meets_opposite: bool = False  # it is a send that may meet a receive, or the other way round
-
-    @property
-    def size(self) -> int:
-        return self.side.layout.size
-
-    @property
-    def device(self) -> Device | None:
-        device: Device | None = self.side.first.device
-        return device
-
-    @property
-    def is_apart(self) -> bool:
-        """Whether it can be moved at any time in a step."""
-        return not (self.cluster or self.meets_opposite)
-
-    def copies(self, other: Side, sending: bool) -> list[Copy]:
-        """Those of a send to some other bytes, or of a receive from them."""
-        if sending:
-            return [Copy(other, self.side, 0, self.size, self.scaling)]
-        how = self.operation, self.scaling, self.cluster
-        return copies_between(self.region, self.side, other, *how)
-
-
 class Entry(NamedTuple):
     """A piece that has been read from its list."""
 
@@ -65,7 +32,6 @@ class Entry(NamedTuple):
     tag: int
     scale: float
     number: int  # in its list
-    parts: tuple[Part, ...] = ()  # once a plan has placed it; none is empty
 
 
 def read_pieces(given: Iterable[Any], name: str, order: str | None, peers: int) -> list[Entry]:

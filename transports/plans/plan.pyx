@@ -4,9 +4,9 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 from convertor.memcpy.instructions cimport NOT_YET
 
-from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, Transfer
+from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE
 from ..node.pending cimport sweep
-from .table cimport BUSY, CURRENT_STREAM, Table
+from .table cimport BUSY, CURRENT_STREAM
 
 from mpi4py import MPI
 
@@ -16,13 +16,8 @@ from .errors import PlanError
 cdef class Exchange(Transfer):
     """The state behind a `Plan`."""
 
-    cdef readonly Table _table
-    cdef readonly object _origin
-    cdef bint holds_table
-
-    def _prepare(self, Table table, origin):
+    cpdef _prepare(self, Table table):
         self._table = table
-        self._origin = origin
         self.persistent = True
         self.starts_itself = True
         self.status = MPI.Status()
@@ -48,8 +43,7 @@ cdef class Exchange(Transfer):
 
     def Free(self):
         """Give back all that it holds. A step that has begun completes during later calls."""
-        if self._table is not None:
-            self._table.channel.free()
+        self.is_freed = True
         Transfer.Free(self)
         sweep()
 
@@ -67,7 +61,7 @@ cdef class Exchange(Transfer):
         if table.is_active == is_new:  # it is a compiled caller's step, or only `Wait` is missing
             raise table.take_error(BUSY)
         if is_new:
-            table.arrays.bind(arrays)
+            table.bind(arrays)
             self.state = ACTIVE
             self.hold_table(True)
         if table.listing.is_long:
@@ -125,19 +119,24 @@ cdef class Exchange(Transfer):
                 Py_DECREF(self._table)
 
     cdef end(self):
+        cdef Table table = self._table
+        cdef Entry entry
         Transfer.end(self)
-        if self._table is not None:
-            self._table.arrays.unbind()
+        if table is not None:
+            table.unbind()
             self.hold_table(False)
         if not self.persistent:
-            self._table = None
-            self._origin = None
+            entry, self.entry = self.entry, None
+            self._table = self._given = self._asker = None
+            is_kept = table is not None and entry is not None and entry.keep(table)
+            if table is not None and self.is_freed and not is_kept:
+                table.channel.free()
 
     cdef Transfer detach(self):
         cdef Exchange other = Exchange.__new__(Exchange)
         other._table, self._table = self._table, None
         other.holds_table, self.holds_table = self.holds_table, False
-        other._origin = self._origin
+        other.is_freed = self.is_freed
         other.state = self.state
         other.error = self.error
         return other

@@ -12,7 +12,7 @@ class RingEnd:
         address: int,
         chunk_bytes: int,
         nbytes: int,
-        fragments: Fragments,
+        fragments: Fragments | None,
         slots: Side,
         counter: int,
         rank: int,

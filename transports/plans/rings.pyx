@@ -20,7 +20,7 @@ from convertor.memcpy.instructions cimport (
 )
 
 from ..node.waiting cimport acquire, release
-from .counters cimport STATE, has_started, peer_has_left
+from .counters cimport has_ended, has_started, peer_has_left
 
 cpdef enum:
     CHUNKS = 4
@@ -41,7 +41,8 @@ cdef struct Header:  # before the chunks. Each end writes to its own pair of cac
 cdef class RingEnd:
     """One end of the ring at an address, for an edge of `nbytes` whose slots lie at a `Side`.
 
-    `counter` is the address of the other end's, in the link to `rank`.
+    `counter` is the address of the other end's, in the link to `rank`. An end without `fragments`
+    never streams, and leaves the edge's slots to the step's own copies.
     """
 
     cdef Header *header
@@ -86,7 +87,8 @@ cdef class RingEnd:
 
     cdef void move_rest(self, Step step) noexcept nogil:
         cdef char *slot = <char *>step.address(&self.slots)
-        self.fragments.move(step, self.position, self.nbytes, slot + self.position)
+        if self.fragments is not None:
+            self.fragments.move(step, self.position, self.nbytes, slot + self.position)
         self.position = self.nbytes
 
 
@@ -101,13 +103,13 @@ cdef class Sender(RingEnd):
 
     cdef int begin(self, Step step) noexcept nogil:
         self.position = 0
-        return FINISHED if step.blocking else self.leave(step)
+        return FINISHED if step.blocking and self.fragments is not None else self.leave(step)
 
     cdef int advance(self, Step step) noexcept nogil:
-        cdef bint has_ended = acquire(self.counter + <int>STATE)
+        cdef bint is_over = has_ended(self.counter, step)
         if not has_started(self.counter, step):
-            return peer_has_left(step, self.rank) if has_ended else NOT_YET
-        if has_ended:  # so nobody will read the rest
+            return peer_has_left(step, self.rank) if is_over else NOT_YET
+        if is_over:  # so nobody will read the rest
             self.position = self.nbytes
             return FINISHED
         if not acquire(&self.header.listening):
@@ -136,17 +138,17 @@ cdef class Sender(RingEnd):
 cdef class Receiver(RingEnd):
     cdef int begin(self, Step step) noexcept nogil:
         self.position = 0
-        release(&self.header.listening, step.blocking)
+        release(&self.header.listening, step.blocking and self.fragments is not None)
         return FINISHED
 
     cdef int advance(self, Step step) noexcept nogil:
         # The sender writes these three in the opposite order.
-        cdef bint has_ended = acquire(self.counter + <int>STATE)
+        cdef bint is_over = has_ended(self.counter, step)
         cdef bint has_spilled = acquire(&self.header.spilled[step.slot])
         if acquire(&self.header.written) != self.header.read:
             return self.move_chunk(step, &self.header.read)
         if not has_spilled:
-            return peer_has_left(step, self.rank) if has_ended else NOT_YET
+            return peer_has_left(step, self.rank) if is_over else NOT_YET
         self.move_rest(step)
         release(&self.header.spilled[step.slot], False)
         return FINISHED

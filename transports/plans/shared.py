@@ -9,25 +9,24 @@ A large edge also has a ring. Its part of the slots has no pages until a step ne
 
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 from convertor.memory.pointer import Pointer, host_bytes
-from convertor.tables import Instruction, Side, fragments, moves_in_fragments
-from datatypes.layout import Run
+from convertor.tables import Fragments, Instruction, fragments, moves_in_fragments
 
 from ..node.chunks import HostHandle, host_heap, own_file
-from ..node.context import Context
 from ..node.keepers import keepers
 from ..node.mappings import host_memory
 from ..node.ranges import rounded_up
-from ..node.room import check_room
+from ..node.room import check_room_for_later
 from ..node.segment import MemoryFile, release_pages
 from .counters import BROKEN, LEFT, Raise
 from .errors import PlanError
 from .graph import Edge
-from .link import LINK_BYTES, Edges, Link, Links, awaiting, connect, leave_with
-from .pieces import Entry
+from .link import LINK_BYTES, Edges, Link, Linked, Links, awaiting, leave_with
+from .parts import Bundle, Part, in_a_row
 from .rings import CHUNKS, HEADER_BYTES, Announce, Receiver, RingEnd, Sender, Stream
-from .transport import Setting, Slots, Transport
+from .transport import Lane, Placed, Setting, Share, Slots
 
 SLOT_ALIGNMENT = 128  # processors fetch cache lines in pairs
 # The chunks of a ring are smaller on a larger communicator, so that all rings of a rank fit in the
@@ -36,6 +35,8 @@ SMALLEST_CHUNK, LARGEST_CHUNK, ALL_CHUNKS = 32 << 10, 128 << 10, 1 << 20
 # Slots that stay in the cache are faster than a ring. So an edge has one only if its like to every
 # rank would take this much, and if it would fill the ring twice.
 ALL_SLOTS = 8 << 20
+# Smaller pieces, on average, take longer to prepare for a ring than many steps take to copy them.
+LEAST_UNBUNDLED = 16 << 10
 
 
 class HostLinks(Links["HostLink"]):
@@ -64,10 +65,11 @@ class HostLink(Link):
             return Slots(self.slots + self.stride, -self.stride)
         return Slots(self.slots, self.stride)
 
-    def commit(self, edge: Edge, slot: int) -> None:
-        """Give pages to an edge's bytes in one slot."""
-        offset = self.stride * (1 - slot if edge.sending == self.is_owner else slot)
-        self._file.commit(self._slots_in_file + offset, edge.nbytes)
+    def commit(self, edge: Edge, *slots: int) -> None:
+        """Give pages to an edge's bytes in some slots."""
+        for slot in slots:
+            offset = self.stride * (1 - slot if edge.sending == self.is_owner else slot)
+            self._file.commit(self._slots_in_file + offset, edge.nbytes)
 
     def commit_in_step(self, edge: Edge, slot: int) -> None:
         try:
@@ -94,35 +96,28 @@ class HostLink(Link):
 keepers.append(HostLink.keeper)
 
 
-class Shared(Transport):
+class Shared(Linked[HostLink]):
     name = "shared"
 
     def __init__(self, edges: list[Edge], setting: Setting) -> None:
-        super().__init__(edges, setting)
         pairs: dict[int, Edges] = defaultdict(tuple)
         for edge in edges:
             pairs[edge.peer] += (edge,)
-        context = setting.context
-        self._chunk_bytes = _chunk_bytes(context)
-        offering = [pair for peer, pair in pairs.items() if context.comm.rank < peer]
-        accepting = [pair for peer, pair in pairs.items() if context.comm.rank > peer]
-        self._links, self.refusals = connect(
-            offering, accepting, context, self._offer, self._accept
-        )
-        self._rings: list[RingEnd] = []
-        for pair, link in self._links.items():
-            for edge in pair:
-                self.slots[edge] = link.slots_of(edge)
-                if _streams(edge):
-                    self._add_ring(edge, link)
+        rank, size = setting.context.comm.rank, setting.context.size
+        share = ALL_CHUNKS >> (size - 1).bit_length()
+        self._chunk_bytes = min(max(share, SMALLEST_CHUNK), LARGEST_CHUNK)
+        self._ring_bytes = HEADER_BYTES + CHUNKS * self._chunk_bytes
+        self._least_streamed = max(ALL_SLOTS // size, 2 * CHUNKS * self._chunk_bytes)
+        owned = [pair for peer, pair in pairs.items() if rank < peer]
+        super().__init__(owned, [pair for peer, pair in pairs.items() if rank > peer], setting)
 
     @staticmethod
     def refusal(edge: Edge) -> str | None:
         return edge.not_shared or edge.needs("host")
 
     def _offer(self, pair: Edges) -> HostLink:
-        if any(map(_streams, pair)):
-            check_room(2 * _stride(pair))
+        if any(map(self._has_ring, pair)):
+            check_room_for_later(2 * _stride(pair))
             memory = [
                 host_heap.lease(LINK_BYTES + 2 * self._ring_bytes),
                 host_heap.lease(2 * _stride(pair), is_committed=False),
@@ -132,103 +127,89 @@ class Shared(Transport):
                 host_bytes(header, HEADER_BYTES).fill(0)
         else:
             memory = [host_heap.lease(LINK_BYTES + 2 * _stride(pair))]
-        link = HostLink(memory, pair, own_file(), [each.owner.handle for each in memory])
+        link = self._new_link(memory, pair, own_file(), [each.owner.handle for each in memory])
         for edge in pair:
-            if len(memory) > 1 and not _streams(edge):
-                link.commit(edge, 0)
-                link.commit(edge, 1)
-        return leave_with(self, link)
+            if len(memory) > 1 and not self._has_ring(edge):
+                link.commit(edge, 0, 1)
+        return link
 
-    def _accept(self, pair: Edges, handles: list[HostHandle]) -> HostLink:
+    def _accept(self, pair: Edges, offer: list[Any]) -> HostLink:
         peer = self.setting.context.node.peers[pair[0].peer]
+        handles = list(map(HostHandle._make, offer))
         memory = [host_memory(peer, handle) for handle in handles]
-        return leave_with(self, HostLink(memory, pair, peer.file, handles))
+        return self._new_link(memory, pair, peer.file, handles)
 
-    @property
-    def _ring_bytes(self) -> int:
-        return HEADER_BYTES + CHUNKS * self._chunk_bytes
+    def _new_link(self, *arguments: Any) -> HostLink:
+        link = leave_with(self, HostLink(*arguments))
+        self.setting.hold(None, 2 * link.stride)
+        return link
 
-    def _add_ring(self, edge: Edge, link: HostLink) -> None:
-        slots = self.slots[edge] = self.slots[edge]._replace(unpacked=range(edge.nbytes))
-        copies = [
-            copy
-            for _, part, offset in edge.packed
-            for copy in part.copies(slots.side(offset, part.size), edge.sending)
-        ]
+    def _slots(self, edge: Edge, link: HostLink) -> Slots:
+        return link.slots_of(edge)
+
+    def _has_ring(self, edge: Edge) -> bool:
+        return edge.nbytes >= self._least_streamed
+
+    def share(self, placed: Placed) -> Share:
+        lanes, rings = self.lanes(placed), []
+        for pair, link in self.links.items():
+            for edge in filter(self._has_ring, pair):
+                if streamed := _streamed(lanes[edge]):
+                    del lanes[edge]
+                else:
+                    link.commit(edge, 0, 1)
+                rings.append(self._ring_end(edge, link, streamed))
+        counters = [(link.address(link.ours), link.rank) for link in self.links.values()]
+        packed: list[Instruction] = [Raise(counters)]
+        arriving = self._awaiting(receives=True)
+        if rings:
+            packed.insert(0, Announce(rings))
+            arriving.insert(0, Stream(rings))
+        return Share([*lanes.values()], (), [packed], [arriving], self._awaiting(receives=False))
+
+    def _ring_end(self, edge: Edge, link: HostLink, streamed: Fragments | None) -> RingEnd:
         ring = (
             link.first + LINK_BYTES + self._ring_bytes * (edge.sending == link.is_owner),
             self._chunk_bytes,
             edge.nbytes,
-            fragments(copies, edge.sending, slots.first.address),
-            slots.side(0, edge.nbytes),
+            streamed,
+            self.slots[edge].side(0, edge.nbytes),
             link.address(link.theirs),
             link.rank,
         )
         commit = partial(link.commit_in_step, edge)
-        self._rings.append(Sender(commit, *ring) if edge.sending else Receiver(*ring))
-
-    def packed(self, stage: int) -> list[Instruction]:
-        found: list[Instruction] = []
-        if stage == 0:
-            if self._rings:
-                found.append(Announce(self._rings))
-            links = self._links.values()
-            found.append(Raise([(link.address(link.ours), link.rank) for link in links]))
-        return found
-
-    def arriving(self, stage: int) -> list[Instruction]:
-        found: list[Instruction] = []
-        if stage == 0:
-            if self._rings:
-                found.append(Stream(self._rings))
-            found += self._awaiting(receives=True)
-        return found
-
-    def after(self) -> list[Instruction]:
-        return self._awaiting(receives=False)
+        return Sender(commit, *ring) if edge.sending else Receiver(*ring)
 
     def cancel(self) -> None:
-        for link in self._links.values():
+        for link in self.links.values():
             link.end(BROKEN)
-
-    def free(self) -> None:
-        for link in self._links.values():
-            link.is_freed = True
 
     def _awaiting(self, receives: bool) -> list[Instruction]:
         links = [
             link
-            for pair, link in self._links.items()
+            for pair, link in self.links.items()
             if any(not edge.sending for edge in pair) == receives
         ]
         return [awaiting(links)] if links else []
 
 
-def may_stream(entries: list[Entry], sending: bool, context: Context) -> bool:
-    """Whether this end of an edge is large, and can move its bytes at any time and in chunks."""
-    least = max(ALL_SLOTS // context.size, 2 * CHUNKS * _chunk_bytes(context))
-    if sum(entry.region.size for entry in entries) < least:
-        return False
-    for entry in entries:
-        for part in entry.parts:
-            if part.device or not part.is_apart:
-                return False
-            copies = part.copies(Side(Run(part.size), Pointer(None, 0)), sending)
-            # The elements of a later part, or of a record, may lie across the end of a chunk.
-            if copies[0].arithmetic and len(entry.parts) + len(copies) > 2:
-                return False
-            if not moves_in_fragments(copies[0]):
-                return False
-    return True
-
-
-def _streams(edge: Edge) -> bool:
-    return all(end.may_stream for end in edge.ends)
-
-
-def _chunk_bytes(context: Context) -> int:
-    share = ALL_CHUNKS >> (context.size - 1).bit_length()
-    return min(max(share, SMALLEST_CHUNK), LARGEST_CHUNK)
+def _streamed(lane: Lane) -> Fragments | None:
+    """The copies of a lane, if it can move its bytes at any time and in chunks."""
+    sending, slots, all_parts = lane
+    copies = []
+    for number, each, offset in all_parts:
+        if isinstance(each, Bundle) and each.size < LEAST_UNBUNDLED * len(each.sizes):
+            return None
+        for _, part, at in in_a_row(number, each.parts(), offset):
+            assert isinstance(part, Part)
+            copy, *others = part.copies(slots.side(at, part.size), sending)
+            if not (part.is_apart and moves_in_fragments(copy)):
+                return None
+            # An element must not lie across the end of a chunk, as those of a record may.
+            if copy.arithmetic and (others or at % copy.arithmetic.dtype.itemsize):
+                return None
+            copies.append(copy)
+    return fragments(copies, sending, slots.first.address)
 
 
 def _stride(pair: Edges) -> int:

@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint32_t
 from convertor.memcpy.instructions cimport Step
 
 from .arrays cimport Arrays
+from .reading cimport Reading
 
 
 cdef extern from *:
@@ -29,17 +30,35 @@ cdef class Listing:
 
 
 @cython.final
-cdef class Table:
-    cdef Step step
-    cdef Arrays arrays
-    cdef readonly object channel
+cdef class Placement:
+    cdef bytearray strides  # of the arrays that it serves
+    cdef tuple overlaps
+    cdef int64_t *origins  # the addresses of the arrays that it was made for
     cdef object lower  # makes the instructions for an alignment
     cdef dict listings  # by alignment
-    cdef Listing listing  # of this step
+
+    cdef Listing listing(self, int64_t alignment, bint has_timelines)
+
+
+@cython.final
+cdef class Table:
+    cdef Step step
+    cdef readonly Arrays arrays
+    cdef readonly object origin  # what it was made from
+    cdef readonly object channel
+    cdef tuple key  # of a pattern's plan: all that it follows from on this rank, but the strides
+    cdef dict held  # its bytes, by memory
+    cdef object place  # makes the `lower` of a placement
+    cdef list placements
+    cdef Placement own_placement
+    cdef Placement placement  # of this step
+    cdef Listing listing  # of this step or the last
+    cdef Placement listed  # whose listing that is
     cdef Py_ssize_t done  # how many of its instructions have finished
     cdef bint is_active  # a step has begun, and not ended
     cdef uint32_t is_busy  # a call is running it
     cdef object failure  # after which it runs nothing
+    cdef bint was_captured  # so a graph may run it at any time
 
     cdef Listing timelines  # one for each GPU
     cdef void *stream  # that the step's caller has named
@@ -51,7 +70,13 @@ cdef class Table:
     cdef void leave(self) noexcept nogil
     cdef bint cancel(self, error) except -1
     cdef take_error(self, int answer)
+    cdef bind(self, tuple given)
+    cdef unbind(self)
+    cdef bint pause(self) except -1
+    cdef bint can_resume(self, Reading arrays) except -1
+    cdef resume(self, Reading arrays)
 
+    cdef Placement placement_for(self, Reading arrays)
     cdef void stop_blocking(self) noexcept nogil
     cdef int begin(self, void *const *arrays) noexcept nogil
     cdef int run_until(self, Py_ssize_t stop) noexcept nogil

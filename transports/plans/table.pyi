@@ -1,16 +1,19 @@
 from collections.abc import Callable
+from typing import Any
 
 from convertor.tables import Instruction
 
 from .arrays import Arrays
 from .channel import Channel
+from .reading import Reading
+
+Lower = Callable[[int], tuple[list[Instruction], list[Instruction]]]
 
 class Table:
+    origin: Any
     channel: Channel
+    arrays: Arrays
     def __init__(
-        self,
-        channel: Channel,
-        arrays: Arrays,
-        lower: Callable[[int], tuple[list[Instruction], list[Instruction]]],
+        self, origin: object, channel: Channel, arrays: Arrays, place: Callable[[Reading], Lower]
     ) -> None: ...
     def lines(self) -> list[str]: ...

@@ -1,7 +1,7 @@
 """The one way to run a step: a list of instructions, and the place in it. It needs no GIL.
 
-The GIL is taken only for an error, for an instruction that is a Python call, for arrays of a new
-alignment, and for a stream that is not the one of the last call.
+The GIL is taken only for an error, for an instruction that is a Python call, for arrays whose
+strides or alignment differ from the last step's, and for a stream other than the last call's.
 """
 
 cimport cython
@@ -13,13 +13,16 @@ from convertor.memory.timeline cimport Timeline
 
 from ..node.pending cimport progress
 from ..node.waiting cimport claim, probe, release, spin
+from .reading cimport flattened
 
 from mpi4py import MPI
 
+from ..node.pending import is_forked_child
 from .errors import PlanError
 
 cdef enum:
     CAPTURED_SLOT = 2
+    KEPT_PLACEMENTS = 16
     WIDEST_WORD = 16  # of a kernel
     LONG_BYTES = 128 << 10  # less is over in microseconds, a few times what the GIL costs
 
@@ -41,24 +44,114 @@ cdef class Listing:
 
 
 @cython.final
-cdef class Table:
-    """The steps of a channel on some `arrays`. `lower` gives the instructions of Start and Wait."""
+cdef class Placement:
+    """The instructions for arrays of certain strides, wherever those lie."""
 
-    def __init__(self, channel, Arrays arrays, lower):
+    def __init__(self, Reading arrays, lower):
+        cdef Py_ssize_t i
+        self.strides = arrays.strides
+        self.overlaps = arrays.overlaps
+        self.origins = <int64_t *>zeroed(arrays.count, sizeof(int64_t))
+        for i in range(arrays.count):
+            self.origins[i] = arrays.address(i)
+        self.lower = lower
+        self.listings = {}
+
+    def __dealloc__(self):
+        PyMem_Free(self.origins)
+
+    cdef Listing listing(self, int64_t alignment, bint has_timelines):
+        cdef Listing listing = self.listings.get(alignment)
+        cdef Instruction instruction
+        cdef int64_t nbytes = 0
+        if listing is None:
+            listing = Listing(*self.lower(alignment))
+            for instruction in listing.kept:
+                nbytes += instruction.nbytes
+            listing.alignment = alignment
+            listing.is_long = nbytes >= LONG_BYTES or has_timelines  # a driver may block
+            self.listings[alignment] = listing
+        return listing
+
+
+@cython.final
+cdef class Table:
+    """The steps of a channel on some `arrays`.
+
+    For a `Reading` of those or of others, `place` gives the `lower` of a `Placement`.
+    """
+
+    def __init__(self, origin, channel, Arrays arrays, place):
+        self.origin = origin
+        self.held = channel.setting.held
         self.step = arrays.step
         self.arrays = arrays
         self.channel = channel
-        self.lower = lower
-        self.listings = {}
-        self.timelines = Listing(channel.timelines)
-        if self.choose_listing(WIDEST_WORD) == FAILED:
-            raise self.take_error(FAILED)
+        self.place = place
+        self.placements = []
+        self.timelines = Listing(channel.setting.timelines.values())
+        self.placement = self.own_placement = self.listed = self.placement_for(arrays.own)
+        self.listing = self.listed.listings[WIDEST_WORD]
 
     def lines(self):
         """Its instructions, in words."""
-        cdef Listing listing = self.listings[WIDEST_WORD]
+        cdef Listing listing = self.own_placement.listings[WIDEST_WORD]
         lines = [f"  {instruction}" for instruction in listing.kept]
         return ["Start:", *lines[: listing.starts], "Wait:", *lines[listing.starts :]]
+
+    cdef Placement placement_for(self, Reading arrays):
+        cdef Placement placement
+        for placement in self.placements:
+            if not self.arrays.takes_any_strides:
+                return placement
+            if placement.strides == arrays.strides and placement.overlaps == arrays.overlaps:
+                return placement
+        placement = Placement(arrays, self.place(arrays))
+        placement.listing(WIDEST_WORD, self.timelines.count)
+        if len(self.placements) == KEPT_PLACEMENTS:
+            del self.placements[0]
+        self.placements.append(placement)
+        return placement
+
+    cdef bind(self, tuple given):
+        """Take other arrays for a step, or the plan's own. If they do not fit, nothing changes."""
+        try:
+            if given:
+                self.arrays.bind(Reading(flattened(given)))
+                self.placement = self.placement_for(self.arrays.now)
+            self.arrays.check(True)
+        except BaseException:
+            self.unbind()
+            raise
+
+    cdef unbind(self):
+        self.arrays.unbind()
+        self.placement = self.own_placement
+
+    cdef bint pause(self) except -1:
+        """End its use by one plan, so that it keeps no array. False if it can serve no other."""
+        if self.failure is not None or self.is_active or self.was_captured or is_forked_child():
+            return False
+        for link in self.channel.links:
+            link.pause(self.step.use)
+        self.arrays.let_go()
+        return True
+
+    cdef bint can_resume(self, Reading arrays) except -1:
+        """Do all that may fail before it serves a plan of some arrays, which are like its last."""
+        for transport in self.channel.transports:
+            if transport.is_closed:
+                return False
+        try:
+            self.arrays.check_writable(arrays)
+            self.placement = self.own_placement = self.placement_for(arrays)
+        except Exception:  # which all ranks raise when they make a new plan
+            return False
+        return True
+
+    cdef resume(self, Reading arrays):
+        self.step.use += 1
+        self.arrays.adopt(arrays)
 
     cdef int start(self, void *const *arrays, void *stream, bint blocking) noexcept nogil:
         """Start a step, or go on with a start that an error has cut short.
@@ -133,10 +226,10 @@ cdef class Table:
 
     cdef int begin(self, void *const *arrays) noexcept nogil:
         """Take the arrays, and choose the instructions and the slot of a new step."""
-        cdef int64_t shifted = self.arrays.shift_to(arrays) | WIDEST_WORD
+        cdef int64_t shifted = self.arrays.shift_to(arrays, self.placement.origins) | WIDEST_WORD
         cdef bint captured = False
         cdef PyObject *timeline
-        if shifted & -shifted != self.listing.alignment:
+        if shifted & -shifted != self.listing.alignment or self.listed is not self.placement:
             if self.choose_listing(shifted & -shifted) == FAILED:
                 return FAILED
         for timeline in self.timelines.items[:self.timelines.count]:
@@ -148,6 +241,7 @@ cdef class Table:
         self.step.number += not captured
         self.step.slot = CAPTURED_SLOT if captured else self.step.number % 2
         self.step.captured = captured
+        self.was_captured |= captured
         self.done = 0
         self.is_active = True
         return FINISHED
@@ -214,20 +308,11 @@ cdef class Table:
         return FINISHED
 
     cdef int choose_listing(self, int64_t alignment) noexcept with gil:
-        cdef Listing listing = self.listings.get(alignment)
-        cdef Instruction instruction
-        cdef int64_t nbytes = 0
-        if listing is None:
-            try:
-                listing = Listing(*self.lower(alignment))
-            except BaseException as error:
-                return self.step.fail(error)
-            for instruction in listing.kept:
-                nbytes += instruction.nbytes
-            listing.alignment = alignment
-            listing.is_long = nbytes >= LONG_BYTES or self.timelines.count > 0  # a driver may block
-            self.listings[alignment] = listing
-        self.listing = listing
+        try:
+            self.listing = self.placement.listing(alignment, self.timelines.count)
+        except BaseException as error:
+            return self.step.fail(error)
+        self.listed = self.placement
         return FINISHED
 
     cdef int prepare_device(self, bint captured) noexcept with gil:

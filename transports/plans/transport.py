@@ -1,8 +1,8 @@
-"""What carries some of a plan's edges, and the buffers that it gives them."""
+"""What carries some of a plan's edges, and the buffers and instructions that it gives them."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from convertor.memory.device import Device
@@ -15,6 +15,9 @@ from datatypes.layout import Run
 from ..core.argument import Options
 from ..node.context import Context
 from .graph import Edge
+from .parts import Group, Packed, packed
+
+Placed = Mapping[Edge, list[Group]]  # the pieces of all edges, in arrays of certain strides
 
 
 class Setting(NamedTuple):
@@ -23,8 +26,17 @@ class Setting(NamedTuple):
     context: Context
     options: Options
     step: Step
+    tag: int  # of the plan's messages
     timelines: dict[Device | None, Timeline]
     memory: list[object]  # that the timelines keep for their streams
+    held: dict[Device | None, int]  # the bytes that the plan holds in each memory
+
+    def hold(self, device: Device | None, nbytes: int) -> None:
+        self.held[device] = self.held.get(device, 0) + nbytes
+
+    def on_gpu(self, gpu: Device, nbytes: int) -> Pointer:
+        self.hold(gpu, nbytes)
+        return self.owned_by_plan(scratch(gpu, nbytes))
 
     def owned_by_plan(self, pointer: Pointer) -> Pointer:
         """GPU memory that is kept for the streams from now on, so that no move need keep it."""
@@ -36,6 +48,7 @@ class Setting(NamedTuple):
         device = max(filter(None, devices), key=lambda each: each.flat, default=None)
         buffer: Pointer = device.pinned(nbytes) if device else scratch(None, nbytes)
         self.memory.append(buffer)
+        self.hold(None, nbytes)
         return buffer
 
 
@@ -46,17 +59,33 @@ class Slots(NamedTuple):
     stride: int = 0  # from one slot to the next, if there are several
     fragments: Sequence[int] = (0,)  # the offset at which each begins
     is_queued: bool = False  # a stream orders all that happens to them, so the host never waits
-    unpacked: Container[int] = ()  # the offsets of the parts that the transport moves by itself
 
     def side(self, offset: int, nbytes: int) -> Side:
         return Side(Run(nbytes), self.first + offset, 0, self.stride)
 
 
-class Transport:
-    """Carries some of a plan's edges. Making it is collective.
+class Lane(NamedTuple):
+    """Parts that a step packs into some slots, or unpacks from them."""
 
-    The edges that it has taken have `slots`, and the others `refusals` that say why not. Its
-    methods give the instructions that it adds to a step.
+    sending: bool
+    slots: Slots
+    parts: list[Packed]
+
+
+class Share(NamedTuple):
+    """A transport's share of a step: its lanes, and the instructions that it adds."""
+
+    lanes: list[Lane]
+    before: Sequence[Instruction] = ()  # at the beginning of `Start`
+    packed: Sequence[list[Instruction]] = ()  # by stage: after its packs
+    arriving: Sequence[list[Instruction]] = ()  # by stage: before its unpacks
+    after: Sequence[Instruction] = ()  # at the end of `Wait`
+
+
+class Transport:
+    """Carries some of a plan's edges.
+
+    The edges that it has taken have `slots`, and the others `refusals` that say why not.
     """
 
     name: ClassVar[str]
@@ -71,24 +100,20 @@ class Transport:
         """Why it cannot serve an edge, or None. Both ends come to the same answer."""
         return None
 
-    def before(self) -> list[Instruction]:
-        """At the beginning of `Start`."""
-        return []
+    def share(self, placed: Placed) -> Share:
+        raise NotImplementedError
 
-    def packed(self, stage: int) -> list[Instruction]:
-        """After a stage's packs."""
-        return []
+    def lanes(self, placed: Placed) -> dict[Edge, Lane]:
+        """Those in which the step copies all parts."""
+        return {
+            edge: Lane(edge.sending, slots, packed(placed[edge], edge.offsets))
+            for edge, slots in self.slots.items()
+        }
 
-    def arriving(self, stage: int) -> list[Instruction]:
-        """Before a stage's unpacks."""
-        return []
-
-    def after(self) -> list[Instruction]:
-        """At the end of `Wait`."""
-        return []
+    @property
+    def is_closed(self) -> bool:
+        """Whether something outside the plan has ended it."""
+        return False
 
     def cancel(self) -> None:
         """Stop waiting for peers, for good. Another thread may be running a step."""
-
-    def free(self) -> None:
-        """Keep nothing for a later plan."""

@@ -16,7 +16,7 @@ from ..core import collective
 from ..core.collective import Completes
 from ..core.keeping import progressing
 from ..core.neighbours import true_sides
-from ..plans.planning import Exchange_init
+from ..plans.listed import Exchange_init
 from . import point_to_point as p2p
 from .file import File
 from .methods import COLLECTIVES, SENDS, Method, described, rows_of

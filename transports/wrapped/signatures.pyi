@@ -11,7 +11,7 @@ from datatypes.coercion import DatatypeLike
 
 from ..core.argument import Options
 from ..core.request import Prequest, Request
-from ..plans.planning import Exchange_init as _Exchange_init
+from ..plans.listed import Exchange_init as _Exchange_init
 
 _R = TypeVar("_R", covariant=True)
 _Explain = TypeVar("_Explain", covariant=True)

@@ -187,9 +187,6 @@ class Gpu(Launcher, Accelerator):
         arrays = [(self._ready(values), length, step) for values, length, step in given]
         return self.as_current(indices.checked, arrays, origin, self)
 
-    def as_int64(self, values: Array) -> Any:
-        return self.as_current(self._ready(values).astype, "i8")
-
     def _ready(self, values: Array) -> Any:
         """A whole array as CuPy's, for work on its current stream."""
         if type(values.pointer.owner) is cupy.ndarray:

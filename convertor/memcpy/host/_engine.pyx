@@ -25,11 +25,11 @@ cdef object DONE = in_flight.DONE
 
 
 cdef extern from "engine.h" nogil:
-    ctypedef enum Kind:
+    ctypedef enum NodeKind "Kind":
         RUN, REPEAT, TABLE, RAGGED, SEQUENCE
 
     ctypedef struct Node:
-        Kind kind
+        NodeKind kind
         int64_t size, low, high, count, stride
         const int64_t *displacements
         const int64_t *starts
@@ -142,7 +142,7 @@ cdef class Tree:
     def __dealloc__(self):
         PyMem_Free(self.node.children)
 
-    cdef Tree over(self, Kind kind, int64_t count, int64_t stride, int64_t low, int64_t high):
+    cdef Tree over(self, NodeKind kind, int64_t count, int64_t stride, int64_t low, int64_t high):
         """A parent with `count` copies of this one, from `low` to `high`. It is not studied yet."""
         cdef Tree tree = Tree.__new__(Tree)
         tree.node.kind, tree.node.count, tree.node.stride = kind, count, stride
@@ -262,8 +262,7 @@ cdef run(Program program, char *user, char *packed, int64_t start, int64_t stop,
 
 
 cdef int threads_for(const Fragment *fragment, Program program) except 0:
-    cdef int64_t useful = useful_threads(fragment)
-    cdef int threads = min(useful, settings.threads()) if useful > 1 else 1
+    cdef int threads = threads_among(useful_threads(fragment))
     return threads if threads == 1 or fragment.packing or can_share(program) else 1
 
 

@@ -1,13 +1,6 @@
 # Copies between two layouts, with arithmetic: as instructions, in fragments, and at once.
 
-from libc.string cimport memcpy
-
-from ..instructions cimport FINISHED, Fragments, Instruction, Place, Step, place_of, zeroed
-
-from functools import cache
-
-from ..operations import computed_as
-from . import boxes
+from ..instructions cimport FINISHED, Fragments, Instruction
 
 
 cdef extern from "copies.h" nogil:
@@ -50,142 +43,85 @@ cdef extern from "copies.h" nogil:
     void copy_layouts(const Copy *copy, int threads)
 
 
-cdef object LIMITS = boxes.Limits(
-    BOX_AXES, LINE, SHORT_ROW, SMALL_TILE, STREAMED_RUN, COLD_BYTES, SHUFFLED_ITEMS
-)
+cdef extern from "pool.h" nogil:
+    ctypedef void (*Task)(const void *job, int64_t index) noexcept
+
+    void run_tasks(Task task, const void *job, int64_t count, int threads)
 
 
-cdef struct Record:  # one of boxes.py
-    Place to, source
-    Place to_twin, source_twin
-    int threads
-    Box box  # it has a loop, or else the record is the `copy`
-    Copy copy
-    Arithmetic arithmetic
+include "shapes.pxi"
+include "records.pxi"
+
+cdef enum:
+    SHARES = 8  # of some records, for each thread
 
 
-@cache
-def loop_name(operation, dtype):
-    """The name in arithmetic.h of the loop for an operation, or for "scale"."""
-    element = computed_as(operation, dtype)
-    if element.name == "bfloat16":
-        return f"{operation}_b2".encode()
-    code = element.char if element.char in "gG" else f"{element.kind}{element.itemsize}"
-    return f"{operation}_{code}".encode()
-
-
-cdef RowLoop *loop_for(operation, dtype) except NULL:
-    cdef RowLoop *loop = row_loop(loop_name(operation, dtype))
-    if loop == NULL:
-        raise TypeError(f"the host has no loop for {operation!r} on {dtype}")
-    return loop
-
-
-cdef class Records:
-    """Some of boxes.py's records, encoded. They keep the trees of their layouts."""
-
-    cdef Record *records
-    cdef Py_ssize_t count
-    cdef int64_t traffic  # about how many bytes of cache lines they touch
-    cdef list trees
-    cdef Pointer bounce  # if any has tiles between two layouts
-
-    def __init__(self, list records):
-        cdef Py_ssize_t i
-        self.records = <Record *>zeroed(len(records), sizeof(Record))
-        self.count = len(records)
-        self.trees = []
-        for i in range(self.count):
-            self.fill(self.records + i, records[i])
-
-    def __dealloc__(self):
-        PyMem_Free(self.records)
-
-    cdef fill(self, Record *record, given):
-        cdef bytes factor
-        copy, box, twin = given
-        record.to = place_of(copy.target)
-        record.source = place_of(copy.source)
-        if copy.arithmetic is not None:
-            dtype, operation, factor = copy.arithmetic
-            if operation is not None:
-                record.arithmetic.combine = loop_for(operation, dtype)
-            if factor is not None:
-                record.arithmetic.scale = loop_for("scale", dtype)
-                memcpy(record.arithmetic.factor, <char *>factor, len(factor))
-        if twin is not None:
-            record.to_twin = place_of(twin.target)
-            record.source_twin = place_of(twin.source)
-            record.box.rows.has_twin = True
-        cdef int64_t useful = self.walk(record, copy) if box is None else self.loop(record, box)
-        record.threads = min(useful, settings.threads()) if useful > 1 else 1
-        if record.threads > 1 and not copy.target.layout.compiled(is_disjoint):
-            record.threads = 1  # they would race
-
-    cdef int64_t loop(self, Record *record, given) except -1:
-        """Encode a box, and say how many threads it has work for."""
-        cdef Box *box = &record.box
-        cdef int64_t runs, axis
-        box.loop = record.arithmetic.scale if record.arithmetic.scale else record.arithmetic.combine
-        box.rows.factor = record.arithmetic.factor
-        box.rows.length = given.length
-        cdef tuple loops = given.loops
-        box.rows.count, box.rows.to_stride, box.rows.from_stride = loops[-1]
-        box.axes = len(loops) - 1
-        runs = box.rows.count * (1 + box.rows.has_twin)
-        for axis in range(box.axes):
-            box.counts[axis], box.to_strides[axis], box.from_strides[axis] = loops[axis]
-            runs *= box.counts[axis]
-        self.traffic += runs * max(box.rows.length, <int64_t>LINE)
-        return study_box(box)
-
-    cdef int64_t walk(self, Record *record, copy) except -1:
-        """Encode any other copy, and say how many threads it has work for."""
-        cdef Tree target = copy.target.layout.compiled(compile_tree)
-        cdef Tree source = copy.source.layout.compiled(compile_tree)
-        self.trees += target, source
-        record.copy = Copy(
-            &target.node, &source.node, NULL, NULL, copy.start, copy.stop, &record.arithmetic,
-            NULL, False,
-        )
-        cdef bint has_run = target.node.kind == RUN or source.node.kind == RUN
-        cdef bint bounces = record.arithmetic.scale != NULL or not has_run
-        if bounces and (target.node.has_tiles or source.node.has_tiles):
-            self.bounce = self.bounce or scratch(None, BOUNCE_BYTES)
-            record.copy.bounce = <char *>self.bounce.address
-        cdef double share = <double>(record.copy.stop - record.copy.start) / target.node.size
-        cdef double traffic = share * max(target.node.traffic, source.node.traffic)
-        self.traffic += <int64_t>traffic
-        return threads_for_traffic(traffic)
-
-
-cdef inline void run_record(Record *record, Step step) noexcept nogil:
+cdef inline void run_record(const Record *record, Step step) noexcept nogil:
     cdef int64_t to = step.address(&record.to), source = step.address(&record.source)
-    if record.box.loop == NULL:
-        record.copy.to = <char *>to
-        record.copy.source = <char *>source
-        copy_layouts(&record.copy, record.threads)
-        return
-    if record.box.rows.has_twin:
-        record.box.rows.to_twin = step.address(&record.to_twin) - to
-        record.box.rows.from_twin = step.address(&record.source_twin) - source
-    copy_box(&record.box, <char *>to, <char *>source, record.threads)
+    cdef const Loops *loops = record.loops
+    cdef Copy copy
+    cdef Box box
+    if loops.box.loop == NULL:
+        copy = loops.copy
+        copy.to = <char *>to
+        copy.source = <char *>source
+        copy_layouts(&copy, loops.threads)
+    elif loops.box.rows.has_twin:
+        box = loops.box
+        box.rows.to_twin = step.address(&record.to_twin) - to
+        box.rows.from_twin = step.address(&record.source_twin) - source
+        copy_box(&box, <char *>to, <char *>source, loops.threads)
+    else:
+        copy_box(&loops.box, <char *>to, <char *>source, loops.threads)
+
+
+cdef struct SharedRecords:
+    const Record *records
+    int64_t count, shares
+    PyObject *step
+
+
+cdef inline bint is_shared(const Record *record) noexcept nogil:
+    """Whether it may run beside others: it needs neither their threads nor their bounce buffer."""
+    return record.loops.threads == 1 and record.loops.copy.bounce == NULL
+
+
+@cython.cdivision(True)
+cdef void run_share(const void *job, int64_t share) noexcept nogil:
+    cdef const SharedRecords *shared = <const SharedRecords *>job
+    cdef int64_t i, count = shared.count
+    for i in range(count * share // shared.shares, count * (share + 1) // shared.shares):
+        if is_shared(shared.records + i):
+            run_record(shared.records + i, <Step>shared.step)
 
 
 @cython.final
 cdef class HostCopies(Instruction):
     cdef Records records
+    cdef int threads  # among which the records are shared that are too small for several
 
     def __init__(self, list copies):
-        self.records = Records(boxes.records(copies, LIMITS))
-        self.nbytes = self.records.traffic
-        nbytes = sum([copy.stop - copy.start for copy in copies])
-        self.text = f"copy {len(copies)} piece(s), {nbytes} bytes, in {self.records.count} walk(s)"
+        cdef Records records = Records(copies)
+        cdef int64_t shared = 0
+        cdef Record record
+        for record in records.records[:records.count]:
+            shared += record.loops.traffic * is_shared(&record)
+        self.records = records
+        self.threads = threads_among(threads_for_traffic(shared)) if records.is_free else 1
+        self.nbytes = records.traffic
+        pieces, nbytes, walks = records.pieces, records.nbytes, records.count
+        self.text = f"copy {pieces} piece(s), {nbytes} bytes, in {walks} walk(s)"
 
     cdef int run(self, Step step) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.records.count):
-            run_record(self.records.records + i, step)
+        cdef const Record *records = self.records.records
+        cdef Py_ssize_t i, count = self.records.count
+        cdef SharedRecords shared
+        if self.threads > 1:
+            shared = SharedRecords(records, count, SHARES * self.threads, <PyObject *>step)
+            run_tasks(run_share, &shared, shared.shares, self.threads)
+        for i in range(count):
+            if self.threads == 1 or not is_shared(records + i):
+                run_record(records + i, step)
         return FINISHED
 
 
@@ -196,7 +132,7 @@ cdef class HostFragments(Fragments):
     cdef int64_t buffer  # the address of the packed sides' byte 0
 
     def __init__(self, list copies, bint packing, int64_t buffer):
-        self.records = Records([boxes.Record(copy, None) for copy in copies])
+        self.records = Records(copies, as_boxes=False)
         self.packing = packing
         self.buffer = buffer
 
@@ -210,6 +146,7 @@ cdef class HostFragments(Fragments):
         cdef Record *record
         cdef Copy copy
         cdef int64_t offset
+        cdef bint is_long
         while number < last:
             middle = (number + last + 1) // 2
             if self.offset(middle) <= start:
@@ -218,7 +155,7 @@ cdef class HostFragments(Fragments):
                 last = middle - 1
         while number < self.records.count and (offset := self.offset(number)) < stop:
             record = self.records.records + number
-            copy = record.copy
+            copy = record.loops.copy
             copy.start = max(0, start - offset)
             copy.stop = min(copy.stop, stop - offset)
             copy.to = copy.source = packed + (offset - start)
@@ -228,7 +165,8 @@ cdef class HostFragments(Fragments):
             else:
                 copy.to = <char *>step.address(&record.to)
             if copy.start < copy.stop:
-                copy_layouts(&copy, record.threads if copy.stop - copy.start >= COLD_BYTES else 1)
+                is_long = copy.stop - copy.start >= COLD_BYTES
+                copy_layouts(&copy, record.loops.threads if is_long else 1)
             number += 1
 
 

@@ -1,60 +1,28 @@
-"""Each pattern beside a serial model. All ranks draw the same cases, and fail together."""
+"""Each pattern beside a serial model."""
 
 import itertools
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
 
 import transports
-from tests.support.places import HOST_AND_DEVICE, NO_GPU, get, needs, put, reinterpreted
+from tests.support.patterns import (
+    added_back,
+    assert_all_equal,
+    dtypes,
+    flat,
+    laid,
+    numbered,
+    on_all_places,
+    seeds,
+    together,
+    values,
+)
+from tests.support.places import NO_GPU, needs, put
 from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
-
-RECORD = np.dtype("i2,f8", align=True)
-dtypes = st.sampled_from(["f8", "i1", "c8", RECORD])
-on_all_places = pytest.mark.parametrize("place", HOST_AND_DEVICE)
-seeds = st.integers(0, 2**32)
-
-
-def together(examples, **strategies):
-    """Nothing is shrunk, since that depends on the clock."""
-    return lambda test: settings(max_examples=examples, phases=[Phase.generate])(
-        given(**strategies)(test)
-    )
-
-
-def values(rng, shape, dtype):
-    return rng.integers(1, 9, shape).astype(dtype)
-
-
-def laid(array, place, rng):
-    """In a random order of axes, and perhaps with gaps."""
-    order, step = rng.permutation(array.ndim), int(rng.integers(1, 3))
-    if not array.size:
-        return array.copy()
-    wide = np.zeros((*array.transpose(order).shape, step), array.dtype)
-    wide[..., 0] = array.transpose(order)
-    strides = wide[..., 0].transpose(np.argsort(order)).strides
-    memory = put(wide.reshape(-1).view("u1"), place)
-    return reinterpreted(memory, array.shape, array.dtype, strides)
-
-
-def fetched(array):
-    if hasattr(array, "data") and hasattr(array.data, "ptr") and array.size:  # CuPy gets no records
-        flat = type(array)(
-            array.data.mem.size - (array.data.ptr - array.data.mem.ptr), "u1", array.data
-        )
-        return np.ndarray(array.shape, array.dtype, flat.get(), 0, array.strides)
-    return get(array) if array.size else np.empty(array.shape, array.dtype)
-
-
-def assert_all_equal(arrays, wanted):
-    pairs = zip(map(fetched, arrays), wanted, strict=True)
-    right = all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in pairs)
-    assert world().allgather(right) == [True] * SIZE
 
 
 def assert_mirrors(plan, arrays, model, origins):
@@ -63,22 +31,10 @@ def assert_mirrors(plan, arrays, model, origins):
     assert_all_equal(arrays, [flat(each)[o[RANK]] for each, o in zip(model, origins, strict=True)])
 
 
-def flat(blocks):
-    return np.concatenate([block.ravel() for block in blocks], dtype=blocks[0].dtype)
-
-
-def numbered(blocks):
-    ends = np.cumsum([block.size for block in blocks])
-    return [np.arange(e - b.size, e).reshape(b.shape) for e, b in zip(ends, blocks, strict=True)]
-
-
 def assert_sums_back(plan, arrays, model, origins):
     wanted = []
     for blocks, origin in zip(model, origins, strict=True):
-        after, own = flat(blocks)[flat(origin)], flat(numbered(blocks))
-        is_ghost = flat(origin) != own
-        for cells in [after[name] for name in after.dtype.names] if after.dtype.names else [after]:
-            np.add.at(cells, flat(origin)[is_ghost], cells[is_ghost])
+        after = added_back([flat(blocks)[each] for each in origin], origin)
         wanted.append(after[numbered(blocks)[RANK]])
     plan.reversed(op="sum")()
     assert_all_equal(arrays, wanted)
@@ -136,7 +92,9 @@ def test_halo(place, seed, ndim, corners, kinds):
         model.append(blocks)
     mine = np.random.default_rng([seed, RANK])
     arrays = [laid(blocks[RANK], place, mine) for blocks in model]
-    plan = transports.halo(cart, *arrays, width=widths[RANK], corners=corners, axes=axes)
+    plan = transports.halo(
+        cart, *arrays, width=widths[RANK], corners=corners, axes=axes, staggered=()
+    )
     origins = [halo_origins(cart, blocks, axes, widths, corners) for blocks in model]
     cart.Free()
     assert_mirrors(plan, arrays, model, origins)
@@ -159,7 +117,7 @@ def test_redistribute(place, seed, ndim, kinds):
     src = [laid(whole[source], place, mine) for whole in wholes]
     dst = [laid(np.zeros_like(whole[target]), place, mine) for whole in wholes]
     starts = [[axis.start - 3 for axis in box] for box in (source, target)]
-    plan = transports.redistribute(world(), src, starts[0], dst, np.array(starts[1]))
+    plan = transports.redistribute(world(), src, starts[0], dst, np.array(starts[1]), gaps=True)
     plan(*src, *dst)
     covered, wanted = tuple(slice(1, n) for n in shape), [np.zeros_like(each) for each in wholes]
     for each, whole in zip(wanted, wholes, strict=True):
@@ -245,54 +203,6 @@ def test_tensors_and_connected_communicators(comm, device):
     assert moved.device == u.device and moved.tolist() == [[PREVIOUS + 1] * 3] * 2
     transports.redistribute(comm, u[1:3], (2 * RANK, 0), moved, (2 * NEXT, 0))()
     assert moved.tolist() == [[NEXT + 1] * 3] * 2
-    cart.Free()
-
-
-U = np.zeros((6, 4))
-RIGHT = {
-    "halo": {"arrays": [U]},
-    "redistribute": {"src": U, "src_start": (6 * RANK, 0), "dst": U + 1, "dst_start": (0, 0)},
-    "ghosts": {"arrays": [U], "rows": [0, 1], "owners": [0, 1], "sources": [2, 3]},
-    "migrate": {"destinations": [0] * 6, "arrays": [U]},
-}
-MISTAKES = [
-    ("halo", {"arrays": [U.astype("f4")]}, r"rank 0, the dtypes are float64, .* rank 1, float32"),
-    ("halo", {"arrays": [U[:, :3]]}, r"arrays\[0\] is \(\*, 4\), .* rank 1, \(\*, 3\)"),
-    ("halo", {"arrays": [U[:2]]}, "rank 1, .* interior of 0 on axis 0, but rank 0 wants 1"),
-    ("halo", {"arrays": [U[:1]]}, "rank 1, .* no room"),
-    ("halo", {"width": (1, 2)}, r"rank 1, width must be .* \[\(1, 2\)\]"),
-    ("halo", {"arrays": [np.broadcast_to(U, U.shape)]}, r"rank 1, arrays.0. is read-only"),
-    ("migrate", {"arrays": [np.ma.array(U)]}, "rank 1, arrays.0. would lose its mask"),
-    ("halo", {"width": -1}, "rank 1, width must not be negative"),
-    ("halo", {"axes": [2]}, "rank 1, axes .2. are out of range"),
-    ("halo", {"corners": False}, "corners is True, .* rank 1, False"),
-    ("redistribute", {"src_start": (5, 1)}, r"rank 0, src overlaps that of rank 1, from \(5, 1\)"),
-    ("redistribute", {"dst": U.astype("f4")}, "rank 1, src is float64.* dst is float32"),
-    ("redistribute", {"src": U > 0, "dst": U > 0}, "rank 1, .* bool.* rank 0 they are float64"),
-    ("redistribute", {"dst_start": 0}, "rank 1, dst_start needs 2"),
-    ("ghosts", {"owners": [0, SIZE]}, f"rank 1, owners must be .* got {SIZE} at index 1"),
-    ("ghosts", {"sources": [6, 0]}, "rank 0, among the sources of rank 1, index 6 is out"),
-    ("ghosts", {"rows": [5, -1]}, "rank 1, rows has 5 more than once"),
-    ("ghosts", {"rows": [0]}, "rank 1, there are 1 rows, but 2 sources"),
-    ("ghosts", {"arrays": [U[:, :2]]}, r"rank 1, .* shape \(2,\), but on rank 0"),
-    ("migrate", {"destinations": [0] * 5 + [MPI.PROC_NULL]}, "rank 1, destinations .* at index 5"),
-    ("migrate", {"destinations": np.zeros(6)}, "rank 1, destinations must be integers"),
-    ("migrate", {"destinations": [0]}, "rank 1, there are 1 destinations, but 6 rows"),
-    ("migrate", {"arrays": [U.view("i8")]}, "rank 1, .* int64 .* rank 0 they are float64"),
-]
-
-
-@pytest.mark.skipif(SIZE == 1, reason="it takes two to disagree")
-@pytest.mark.parametrize(("name", "mistake", "text"), MISTAKES)
-def test_the_mistake_of_one_rank_raises_on_all(name, mistake, text):
-    def call(arrays=(), destinations=None, **named):
-        first = [] if destinations is None else [destinations]
-        getattr(transports, name)(cart, *first, *arrays, **named)
-
-    cart = MPI.COMM_WORLD.Create_cart([SIZE])
-    with pytest.raises(ValueError, match=text):
-        call(**RIGHT[name] | (mistake if RANK == 1 else {}))
-    call(**RIGHT[name])
     cart.Free()
 
 

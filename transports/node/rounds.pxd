@@ -1,0 +1,1 @@
+cdef allreduce_min(comm, bytearray numbers)

@@ -1,0 +1,24 @@
+from collections.abc import Callable
+from typing import Any
+
+from ..node.context import Context
+from ..plans.public import Plan
+from ..plans.reading import Reading
+from ..plans.table import Table
+
+Make = Callable[[tuple[Any, ...], Context, Reading | None], Table]
+
+class Asker:
+    context: Context
+
+def asker_of(comm: Any) -> Asker: ...
+def ask_pattern(
+    comm: Any,
+    geometry: type,
+    values: tuple[Any, ...],
+    arrays: Any,
+    stream: Any,
+    via: Any,
+    make: Make,
+) -> Plan: ...
+def ask_plan(plan: Plan, values: tuple[Any, ...], arrays: Any, make: Make) -> Plan: ...

@@ -1,0 +1,105 @@
+"""A plan as programs see it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+from convertor.tables import Operation, checked_operation
+
+from ..core.request import Prequest
+from .errors import PlanError
+from .plan import Exchange
+
+SUM = checked_operation("sum")
+
+
+class Combining(NamedTuple):
+    """What a step does besides copying."""
+
+    operation: Operation | None = None  # of its receives
+    zeroes_sends: bool = False  # as the adjoint of a plan without an operation does
+
+    def reversed(
+        self, op: Any, is_adjoint: bool, receives_overlap: Callable[[], bool]
+    ) -> Combining:
+        """That of the adjoint, or else of the reverse with an `op`."""
+        if not is_adjoint:
+            return Combining(checked_operation(op))
+        if self.operation and self.operation != SUM:
+            raise ValueError(f"op={self.operation.name!r} is not linear, so it has no adjoint")
+        if self.operation is None and receives_overlap():
+            raise ValueError('receives that overlap have an adjoint only with op="sum"')
+        return Combining() if self.zeroes_sends else Combining(SUM, self.operation is None)
+
+
+class Origin(ABC):
+    """What a plan was made from. Each method serves the one of its name, for that `plan`."""
+
+    @abstractmethod
+    def reversed(self, plan: Plan, op: Any, is_adjoint: bool) -> Plan: ...
+
+    @abstractmethod
+    def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan: ...
+
+    @abstractmethod
+    def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any: ...
+
+
+class Plan(Exchange, Prequest):
+    """An exchange that has been matched, checked and compiled, for any number of steps."""
+
+    __slots__ = ()
+
+    cancel, free = Exchange.Cancel, Exchange.Free
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.Free()
+
+    def reversed(self, op: Any = None) -> Plan:
+        """The same pieces the other way, with the same arrays, stream and transport. Collective."""
+        return self._made_from().reversed(self, op, is_adjoint=False)
+
+    def adjoint(self) -> Plan:
+        """The plan whose step is the transpose of this one's, as a linear map. It is collective.
+
+        It reads the received elements, zeroes them unless `op` is a sum, and adds what it has read,
+        times both scales, to the elements that they came from.
+        """
+        return self._made_from().reversed(self, None, is_adjoint=True)
+
+    def like(self, *arrays: Any) -> Plan:
+        """A pattern's plan for other fields on the same grid or rows. It is collective.
+
+        They may have any dtypes, memory and trailing axes. Their lengths along the grid's axes are
+        those of the plan's first array. The plan of a `redistribute` takes `src` and `dst`.
+        """
+        return self._made_from().like(self, arrays)
+
+    def apply(self, *arrays: Any) -> Any:
+        """New arrays, as a step would leave the given ones, which do not change.
+
+        One comes alone, and several as a tuple. The plan of a `redistribute` takes the side that it
+        reads, and returns the side that it writes.
+        """
+        return self._made_from().apply(self, arrays)
+
+    def explain(self, steps: bool = False) -> str:
+        """A line for each peer and direction: its pieces, bytes and transport.
+
+        With `steps`, the instructions of `Start` and `Wait` follow.
+        """
+        self._made_from()
+        assert self._table
+        lines = self._table.channel.lines() or ["nothing to exchange"]
+        return "\n".join(lines + self._table.lines() if steps else lines)
+
+    def _made_from(self) -> Origin:
+        if self._table is None:
+            raise PlanError("the plan has been freed")
+        origin: Origin = self._table.origin
+        return origin
