@@ -14,6 +14,8 @@ from mpi4py import MPI
 from convertor.memcpy.host import engine
 
 from .applications import applications
+from .asking import asking
+from .blocks import blocks
 from .busy import busy
 from .calls import calls
 from .chart import draw
@@ -52,7 +54,7 @@ TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 # Layouts that we did not choose.
 OUTSIDE = {each.__name__: each for each in (applications, views, permutations)}
 # Steps of plans, each beside its best peer.
-STEPS = {each.__name__: each for each in (plans, transposes, indexed)}
+STEPS = {each.__name__: each for each in (plans, transposes, indexed, blocks)}
 OTHERS = {
     each.__name__: each
     for each in (
@@ -66,6 +68,7 @@ OTHERS = {
         compiling,
         external,
         halo,
+        asking,
         plan_costs,
         crowding,
         patterns,

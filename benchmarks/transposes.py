@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,20 @@ def rows(xp: Any) -> Iterator[Row]:
         for name in others:
             yield Row(case, name, src.nbytes, {"ours": times[name]} | theirs)
         if others:
-            once = {"ours": lambda m=make: m()(), "Alltoallw": partial(_by_new_types, src, dst)}
-            yield Row(case, "once", src.nbytes, steps_in_turns(xp, once, 5))
+            yield from _once(case, src, dst)
+
+
+def _once(case: str, src: Any, dst: Any) -> Iterator[Row]:
+    """A plan that is made, run once and freed: one that was asked for before, and a new one."""
+    start, shifts = len(src) * world.rank, count(1)
+
+    def once(shift: int) -> None:
+        with transports.redistribute(world, src, (start, 0, shift), dst, (0, start, shift)) as plan:
+            plan()
+
+    for name, step in ("again", partial(once, 0)), ("new", lambda: once(next(shifts))):
+        ways = {"ours": step, "Alltoallw": partial(_by_new_types, src, dst)}
+        yield Row(case, name, src.nbytes, steps_in_turns(np, ways, 5))
 
 
 def _resident_bytes() -> int:

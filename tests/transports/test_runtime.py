@@ -88,9 +88,10 @@ import tracemalloc
 tracemalloc.start()
 plan, comm, array = ring(field(RANK)), transports.connect(plain), pair()
 comm.Sendrecv(array[:, 0], NEXT, recvbuf=array[:, 1], source=PREVIOUS)
-ring(large := field(RANK, ((1 << 21) - 1, 3)))()  # one more row would go through a ring
+large = field(RANK, (1 << 21, 3))
+plans = [ring(eighth) for eighth in np.split(large, 8)]  # each is too small for a ring
 world().Sendrecv(large[:, 1], NEXT, recvbuf=large[:, 0], source=PREVIOUS)
-del large, array
+del large, array, plans
 assert plain.allreduce(committed()) > 32 << 20 and tracemalloc.get_traced_memory()[0] > 32 << 20
 time.sleep(pending.IDLE_SECONDS + 1)
 plan(), plain.Barrier(), plan()

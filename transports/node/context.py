@@ -64,7 +64,9 @@ class Context:
         self.grid = Grid(*MPI.Cartcomm(comm).Get_topo()) if is_grid else Grid([], [], [])
         self.nccl: Any = None
         self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
-        self._exchanges, self._tags, self._numbers = count(), count(), count()
+        self._exchanges, self._numbers = count(), count()
+        # They start at random, since MPI may hand a freed communicator's messages to a new one.
+        self._tags = count(name)
         self._tags_end: Any = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
 
     @staticmethod

@@ -7,10 +7,11 @@ from convertor.messages.allocating import dense_strides, new_array
 from convertor.messages.arrays import as_array
 
 from ..plans.public import SUM, Plan
-from ..plans.reading import Reading, flattened
+from ..plans.reading import flattened
 from ..plans.results import new_copy
 from .fields import Direction
 from .forms import Form
+from .graph import Graph
 
 
 def applied(
@@ -18,15 +19,12 @@ def applied(
     arrays: tuple[Any, ...],
     forms: tuple[Form, ...],
     direction: Direction,
-    covers: bool,
+    graph: Graph,
 ) -> Any:
-    """The results for some arrays, of a plan whose own have some forms.
-
-    A plan with two sides writes new arrays, which it `covers` if it is not reversed.
-    """
+    """The results for some arrays, of a plan whose own have some forms."""
     given = list(flattened(arrays))
     if len(forms) == 1:
-        results = _copies(given)
+        results = list(map(new_copy, given))
         plan(results)
         return forms[0].grouped(results)
 
@@ -40,20 +38,15 @@ def applied(
         count, name = len(sides[is_reversed]), forms[is_reversed].name
         raise ValueError(f"apply takes only {name}, which has {count} array(s); got {len(given)}")
     libraries = {_kind(as_array(each, "an array")): each for each in given}
-    zeroed = is_reversed or operation is not None or not covers
+    zeroed = is_reversed or operation is not None or not all(each.covers for each in graph.cells)
     results = []
     for original in sides[not is_reversed]:
         array = as_array(original, "an array")
         like = libraries.get(_kind(array), original)
         results.append(new_array(like, array.shape, dense_strides(array), zeroed))
-    given = _copies(given) if zeroes_sends else given
+    given = list(map(new_copy, given)) if zeroes_sends else given
     plan(*((results, given) if is_reversed else (given, results)))
     return forms[not is_reversed].grouped(results)
-
-
-def _copies(given: list[Any]) -> list[Any]:
-    strides = map(dense_strides, Reading(tuple(given)).arrays())
-    return list(map(new_copy, given, strides))
 
 
 def _kind(array: Array) -> tuple[object, object]:

@@ -70,7 +70,7 @@ class BoxCells(Cells):
         for counts, side in zip(self.counts, self._rows, strict=True):
             for peer, rows in side.items():
                 counts[peer] = volumes(rows)
-                self.nbytes += rows.nbytes
+                self.nbytes += rows.nbytes // (1 + (peer == rank))  # both sides have those
 
     def parts(self, side: int, peer: int, blocks: Blocks, sizes: list[int]) -> list[Part | Bundle]:
         return [Bundle(blocks, *self._boxes(self._rows[side][peer], side), sizes)]

@@ -45,8 +45,7 @@ class Pattern(Origin):
         return ask_plan(plan, ("like",), arrays, _like_table)
 
     def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any:
-        covers = all(cells.covers for cells in self.graph.cells)
-        return applied(plan, arrays, self.forms, self.direction, covers)
+        return applied(plan, arrays, self.forms, self.direction, self.graph)
 
     def receives_overlap(self, arrays: Reading) -> bool:
         if not (self.direction.is_reversed or arrays.overlaps):

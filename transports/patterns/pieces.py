@@ -20,7 +20,7 @@ from .graph import Graph
 from .outlines import Outline
 
 # About how much a table holds for a piece that is in a bundle, and for any other.
-BUNDLED_BYTES, PART_BYTES = 256, 2048
+BUNDLED_BYTES, PART_BYTES = 128, 2048
 
 
 class FieldPieces:
@@ -66,7 +66,8 @@ class FieldPieces:
     def placed(self, arrays: Reading, channel: Channel) -> Placed:
         are_bundled = self._are_bundled(arrays)
         placed = self._groups(arrays, are_bundled)
-        count = sum([len(group) for edge in placed for group in edge.sizes])
+        copied = [edge for edge in placed if not (edge.sending and edge.rank == self._rank)]
+        count = sum([len(group) for edge in copied for group in edge.sizes])
         held = count * (BUNDLED_BYTES if are_bundled else PART_BYTES)
         channel.setting.hold(None, held + sum([each.nbytes for each in set(self._graph.cells)]))
         if are_bundled:

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from convertor import copy
-from convertor.messages.allocating import new_array
+from convertor.messages.allocating import dense_strides, new_array
+from convertor.messages.arrays import as_array
 
 
-def new_copy(array: Any, strides: tuple[int, ...]) -> Any:
-    """A copy of the same library and device, with some strides."""
+def new_copy(array: Any, strides: tuple[int, ...] | None = None) -> Any:
+    """A copy of the same library and device. Without `strides`, its axes keep their order."""
+    if strides is None:
+        if isinstance(array, np.ndarray):
+            return array.copy("K")
+        strides = dense_strides(as_array(array, "an array"))
     result = new_array(array, tuple(array.shape), strides)
     copy(result, array)
     return result

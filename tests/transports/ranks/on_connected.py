@@ -297,6 +297,7 @@ def test_threads_that_probe_beside_threads_that_receive(routed):
 
 def test_idle_staging_is_given_back(plain):
     comm, array = transports.connect(plain), pair()
+    pending.give_back_idle_memory(), plain.Barrier()  # so that both ends leave remembered plans
     pending.give_back_idle_memory()
     before = committed()
     comm.Sendrecv(array[:, 0], RANK, recvbuf=array[:, 1], source=RANK)
