@@ -41,7 +41,7 @@ test-hosts: $(call installed,dev)
 	for ranks in $(RANKS); do \
 		PATH="$(abspath $(dir $(RUN))):$$PATH" MPIRUN=scripts/two-hosts $(RUN) scripts/mpirun.py $$ranks \
 			-m pytest -xq -rN -opython_files='on_*.py' tests/transports/ranks \
-			-k "(plans or patterns or connect) and not (opencl or tensors or 2_to_the_31)" $(ARGS) || exit; \
+			-k "(plans or patterns or boxes or asking or connect) and not (opencl or tensors or 2_to_the_31)" $(ARGS) || exit; \
 	done
 
 # Open MPI over UCX, which it otherwise takes only on a fast network. It has no other layer to fall
@@ -85,11 +85,12 @@ UNDER_SANITIZERS := LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -prin
 
 sanitize: $(call installed,dev)
 	CONVERTOR_SANITIZE=1 $(RUN) setup.py -q build -j 4 -b build/sanitized --build-lib build/sanitized/lib
-	cp --parents $(filter-out transports/node/% transports/plans/%,$(wildcard transports/*/*.so)) build/sanitized/lib
+	cp --parents $(filter-out transports/node/% transports/plans/% transports/patterns/%,$(wildcard transports/*/*.so)) build/sanitized/lib
 	$(UNDER_SANITIZERS) $(RUN) -m pytest -o pythonpath= --capture=sys $(SANITIZED) \
 		-k "not (opencl or numpy- or cuda or header_compiles)" $(ARGS)
 	$(UNDER_SANITIZERS) $(RUN) scripts/mpirun.py 2 -m pytest -xq -rN -o pythonpath= --capture=sys \
-		$(addprefix tests/transports/ranks/on_,random_plans.py arithmetic.py tables.py) -k "not opencl"
+		$(addprefix tests/transports/ranks/on_,random_plans.py arithmetic.py tables.py boxes.py asking.py) \
+		-k "not (opencl or tensors)"
 
 # The sdist, and a wheel built from it. Its tag is the oldest that auditwheel finds it fit for.
 # Python's own link command may name folders of this machine.

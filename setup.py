@@ -37,7 +37,8 @@ def extension(source: str) -> Extension:
 
 
 # `make sanitize` takes the rest from the plain build.
-packages = ["convertor", NODE, "transports/plans"] if sanitized else ["convertor", "transports"]
+PLANS = [NODE, "transports/plans", "transports/patterns"]
+packages = ["convertor", *PLANS] if sanitized else ["convertor", "transports"]
 sources = sorted(each for name in packages for each in glob(f"{name}/**/*.pyx", recursive=True))
 sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest, so starts first
 setup(

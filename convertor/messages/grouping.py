@@ -42,9 +42,21 @@ def grouped(keys: Any, size: int, name: str, lengths: Sequence[int]) -> list[Gro
     return groups_on_host
 
 
+def as_numpy(given: Any, name: str) -> np.ndarray[Any, Any]:
+    """Some numbers in any form and memory."""
+    return np.asarray(on_host(_as_an_array(given), name))
+
+
+def _as_an_array(given: Any) -> Any:
+    """What only NumPy can read, such as a table or a data set in a file, becomes its array."""
+    given = unlabelled(given)
+    is_exported = hasattr(given, "__dlpack__") or hasattr(given, "__cuda_array_interface__")
+    return np.asarray(given) if hasattr(given, "__array__") and not is_exported else given
+
+
 def whole_numbers(given: Any, name: str) -> Indices:
     """A new array of int64 on the host, from anything that NumPy makes whole numbers of."""
-    values = np.asarray(on_host(unlabelled(given), name))
+    values = as_numpy(given, name)
     if values.dtype.kind == "f":
         is_whole = (values == np.floor(values)) & (abs(values) < LIMIT)
         if not is_whole.all():
@@ -56,7 +68,7 @@ def whole_numbers(given: Any, name: str) -> Indices:
 
 def _as_integers(given: Any, name: str) -> Any:
     """An array of them with one axis, in any memory."""
-    given = unlabelled(given)
+    given = _as_an_array(given)
     refuse_mask(given, name)
     if not hasattr(given, "shape"):
         given = whole_numbers(listed(name, given, "integers"), name)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from convertor import take
-from convertor.messages.grouping import as_indices, grouped, is_one_number
-from convertor.messages.indices import check_range, on_host
-from convertor.messages.protocols import unlabelled
+from convertor.messages.grouping import as_indices, as_numpy, grouped, is_one_number
+from convertor.messages.indices import check_range
 from datatypes.layout import Indices
 
 from ..node.context import Context
@@ -73,7 +72,7 @@ class Mirrors(Geometry):
 
 def _read_rows(given: Any, fields: Fields) -> Indices:
     """Indices, or a mask."""
-    rows = np.asarray(on_host(unlabelled(given), "rows"))
+    rows = as_numpy(given, "rows")
     is_mask = rows.dtype == bool and rows.ndim == 1
     for number, array in enumerate(fields.arrays):
         if not array.shape:

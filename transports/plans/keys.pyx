@@ -11,8 +11,7 @@ from libc.string cimport memcpy
 import numpy as np
 from mpi4py import MPI
 
-from convertor.messages.indices import on_host
-from convertor.messages.protocols import unlabelled
+from convertor.messages.grouping import as_numpy
 
 cnp.import_array()
 
@@ -42,7 +41,7 @@ cdef add_value(bytearray key, value):
     elif isinstance(value, MPI.Op):
         add(key, OPERATION, value.handle)
     else:
-        numbers = np.asarray(on_host(unlabelled(value), "a value"), order="C")
+        numbers = np.asarray(as_numpy(value, "a value"), order="C")
         if not (cnp.PyArray_ISNUMBER(numbers) and cnp.PyArray_ISNOTSWAPPED(numbers)):
             if not numbers.ndim:
                 raise TypeError(f"a key cannot hold {value!r}")

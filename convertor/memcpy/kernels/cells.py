@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from datatypes.axes import axes_of, common_axes, may_meet
 from datatypes.folding import strided_bytes
+from datatypes.layout import run_divisor
 
 from ..copies import Copy
 
@@ -69,8 +70,10 @@ def _cells(copies: list[Copy]) -> list[Cell] | None:
     kinds = {(copy.target.base, copy.arithmetic and copy.arithmetic[:2]) for copy in copies}
     arithmetic = copies[0].arithmetic
     size = arithmetic.dtype.itemsize if arithmetic else 1
+    if len(kinds) > 1:
+        return None
     boxes = [box for copy in copies if (box := _box(copy, size))]
-    if len(kinds) > 1 or len(boxes) < len(copies):
+    if len(boxes) < len(copies):
         return None
     strides = sorted({size, *(stride for box in boxes for stride in box.axes)}, reverse=True)
     if not all(_fit(box, strides) for box in boxes):
@@ -97,6 +100,8 @@ def _cells(copies: list[Copy]) -> list[Cell] | None:
 
 
 def _box(copy: Copy, size: int) -> Box | None:
+    if copy.source.layout.compiled(run_divisor) % size:  # its runs split elements
+        return None
     common = common_axes(axes_of(copy.target.layout, size), axes_of(copy.source.layout, size))
     if common is None or not copy.is_whole:
         return None

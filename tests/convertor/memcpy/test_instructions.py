@@ -109,3 +109,23 @@ def test_runs_that_adjoin_on_both_sides_are_joined():
     instruction(Step(0))
     assert "in 1 walk(s)" in str(instruction)
     assert np.array_equal(v[:, 1:5], u[:, 1:5]) and np.count_nonzero(v) == 24
+
+
+@pytest.mark.parametrize("dtypes", [("f8", "i2"), ("f8", "f8")])
+def test_waves_take_elements_of_two_sizes_and_sources_that_split_them(dtypes):
+    target, source = np.zeros(4), np.ones(8).view("u1").reshape(-1, 2, 2)[:, 0]
+    copies = []
+    for dtype in map(np.dtype, dtypes):
+        view = target.view(dtype)[:1]
+        halves = side(source[: view.nbytes // 2])
+        copies.append(Copy(side(view), halves, 0, view.nbytes, Arithmetic(dtype, "sum"), 1))
+    assert waves(copies) == [[[copy]] for copy in copies]
+
+
+def test_many_small_copies_are_shared_among_threads(monkeypatch):
+    monkeypatch.setenv("CONVERTOR_THREADS", "3")
+    u, v = np.arange(999 * 64 * 40.0).reshape(999, 64, 40), np.zeros((999, 64, 40))
+    pairs = [(to[:, at], origin[:, at]) for to, origin in zip(v, u, strict=True) for at in (0, -1)]
+    (instruction,) = instructions([Copy(side(a), side(b), 0, 512) for a, b in pairs], Queueing())
+    instruction(Step(0))
+    assert np.array_equal(v[..., ::39], u[..., ::39]) and not v[..., 1:-1].any()

@@ -15,6 +15,7 @@ from tests.support.places import NO_GPU, get, needs, needs_cuda, put
 from tests.support.plans import committed, on_every_route, on_one_node, world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from transports.node import pending
+from transports.node.context import Context
 from transports.plans import remembered
 
 with_a_peer = pytest.mark.skipif(SIZE == 1, reason="it has no peer")
@@ -65,6 +66,25 @@ def test_plans_that_are_made_from_another_are_remembered_too(ring):
 
     first = channels(field())
     assert len(set(first)) == 5 and channels(field()) == first
+
+
+def test_a_new_plan_takes_three_rounds_after_the_reduction(ring, monkeypatch):
+    def counting(method):
+        return lambda *arguments: rounds.append(method) or method(*arguments)
+
+    plan, rounds, u = transports.halo(ring, field()), [], field((5, 3))
+    for name in "raise_on_all_ranks", "exchanging", "gathering":
+        monkeypatch.setattr(Context, name, counting(getattr(Context, name)))
+    for ask in (
+        lambda: transports.halo(ring, u),
+        lambda: transports.halo(ring, [u], starts=[(3 * RANK,)], via="mpi"),
+        lambda: transports.redistribute(ring, u, (5 * RANK, 0), u + 1, (0, 0)),
+        lambda: transports.ghosts(ring, u, rows=[0], owners=NEXT, sources=[1]),
+        plan.adjoint,
+        lambda: plan.like(field(4)),
+    ):
+        rounds.clear(), ask(), ask()
+        assert len(rounds) == 3
 
 
 def test_each_part_of_the_key_counts(ring):

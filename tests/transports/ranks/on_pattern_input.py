@@ -199,6 +199,9 @@ def test_labelled_arrays_stand_for_their_data(ring):
     assert v[[0, 3]].tolist() == [10 * NEXT + 1, 10 * PREVIOUS + 2]
     (moved,) = transports.migrate(ring, table.owners.astype("Int64"), table.sources)
     assert sorted(moved) == [1, 2]
+    starts = pandas.DataFrame({"x": [2.0 * RANK]})
+    transports.halo(ring, [w := np.full(4, RANK)], starts=starts, periods=[2 * SIZE])()
+    assert w.tolist() == [PREVIOUS, RANK, RANK, NEXT]
     with pytest.raises(ValueError, match="read-only"):
         transports.halo(ring, pandas.Series([1, None, 3, 4], dtype="Int64"))
 
