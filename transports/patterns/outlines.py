@@ -32,9 +32,10 @@ def outline_of(
         dtype, shape = _described(arrays[numbers[0]], its_axes)
         for number in {arrays[each][1::2]: each for each in numbers[1:]}.values():
             if _described(arrays[number], its_axes) != (dtype, shape):
+                one, other = fields.described(numbers[0]), fields.described(number)
                 raise ValueError(
-                    f"{fields.described(numbers[0])} has {dtype}, and {fields.described(number)} "
-                    f"has {arrays[number].dtype}; they may differ only along the grid's axes"
+                    f"{one} has {dtype}, and {other} has {arrays[number].dtype}; the blocks of one "
+                    "field need one dtype, and the same axes besides the grid's"
                 )
         dtypes.append(dtype)
         shapes.append(shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 from operator import add
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -99,13 +100,14 @@ class Divisions(Geometry):
         starts = self._starts[side]
         for number, shape, row in zip(first, shapes, rows, strict=True):
             row = row if is_list(row) else [row]
+            if slice in map(type, row) or EllipsisType in map(type, row):
+                row = _from_slices(row, shape, name)
             if len(shape) != self._count:
                 raise ValueError(
                     f"{fields.described(number)} needs the axes of {fields.described(0)}"
                 )
             if len(row) != self._count:
                 raise ValueError(f"{name}_start needs {self._count} integer(s), got {row}")
-            row = _from_slices(row, shape, name) if slice in map(type, row) else row
             starts.append(read_indices(row, f"{name}_start"))
         return len(starts), table_of(starts, shapes, [(0, 0)] * self._count)
 
@@ -130,7 +132,15 @@ class Divisions(Geometry):
 
 
 def _from_slices(start: Any, shape: Sequence[int], name: str) -> list[Any]:
-    """The first index along each axis of a block, where some are given as slices."""
+    """The first index along each axis of a block, where some are given as slices.
+
+    As in NumPy, axes that are left out at the end or at an ellipsis are whole.
+    """
+    at = next((axis for axis, index in enumerate(start) if index is ...), len(start))
+    before, after = start[:at], start[at + 1 :]
+    start = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+    if len(start) != len(shape):
+        raise ValueError(f"{name}_start needs {len(shape)} indices, got {start}")
     firsts = []
     for index, length in zip(start, shape, strict=True):
         cells = index if isinstance(index, slice) else slice(index, None)

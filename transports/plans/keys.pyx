@@ -16,7 +16,7 @@ from convertor.messages.grouping import as_numpy
 cnp.import_array()
 
 cdef enum:  # what a value is. A number follows, and then any contents.
-    NONE, BOOLEAN, INTEGER, TEXT, SEQUENCE, SLICE, NUMBERS, ARRAY, OPERATION
+    NONE, ELLIPSIS, BOOLEAN, INTEGER, TEXT, SEQUENCE, SLICE, NUMBERS, ARRAY, OPERATION
 
 
 cdef add_value(bytearray key, value):
@@ -24,6 +24,8 @@ cdef add_value(bytearray key, value):
     cdef cnp.ndarray numbers
     if value is None:
         add(key, NONE, 0)
+    elif value is Ellipsis:
+        add(key, ELLIPSIS, 0)
     elif type(value) is int:
         add(key, INTEGER, value)
     elif type(value) is bool:

@@ -83,7 +83,8 @@ def test_a_new_plan_takes_three_rounds_after_the_reduction(ring, monkeypatch):
         plan.adjoint,
         lambda: plan.like(field(4)),
     ):
-        rounds.clear(), ask(), ask()
+        rounds.clear()
+        ask().Free(), ask().Free()
         assert len(rounds) == 3
 
 

@@ -147,6 +147,8 @@ def test_slabs_that_forget_the_remainder_are_refused():
         lambda at: (float(at), 0),
         lambda at: np.s_[at : at + 2, :],
         lambda at: np.s_[at:, 0],
+        lambda at: np.s_[at : at + 2],
+        lambda at: np.s_[at:, ...],
         lambda at: [(at, 0)],
         lambda at: np.array([[at, 0]], "u2"),
     ],
