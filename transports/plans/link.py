@@ -71,9 +71,10 @@ class Link(pending.Work):
             self.state |= state
             store(self.address(self.ours + STATE), self.state)
 
-    def pause(self, use: int) -> None:
-        """Tell the peer that no later step will come in this use of a remembered plan."""
-        store(self.first + 4 * (self.ours + PAUSED), use)
+    @property
+    def pause_word(self) -> int:
+        """Where this end says that no later step will come in one use of a remembered plan."""
+        return self.address(self.ours + PAUSED)
 
     def leave(self) -> None:
         """This end has finished with the memory. A finaliser calls this."""

@@ -12,6 +12,8 @@ from mpi4py import MPI
 
 from .errors import PlanError
 
+cdef object EMPTY_STATUS = MPI.Status()  # which is only ever copied
+
 
 cdef class Exchange(Transfer):
     """The state behind a `Plan`."""
@@ -20,7 +22,7 @@ cdef class Exchange(Transfer):
         self._table = table
         self.persistent = True
         self.starts_itself = True
-        self.status = MPI.Status()
+        self.status = EMPTY_STATUS
 
     def Start(self, *arrays):
         """Start a step, on the plan's own arrays or on as many others."""

@@ -2,7 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.bytearray cimport (
+    PyByteArray_AS_STRING, PyByteArray_FromStringAndSize, PyByteArray_Resize
+)
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
@@ -31,6 +33,8 @@ cpdef tuple flattened(tuple arrays):
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(8)
 cdef class Name:
     """What errors call an array. It is spelled out only then."""
 
@@ -53,7 +57,8 @@ cdef class Reading:
         cdef Axes axes
         name.name_of = name_of
         self.pointers, self.dtypes, self.devices = [], [], []
-        self.shapes, self.strides = bytearray(), bytearray()
+        self.shapes = PyByteArray_FromStringAndSize(NULL, 0)
+        self.strides = PyByteArray_FromStringAndSize(NULL, 0)
         self.is_plain = True
         for array in given:
             name.number = self.count

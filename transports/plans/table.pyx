@@ -89,6 +89,7 @@ cdef class Table:
         self.channel = channel
         self.place = place
         self.placements = []
+        self.pause_words = [link.pause_word for link in channel.links]
         self.timelines = Listing(channel.setting.timelines.values())
         self.placement = self.own_placement = self.listed = self.placement_for(arrays.own)
         self.listing = self.listed.listings[WIDEST_WORD]
@@ -132,8 +133,8 @@ cdef class Table:
         """End its use by one plan, so that it keeps no array. False if it can serve no other."""
         if self.failure is not None or self.is_active or self.was_captured or is_forked_child():
             return False
-        for link in self.channel.links:
-            link.pause(self.step.use)
+        for word in self.pause_words:
+            release(<uint32_t *><uintptr_t>word, self.step.use)
         self.arrays.let_go()
         return True
 

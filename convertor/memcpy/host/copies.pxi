@@ -56,23 +56,18 @@ cdef enum:
     SHARES = 8  # of some records, for each thread
 
 
-cdef inline void run_record(const Record *record, Step step) noexcept nogil:
+cdef inline void run_record(const Record *record, Loops *loops, Step step) noexcept nogil:
+    """Its place is written into the `loops`, so threads need copies of those."""
     cdef int64_t to = step.address(&record.to), source = step.address(&record.source)
-    cdef const Loops *loops = record.loops
-    cdef Copy copy
-    cdef Box box
     if loops.box.loop == NULL:
-        copy = loops.copy
-        copy.to = <char *>to
-        copy.source = <char *>source
-        copy_layouts(&copy, loops.threads)
-    elif loops.box.rows.has_twin:
-        box = loops.box
-        box.rows.to_twin = step.address(&record.to_twin) - to
-        box.rows.from_twin = step.address(&record.source_twin) - source
-        copy_box(&box, <char *>to, <char *>source, loops.threads)
-    else:
-        copy_box(&loops.box, <char *>to, <char *>source, loops.threads)
+        loops.copy.to = <char *>to
+        loops.copy.source = <char *>source
+        copy_layouts(&loops.copy, loops.threads)
+        return
+    if loops.box.rows.has_twin:
+        loops.box.rows.to_twin = step.address(&record.to_twin) - to
+        loops.box.rows.from_twin = step.address(&record.source_twin) - source
+    copy_box(&loops.box, <char *>to, <char *>source, loops.threads)
 
 
 cdef struct SharedRecords:
@@ -90,9 +85,11 @@ cdef inline bint is_shared(const Record *record) noexcept nogil:
 cdef void run_share(const void *job, int64_t share) noexcept nogil:
     cdef const SharedRecords *shared = <const SharedRecords *>job
     cdef int64_t i, count = shared.count
+    cdef Loops loops
     for i in range(count * share // shared.shares, count * (share + 1) // shared.shares):
         if is_shared(shared.records + i):
-            run_record(shared.records + i, <Step>shared.step)
+            loops = shared.records[i].loops[0]
+            run_record(shared.records + i, &loops, <Step>shared.step)
 
 
 @cython.final
@@ -121,7 +118,7 @@ cdef class HostCopies(Instruction):
             run_tasks(run_share, &shared, shared.shares, self.threads)
         for i in range(count):
             if self.threads == 1 or not is_shared(records + i):
-                run_record(records + i, step)
+                run_record(records + i, records[i].loops, step)
         return FINISHED
 
 

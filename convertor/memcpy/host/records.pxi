@@ -35,7 +35,7 @@ cdef struct Loops:  # all of a record that does not depend on where it lies
 cdef struct Record:
     Place to, source
     Place to_twin, source_twin
-    const Loops *loops
+    Loops *loops
 
 
 cdef struct Draft:  # a copy, before the boxes are paired
@@ -133,7 +133,7 @@ cdef class Kind:
     cdef object arithmetic
     cdef bint is_free  # a box's target has no byte twice
     cdef Py_ssize_t number  # in the order in which the kinds came
-    cdef const Loops *loops[3]  # by how it is walked, once that has happened
+    cdef Loops *loops[3]  # by how it is walked, once that has happened
 
     cdef bint has_no_byte_twice(self) except -1:
         return self.is_free if self.copy is None else self.copy.target.layout.compiled(is_disjoint)
@@ -283,7 +283,7 @@ cdef class Records:
             record.loops = self.loops_for(<Kind>draft.kind, draft.how)
             self.traffic += record.loops.traffic
 
-    cdef const Loops *loops_for(self, Kind kind, int how) except NULL:
+    cdef Loops *loops_for(self, Kind kind, int how) except NULL:
         cdef int64_t useful
         cdef Walk walk
         if kind.loops[how] == NULL:
