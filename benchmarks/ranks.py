@@ -76,6 +76,7 @@ def timed(xp: Any, step: Call, repeats: int) -> float:
 def steps_in_turns(xp: Any, steps: dict[str, Call], rounds: int = 15) -> dict[str, float]:
     samplers = {}
     for name, step in steps.items():
+        step()  # which may make a plan, and would then leave too few repeats
         repeats = min(max(int(SAMPLE_MICROSECONDS / timed(xp, step, 3)), 3), 2000)
         samplers[name] = partial(timed, xp, step, repeats)
     return in_turns(dict(samplers), rounds)
