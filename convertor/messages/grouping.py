@@ -62,7 +62,8 @@ def whole_numbers(given: Any, name: str) -> Indices:
         if not is_whole.all():
             raise ValueError(f"{name} must be whole numbers, got {values[~is_whole][0]}")
     elif values.dtype.kind != "i":
-        return integers(name, values.ravel()).reshape(values.shape)
+        is_flat_list = isinstance(given, list | tuple) and values.ndim == 1  # which may have True
+        return integers(name, given if is_flat_list else values.ravel()).reshape(values.shape)
     return values.astype(np.int64)
 
 

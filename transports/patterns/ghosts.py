@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor import take
+from convertor import pack, take
 from convertor.messages.grouping import as_indices, as_numpy, grouped, is_one_number
 from convertor.messages.indices import check_range
 from datatypes.layout import Indices
@@ -63,11 +63,17 @@ class Mirrors(Geometry):
         _check_distinct(rows, min(array.shape[0] for array in fields.arrays))
         owners = owners if is_one_number(owners) else as_indices(owners, "owners")
         groups = grouped(owners, context.size, "owners", [len(rows)])
-        self.letters = {rank: sources[chosen] for rank, chosen in groups}
-        self._rows = {rank: rows[chosen] for rank, chosen in groups}
+        self.letters = {rank: _taken(sources, chosen) for rank, chosen in groups}
+        self._rows = {rank: _taken(rows, chosen) for rank, chosen in groups}
 
     def cells(self, told: list[Any], letters: dict[int, Any]) -> list[Cells]:
         return [RowCells(letters, self._rows)] * len(self.axes)
+
+
+def _taken(values: Indices, chosen: Any) -> Indices:
+    """Those at one group's rows, which may be given as runs."""
+    pack(take(values, chosen), found := np.empty(len(chosen), np.int64))
+    return found
 
 
 def _read_rows(given: Any, fields: Fields) -> Indices:

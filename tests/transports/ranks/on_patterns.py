@@ -214,6 +214,15 @@ def test_a_destination_on_a_device_is_checked(place):
         transports.migrate(world(), put(destinations, place), put(destinations, place))
 
 
+@on_all_places
+def test_many_ghosts_of_few_owners(place):
+    count = 100_000
+    u = put(np.arange(2.0 * count) + RANK / 8, place)
+    owners, sources = np.repeat([NEXT, PREVIOUS], count // 2), np.arange(count)[::-1]
+    transports.ghosts(world(), u, rows=range(count, 2 * count), owners=owners, sources=sources)()
+    assert_all_equal([u], [np.r_[np.arange(count) + RANK / 8, sources + owners / 8]])
+
+
 def test_a_list_of_arrays_and_one_rank_for_all_rows():
     u, v = np.full(3, RANK), np.full((3, 2), RANK + 0.5)
     transports.ghosts(world(), [u, v], rows=(0, -1), owners=np.int8(NEXT), sources=[1, -2])()
