@@ -321,3 +321,33 @@ def test_thousands_of_blocks_that_are_views_of_one_array():
     assert np.array_equal(blocks, wanted)
     plan.adjoint()()
     assert np.array_equal(blocks, [np.pad([[9 * (i * count + j)]], 1) for i, j in starts])
+
+
+@pytest.mark.parametrize("via", [None, "mpi"])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+@pytest.mark.parametrize("shape", [(300, 310), (40, 70, 90), (2, 3, 2, 3, 2, 3, 40)], ids=str)
+def test_large_pieces_in_any_order_of_axes(monkeypatch, via, dtype, shape):
+    """These leave the loops of boxes for tiles, shuffles, threads and rings."""
+    monkeypatch.setenv("CONVERTOR_THREADS", "2")
+    rng, mine = np.random.default_rng(len(shape)), np.random.default_rng(RANK)
+    whole, rest = values(rng, (SIZE * shape[0], *shape[1:]), dtype), [0] * (len(shape) - 1)
+    start, width = RANK * shape[0], shape[0] + 1
+    wanted = whole.take(np.arange(start - width, start + shape[0] + width), 0, mode="wrap")
+    u = np.zeros_like(wanted)
+    u[width:-width] = wanted[width:-width]
+    plan = transports.halo(
+        world(), [u], starts=[(start,)], periods=len(whole), width=width, via=via
+    )
+    other = laid(u, "host", mine)
+    plan(), plan(other)
+    assert_all_equal([u, other], [wanted] * 2)
+
+    columns = np.array_split(np.arange(shape[-1]), SIZE)[RANK]
+    src, dst = (
+        laid(whole[start:][: shape[0]], "host", mine),
+        laid(0 * whole[..., columns], "host", mine),
+    )
+    there = [*rest, columns[0]]
+    plan = transports.redistribute(world(), src, [start, *rest], dst, there, via=via)
+    plan(), plan.reversed(op="sum")()
+    assert_all_equal([dst, src], [whole[..., columns], 2 * whole[start:][: shape[0]]])
