@@ -168,7 +168,9 @@ def test_a_step_that_only_one_rank_took_reaches_no_later_plan(ring):
         plan()
     del plan
     plan_for(np.full(2, 3.0), dst)()
-    assert RANK == 0 or dst.tolist() == [3, 3]
+    if RANK:
+        Context.of(ring).comm.Recv(stray := np.zeros(2), 0)  # or a later communicator may get it
+        assert dst.tolist() == [3, 3] and stray.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("via", [None, "mpi"])
