@@ -1,6 +1,7 @@
 """Rows by index: `ghosts` and its reverse sum on two ranks, and a sum into a `take`."""
 
 import importlib.util
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,27 @@ def rows(xp: Any) -> Iterator[Row]:
         yield from _ghosts(xp, *mesh)
     for count, dtype in [(2000, "f8"), (200_000, "f8"), (30_000, "f4")] if xp is np else []:
         yield from _scatters(count, dtype)
+    for count in [10**4, 10**6] if xp is np else []:
+        yield from _by_ids(count)
+
+
+def _by_ids(count: int) -> Iterator[Row]:
+    """The making of a plan from scattered global numbers, of which a tenth are the other rank's."""
+    rng, owned, shifts = np.random.default_rng(0), count - count // 10, itertools.count(1)
+    numbers = 1000 * rng.permutation(2 * owned).reshape(2, owned)
+    ids = np.r_[numbers[world.rank], numbers[1 - world.rank, : count - owned]]
+    u = np.where(np.arange(count) < owned, ids, 0)
+    transports.ghosts(world, u, ids=ids, owned=owned)()
+    if (u != ids).any():
+        raise SystemExit("wrong bytes for ghosts by ids")
+    for name, given in ("owned", owned), ("unsaid", None):
+        ways = {
+            "ours": lambda given=given: transports.ghosts(
+                world, u, ids=ids + next(shifts), owned=given
+            ),
+            "argsort": ids.argsort,
+        }
+        yield Row(f"{count}-{name}", "by ids", ids.nbytes, steps_in_turns(np, ways, 5))
 
 
 def _ghosts(xp: Any, owned: int, width: int, dtype: str) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Conjugate gradients on the matrix of a random graph, whose rows the ranks divide.
 
-Each rank names the entries of the vector that its rows need, and `ghosts` fetches them.
+Each rank names the entries of the vector that its rows need by their global numbers, which are
+the matrix's columns, and `ghosts` fetches them.
 
     mpiexec -n 2 python examples/sparse_cg.py
 """
@@ -43,7 +44,9 @@ def solving(xp, columns, b, p, exchange, total):
         yield x
 
 
-def exchange_by_hand(xp, p, rows, owners, sources):
+def exchange_by_hand(xp, p, needed):
+    owners = np.searchsorted(ENDS, needed, "right") - 1
+    rows, sources = END - FIRST + np.arange(len(needed)), needed - ENDS[owners]
     wanted = world.alltoall([sources[owners == rank] for rank in range(world.size)])
     sends = [(xp.asarray(each), rank, 0) for rank, each in enumerate(wanted) if len(each)]
     places = {int(rank): rows[owners == rank] for rank in np.unique(owners)}
@@ -63,15 +66,14 @@ def main():
     columns = columns[:, FIRST:END]
     is_own = (columns >= FIRST) & (columns < END)
     needed = np.unique(columns[~is_own])
-    owners = np.searchsorted(ENDS, needed, "right") - 1
-    rows, sources = END - FIRST + np.arange(len(needed)), needed - ENDS[owners]
+    ids = np.r_[FIRST:END, needed]
     columns = np.where(is_own, columns - FIRST, END - FIRST + np.searchsorted(needed, columns))
 
     for xp in ARRAY_LIBRARIES:
-        p = xp.zeros(END - FIRST + len(rows))
+        p = xp.zeros(len(ids))
         ways = {
-            "ghosts": transports.ghosts(world, p, rows=rows, owners=owners, sources=sources),
-            "by hand": exchange_by_hand(xp, p, rows, owners, sources),
+            "ghosts": transports.ghosts(world, p, ids=ids, owned=END - FIRST),
+            "by hand": exchange_by_hand(xp, p, needed),
         }
         given = xp, xp.asarray(columns), xp.asarray(b[FIRST:END])
         runs = {name: solving(*given, p.copy(), way, world.allreduce) for name, way in ways.items()}

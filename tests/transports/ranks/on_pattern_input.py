@@ -14,6 +14,7 @@ RIGHT = {
     "blocks": {"arrays": [[U]], "starts": [(4 * RANK, 0)]},
     "redistribute": {"src": U, "src_start": (6 * RANK, 0), "dst": U + 1, "dst_start": (0, 0)},
     "ghosts": {"arrays": [U], "rows": [0, 1], "owners": [0, 1], "sources": [2, 3]},
+    "ids": {"arrays": [U], "ids": [*range(4 * RANK, 4 * RANK + 4), 0, 1], "owned": 4},
     "migrate": {"destinations": [0] * 6, "arrays": [U]},
 }
 TWICE = np.lib.stride_tricks.as_strided(np.zeros(6), U.shape, (8, 0))
@@ -68,6 +69,18 @@ MISTAKES = [
     ("ghosts", {"owners": [0, SIZE]}, f"rank 1, owners must be .* got {SIZE} at index 1"),
     ("ghosts", {"sources": [6, 0]}, "rank 0, among the sources of rank 1, index 6 is out"),
     ("ghosts", {"rows": [5, -1]}, "rank 1, rows has 5 more than once"),
+    ("ghosts", {"sources": [2, -1]}, "rank 1, sources must not be negative, got -1 at index 1"),
+    ("ghosts", {"sources": [1, 2]}, "rank 0, row 1 is among the sources of rank 1, .* a ghost"),
+    ("ghosts", {"rows": None}, "rank 1, ghosts needs either ids"),
+    ("ghosts", {"ids": range(6)}, "rank 1, ghosts takes either ids"),
+    ("ids", {"owned": 5}, "id 0 is owned by row 0 of rank 0, and by row 4 of rank 1"),
+    ("ids", {"ids": [4, 5, 4, 7, 0, 1]}, "id 4 is owned by row 0 of rank 1, and by row 2 of"),
+    ("ids", {"ids": [4, 5, 6, 7, 0, -9]}, "no rank owns the id -9, which row 5 of rank 1 has"),
+    ("ids", {"ids": [4, 5, 6, 7]}, r"rank 1, ids has length 4, for arrays.0. of shape \(6, 4\)"),
+    ("ids", {"ids": [4, 5, 6, 7, 0, 0.5]}, "rank 1, ids must be whole numbers"),
+    ("ids", {"owned": 7}, "rank 1, owned must be a mask, or a number of rows from 0 to 6"),
+    ("ids", {"owned": [0, 1, 2, 3]}, "rank 1, owned must be a mask"),
+    ("ids", {"owned": None}, "owned is given, but on rank 1, not given"),
     ("ghosts", {"rows": [0]}, "rank 1, there are 1 rows, but 2 sources"),
     ("ghosts", {"rows": [True, True]}, "rank 1, rows is a mask of length 2"),
     ("ghosts", {"arrays": [U[:, :2]]}, r"rank 0, .* \(\*, 4\), but on rank 1, \(\*, 2\)"),
@@ -93,7 +106,9 @@ def ring():
 def test_the_mistake_of_one_rank_raises_on_all(ring, name, mistake, text):
     def call(arrays=(), destinations=None, **named):
         first = [] if destinations is None else [destinations]
-        getattr(transports, name.replace("blocks", "halo"))(ring, *first, *arrays, **named)
+        getattr(transports, {"blocks": "halo", "ids": "ghosts"}.get(name, name))(
+            ring, *first, *arrays, **named
+        )
 
     for _ in "new", "remembered":
         with pytest.raises(ValueError, match=text):

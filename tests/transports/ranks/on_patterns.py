@@ -215,6 +215,36 @@ def test_a_destination_on_a_device_is_checked(place):
 
 
 @on_all_places
+@together(25, seed=seeds, kind=dtypes, owning=st.sampled_from(["mask", "leading", "first"]))
+def test_ghosts_by_id(place, seed, kind, owning):
+    rng, mine = np.random.default_rng(seed), np.random.default_rng([seed, RANK])
+    numbers = np.unique(rng.integers(-(2**63), 2**63 - 1, 40) >> rng.choice([0, 57]))
+    numbers = numbers.view(rng.choice(["i8", "u8"]))
+    homes = rng.integers(rng.integers(1, SIZE + 1), size=len(numbers))
+    ids, owned = [], []
+    for rank in range(SIZE):
+        ours, ghosts = numbers[homes == rank], rng.choice(numbers, rng.integers(3) * 15)
+        count = len(ours) + len(ghosts)
+        order = np.arange(count) if owning == "leading" else rng.permutation(count)
+        ids.append(np.r_[ours, ghosts][order])
+        owned.append(order < len(ours))
+    model = [values(rng, (len(each), 2), kind) for each in ids]
+    owners = {}
+    for its_ids, mask, cells in zip(ids, owned, numbered(model), strict=True):
+        for number, is_owned, row in zip(its_ids, mask, cells, strict=True):
+            if is_owned or owning == "first":
+                owners.setdefault(number, row)
+    origins = [np.array([owners[number] for number in each], int).reshape(-1, 2) for each in ids]
+    arrays = [laid(model[RANK], place, mine)]
+    given = {"mask": owned[RANK], "leading": owned[RANK].sum(), "first": None}[owning]
+    ours = ids[RANK].tolist() if mine.random() < 0.5 else ids[RANK]
+    plan = transports.ghosts(world(), *arrays, ids=ours, owned=given)
+    assert_mirrors(plan, arrays, [model], [origins])
+    if place != "opencl" or seed % 8 == 0:
+        assert_sums_back(plan, arrays, [model], [origins])
+
+
+@on_all_places
 def test_many_ghosts_of_few_owners(place):
     count = 100_000
     u = put(np.arange(2.0 * count) + RANK / 8, place)
@@ -225,7 +255,7 @@ def test_many_ghosts_of_few_owners(place):
 
 def test_a_list_of_arrays_and_one_rank_for_all_rows():
     u, v = np.full(3, RANK), np.full((3, 2), RANK + 0.5)
-    transports.ghosts(world(), [u, v], rows=(0, -1), owners=np.int8(NEXT), sources=[1, -2])()
+    transports.ghosts(world(), [u, v], rows=(0, -1), owners=np.int8(NEXT), sources=[1, 1])()
     moved = transports.migrate(world(), PREVIOUS, (u[1:2], v[1:2]))
     assert u.tolist() == [NEXT, RANK, NEXT] and moved[1].tolist() == v[:1].tolist()
 
