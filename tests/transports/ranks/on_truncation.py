@@ -65,13 +65,22 @@ def test_a_small_nonblocking_receive(comm, receive, message, room):
 
 @pytest.mark.parametrize("receive", NONBLOCKING.values(), ids=NONBLOCKING)
 def test_nothing_lands_behind_the_staging_buffer(comm, receive):
-    """The pool hands out the block that it got back last, which is larger than the receive."""
-    room, nbytes = 20_000, 1 << 18
-    lease = pool.scratch(None, nbytes)
-    block = np.frombuffer(MPI.buffer.fromaddress(lease.address, nbytes))
-    block[:], keeper = 0, lease.owner.owner
-    del lease
-    truncate(comm, receive, np.zeros((room, 2))[:, 0])
+    """The pool hands out the block that it got back last, which is larger than the receive.
+
+    That is prepared after the send, which between nodes may pack into a block of the same size.
+    """
+    room, nbytes, prepared = 20_000, 1 << 18, []
+
+    def receive_into_the_block(comm, message):
+        lease = pool.scratch(None, nbytes)
+        block = np.frombuffer(MPI.buffer.fromaddress(lease.address, nbytes))
+        block[:] = 0
+        prepared.extend([block, lease.owner.owner])
+        del lease
+        receive(comm, message)
+
+    truncate(comm, receive_into_the_block, np.zeros((room, 2))[:, 0])
+    block, keeper = prepared
     assert len(keeper) > nbytes and not block[room:].any()
 
 
