@@ -76,4 +76,5 @@ cdef inline add(bytearray key, char kind, int64_t number):
 cdef add_bytes(bytearray key, const void *memory, Py_ssize_t nbytes):
     cdef Py_ssize_t used = len(key)
     PyByteArray_Resize(key, used + nbytes)
-    memcpy(PyByteArray_AS_STRING(key) + used, memory, nbytes)
+    if nbytes:  # the shape of an array without axes is null
+        memcpy(PyByteArray_AS_STRING(key) + used, memory, nbytes)
