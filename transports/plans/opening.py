@@ -26,7 +26,7 @@ class Pieces(Protocol):
         """Those that have any bytes, by peer and with the sending one first."""
 
     def placed(self, arrays: Reading, channel: Channel) -> Placed:
-        """Their groups in some arrays. The result keeps those no more than the pieces do."""
+        """Each edge's groups in `arrays`. They keep an array alive only if `self` does."""
 
 
 class Choices(NamedTuple):
