@@ -15,7 +15,7 @@ VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
 COMPILED := $(shell find convertor transports -name '*.p[yx][xdi]' ! -name '*.pyi') \
-	$(wildcard convertor/memcpy/host/*.[ch] transports/node/*.h) convertor/memcpy/kernels/operations.h \
+	$(wildcard convertor/memcpy/host/*.[ch] convertor/messages/*.h transports/node/*.h) convertor/memcpy/kernels/operations.h \
 	setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
@@ -41,7 +41,7 @@ test-hosts: $(call installed,dev)
 	for ranks in $(RANKS); do \
 		PATH="$(abspath $(dir $(RUN))):$$PATH" MPIRUN=scripts/two-hosts $(RUN) scripts/mpirun.py $$ranks \
 			-m pytest -xq -rN -opython_files='on_*.py' tests/transports/ranks \
-			-k "(plans or patterns or boxes or asking or connect) and not (opencl or tensors or 2_to_the_31)" $(ARGS) || exit; \
+			-k "(plans or patterns or boxes or asking or migration or routes or connect) and not (opencl or tensors or 2_to_the_31)" $(ARGS) || exit; \
 	done
 
 # Open MPI over UCX, which it otherwise takes only on a fast network. It has no other layer to fall

@@ -18,12 +18,13 @@ sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
 
 def extension(source: str) -> Extension:
     is_engine = source.startswith(HOST)
+    headers = [*glob(f"{NODE}/*.h"), *glob(f"{Path(source).parent}/*.h")]
     optimized = ["-O3" if is_engine else "-O2", "-g0"]
     return Extension(
         ".".join(Path(source).with_suffix("").parts),
         sources=[source, *sorted(glob(f"{HOST}/*.c") if is_engine else [])],
-        depends=sorted([*glob(f"{HOST}/*.h"), OPERATIONS] if is_engine else glob(f"{NODE}/*.h")),
-        include_dirs=[HOST, NODE, numpy.get_include()],
+        depends=sorted([*glob(f"{HOST}/*.h"), OPERATIONS] if is_engine else headers),
+        include_dirs=[HOST, NODE, str(Path(source).parent), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-fvisibility=hidden",

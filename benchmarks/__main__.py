@@ -37,6 +37,7 @@ from .mirror import mirror
 from .new_shapes import new_shapes
 from .other_mpi import OtherMPI
 from .overheads import overheads
+from .particles import particles
 from .patterns import patterns
 from .plan_costs import plan_costs
 from .plans import plans
@@ -54,7 +55,7 @@ TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 # Layouts that we did not choose.
 OUTSIDE = {each.__name__: each for each in (applications, views, permutations)}
 # Steps of plans, each beside its best peer.
-STEPS = {each.__name__: each for each in (plans, transposes, indexed, blocks)}
+STEPS = {each.__name__: each for each in (plans, transposes, indexed, particles, blocks)}
 OTHERS = {
     each.__name__: each
     for each in (

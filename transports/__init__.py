@@ -13,6 +13,7 @@ if not _is_command():
     from .patterns.halo import halo
     from .patterns.migrate import migrate
     from .patterns.redistribute import redistribute
+    from .patterns.route import route
     from .plans.pieces import Piece
     from .plans.public import Plan
     from .wrapped.communicator import Communicator, wrap
@@ -32,5 +33,6 @@ __all__ = [
     "halo",
     "migrate",
     "redistribute",
+    "route",
     "wrap",
 ]

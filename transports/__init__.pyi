@@ -10,6 +10,7 @@ from .patterns.ghosts import ghosts
 from .patterns.halo import halo
 from .patterns.migrate import migrate
 from .patterns.redistribute import redistribute
+from .patterns.route import route
 from .plans.pieces import Piece
 from .plans.public import Plan
 from .wrapped import signatures as _ours
@@ -28,6 +29,7 @@ __all__ = [
     "halo",
     "migrate",
     "redistribute",
+    "route",
     "wrap",
 ]
 

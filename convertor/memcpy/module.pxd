@@ -12,6 +12,14 @@ cdef struct Part:  # what a move has of one piece of a concat; or all of any oth
     Py_ssize_t number  # of the piece
 
 
+cdef struct RowMove:  # a pack or an unpack of some rows of an array, all in host memory
+    PyObject *entry  # the program of one row
+    int64_t first, stride  # the address of row 0's first byte, and how far each next one is
+    const int64_t *rows  # or null for the first ones
+    int64_t count, packed
+    bint packing
+
+
 cdef class Move:
     cdef public Program program
     cdef public Pointer user, packed
@@ -39,3 +47,5 @@ cdef class Module:
     cpdef refusal(self, Move move)
     cpdef start(self, Move move)
     cpdef list start_all(self, list moves)
+    cdef bint moves_rows(self) noexcept
+    cdef move_rows(self, const RowMove *move)

@@ -160,6 +160,14 @@ cdef class Module:
         """`start` for each of several moves that share their direction, stream and device."""
         return [self.start(move) for move in moves]
 
+    cdef bint moves_rows(self) noexcept:
+        """Whether it has `move_rows`. Any other module gets those rows as a `take`."""
+        return False
+
+    cdef move_rows(self, const RowMove *move):
+        """Carry out a move that is so short that making its program would take longer."""
+        raise NotImplementedError
+
     def copy(self, move, source):
         """Start an unpack from position 0 whose packed side has the program `source` too.
 

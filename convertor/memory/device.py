@@ -80,8 +80,10 @@ class Device(ABC):
         None leaves them to the host, which also names an index that is out of range.
         """
 
-    def rows_by_key(self, keys: Array, size: int) -> tuple[Pointer, list[int]] | None:
-        """The int64 numbers of the keys in stable order, and how often each below `size` occurs.
+    def rows_by_key(
+        self, keys: Array, size: int, home: int, drop: bool, in_place: bool, rows: Any
+    ) -> tuple[list[tuple[int, Any]], Any, Any] | None:
+        """The groups, the leavers and the fillers of a `Grouping`, as indices on this device.
 
         None leaves them to the host, which also names a key that is out of range.
         """

@@ -1,6 +1,7 @@
 """New arrays of the same library and device as a given one."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,36 +15,36 @@ Numbers = tuple[int, ...]
 
 
 def new_array(
-    like: Any, shape: Numbers, strides: Numbers | None = None, zeroed: bool = False
+    like: Any,
+    shape: Numbers,
+    strides: Numbers | None = None,
+    zeroed: bool = False,
+    dtype: np.dtype[Any] | None = None,
 ) -> Any:
-    """One with the dtype of `like`, and of its subclass. Without `strides` it is in C order."""
+    """One of the subclass of `like`, and by default of its dtype and in C order."""
     if isinstance(like, np.ndarray):
-        return _of_numpy(like, shape, strides, zeroed)
-    if (data := unlabelled(like)) is not like:
-        return new_array(data, shape, strides, zeroed)
-    first, _, _, dtype = as_array(like, "an array")
-    strides = contiguous(first, shape, dtype).strides if strides is None else strides
-    offset, nbytes = _extent(shape, strides, dtype.itemsize)
-    if hasattr(like, "new_empty_strided"):  # PyTorch
-        if any(stride < 0 or stride % dtype.itemsize for stride in strides):
-            raise ValueError(f"a tensor cannot have the strides {strides}, in bytes")
-        tensor = like.new_empty_strided(shape, [stride // dtype.itemsize for stride in strides])
-        return tensor.zero_() if zeroed else tensor
-    kind = type(like)
-    if opencl.as_array(like, "an array") and hasattr(like, "queue"):
-        where = like.queue or like.context
-        memory = kind(where, max(nbytes, 1), np.uint8, allocator=like.allocator)
-        if zeroed:
-            memory.fill(0)
-        how = like.allocator, memory.base_data, offset, strides, memory.events
-        return kind(where, shape, dtype, "C", *how)
+        return _of_numpy(like, shape, strides, zeroed, like.dtype if dtype is None else dtype)
+    like = unlabelled(like)
+    if isinstance(like, np.ndarray):
+        return new_array(like, shape, strides, zeroed, dtype)
+    make = allocator_of(like)
+    array = as_array(like, "an array")
+    dtype = array.dtype if dtype is None else dtype
+    strides = contiguous(array.pointer, shape, dtype).strides if strides is None else strides
+    return make(like, shape, strides, zeroed, dtype)
+
+
+def allocator_of(like: Any) -> Callable[..., Any]:
+    """The function that makes arrays of its library. It raises for an unknown one."""
+    if isinstance(like, np.ndarray):
+        return _of_numpy
     if "cupy" in sys.modules and isinstance(like, sys.modules["cupy"].ndarray):
-        with like.device:
-            memory = sys.modules["cupy"].ndarray(max(nbytes, 1), np.uint8)
-            if zeroed:
-                memory.fill(0)
-            return kind(shape, dtype, memory.data + offset, strides)
-    raise TypeError(f"expected an array of NumPy, CuPy, PyTorch or pyopencl, got {kind}")
+        return _of_cupy
+    if hasattr(like, "new_empty_strided"):
+        return _of_torch
+    if opencl.as_array(like, "an array") and hasattr(like, "queue"):
+        return _of_opencl
+    raise TypeError(f"expected an array of NumPy, CuPy, PyTorch or pyopencl, got {type(like)}")
 
 
 def dense_strides(array: Array) -> Numbers:
@@ -61,21 +62,50 @@ def axes_in_memory(array: Array) -> Numbers:
     return tuple(sorted(range(len(lengths)), key=lengths.__getitem__))
 
 
-def _of_numpy(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool) -> Any:
+def _of_numpy(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool, dtype: Any) -> Any:
     allocate = np.zeros if zeroed else np.empty
     if strides is None:
-        array = allocate(shape, like.dtype)
+        array = allocate(shape, dtype)
     else:
-        offset, nbytes = _extent(shape, strides, like.itemsize)
-        array = np.ndarray(shape, like.dtype, allocate(nbytes, np.uint8), offset, strides)
+        offset, nbytes = _extent(shape, strides, dtype.itemsize)
+        array = np.ndarray(shape, dtype, allocate(nbytes, np.uint8), offset, strides)
     if type(like) is not np.ndarray:
         array = array.view(type(like))
         array.__array_finalize__(like)
     return array
 
 
+def _of_cupy(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
+    offset, nbytes = _extent(shape, strides, dtype.itemsize)
+    with like.device:
+        memory = sys.modules["cupy"].ndarray(max(nbytes, 1), np.uint8)
+        if zeroed:
+            memory.fill(0)
+        return type(like)(shape, dtype, memory.data + offset, strides)
+
+
+def _of_torch(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
+    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
+        raise ValueError(f"a tensor cannot have the strides {strides}, in bytes")
+    if not dtype.isnative or (theirs := getattr(sys.modules["torch"], dtype.name, None)) is None:
+        raise TypeError(f"a tensor cannot have the dtype {dtype}")
+    steps = [stride // dtype.itemsize for stride in strides]
+    tensor = like.new_empty_strided(shape, steps, dtype=theirs)
+    return tensor.zero_() if zeroed else tensor
+
+
+def _of_opencl(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
+    offset, nbytes = _extent(shape, strides, dtype.itemsize)
+    kind, where = type(like), like.queue or like.context
+    memory = kind(where, max(nbytes, 1), np.uint8, allocator=like.allocator)
+    if zeroed:
+        memory.fill(0)
+    how = like.allocator, memory.base_data, offset, strides, memory.events
+    return kind(where, shape, dtype, "C", *how)
+
+
 def _extent(shape: Numbers, strides: Numbers, itemsize: int) -> tuple[int, int]:
-    """Where element 0 lies in the least memory that holds an array, and the size of that."""
+    """The offset of element 0 in the smallest allocation that holds an array, and its size."""
     if 0 in shape:
         return 0, 0
     lasts = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]

@@ -30,7 +30,7 @@ def read_indices(
     """How many of the first axes they index, and what they choose."""
     if isinstance(indices, Checked) and indices.pointer.device is not device:
         indices = indices.fetch()
-    if isinstance(indices, Checked | Runs):  # as `grouped` gives them
+    if isinstance(indices, Checked | Runs):  # as a `Grouping` has them
         return 1, (indices, 0, shape[0], strides[0])
     for each in indices if isinstance(indices, tuple) else [indices]:
         _refuse_comparison(each, shape)

@@ -6,10 +6,8 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint64_t
 
 from ..memcpy.program cimport DeviceGather, Gather, Joined
-from ..memory.pointer cimport Pointer
-from .arrays cimport Axes, View, as_tuple, cached, read_array, refuse_mask
+from .arrays cimport as_tuple, cached, read_array, refuse_mask
 from .parsing cimport as_region, joined
-from .region cimport Region
 
 from datatypes.arguments import fitting, integer
 
@@ -55,6 +53,18 @@ def take(array, indices, axis=0):
     if at:
         leave_out(&axes, at, at + count, &inner)
         others = cached(&inner, dtype, "C")
+    return chosen_from(origin, dtype, entry, others, outer, steps, chosen, offset, length, stride)
+
+
+cdef Region chosen_from(
+    Pointer origin, dtype, View entry, View others, tuple outer, tuple steps, chosen,
+    int64_t offset, int64_t length, int64_t stride,
+):
+    """The region of a `take`, which changes and keeps the `origin`.
+
+    The indexed axis begins `offset` bytes from that. `entry` has the axes after it, and `others`
+    also those before it, whose lengths and strides are `outer` and `steps`.
+    """
     cdef int64_t number = cnp.PyArray_SIZE(chosen) if cnp.PyArray_Check(chosen) else len(chosen)
     if <double>number * others.program.size >= 2.0**62:
         fitting("the size", <object>number * <object>others.program.size)

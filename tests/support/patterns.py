@@ -31,12 +31,21 @@ def laid(array, place, rng):
     """In a random order of axes, and perhaps with gaps."""
     order, step = rng.permutation(array.ndim), int(rng.integers(1, 3))
     if not array.size:
-        return array.copy()
+        return put(array, place)
     wide = np.zeros((*array.transpose(order).shape, step), array.dtype)
     wide[..., 0] = array.transpose(order)
     strides = wide[..., 0].transpose(np.argsort(order)).strides
     memory = put(wide.reshape(-1).view("u1"), place)
     return reinterpreted(memory, array.shape, array.dtype, strides)
+
+
+def indices(numbers, place, rng):
+    """As a list, or as an array of some dtype on the host or in `place`."""
+    if rng.random() < 0.3 or not len(numbers):
+        return numbers.tolist()
+    unsigned = ["u2"] * bool(0 <= numbers.min() <= numbers.max() < 2**16)
+    dtype = rng.choice(["i4", "i8", "f8", *unsigned])
+    return put(numbers.astype(dtype), rng.choice(["host", place, place]))
 
 
 def fetched(array):

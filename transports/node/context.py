@@ -63,7 +63,6 @@ class Context:
         is_grid = comm.Get_topology() == MPI.CART
         self.grid = Grid(*MPI.Cartcomm(comm).Get_topo()) if is_grid else Grid([], [], [])
         self.nccl: Any = None
-        self.wrapped: dict[bool | None, Any] = {}  # `comm`, by its gpu_aware
         self._exchanges, self._numbers = count(), count()
         # They start at random, since MPI may hand a freed communicator's messages to a new one.
         self._tags = count(name)

@@ -11,6 +11,9 @@ cdef struct Status:  # room for that of any MPI
 ctypedef int (*Post)(
     void *buffer, int count, Handle datatype, int rank, int tag, Handle comm, void *request
 ) noexcept nogil
+ctypedef int (*ToAll)(
+    const void *sent, int count, Handle datatype, void *received, int, Handle, Handle comm
+) noexcept nogil
 
 
 cdef struct Library:
@@ -18,6 +21,7 @@ cdef struct Library:
     int (*Iprobe)(int source, int tag, Handle comm, int *flag, Status *status) noexcept nogil
     Post Isend, Irecv
     int (*Test)(void *request, int *flag, Status *status) noexcept nogil
+    ToAll Alltoall
     Handle BYTE
 
 

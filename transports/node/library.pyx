@@ -16,4 +16,5 @@ mpi.Iprobe = <int (*)(int, int, Handle, int *, Status *) noexcept nogil>function
 mpi.Isend = <Post>function("Isend")
 mpi.Irecv = <Post>function("Irecv")
 mpi.Test = <int (*)(void *, int *, Status *) noexcept nogil>function("Test")
+mpi.Alltoall = <ToAll>function("Alltoall")
 mpi.BYTE = MPI.BYTE.handle

@@ -5,6 +5,7 @@ from typing import Any
 from convertor.memory.array import Array
 from convertor.messages.allocating import dense_strides, new_array
 from convertor.messages.arrays import as_array
+from convertor.tables import Operation
 
 from ..plans.public import SUM, Plan
 from ..plans.reading import flattened
@@ -29,10 +30,7 @@ def applied(
         return forms[0].grouped(results)
 
     is_reversed, (operation, zeroes_sends) = direction
-    if operation not in (None, SUM):
-        raise ValueError(
-            f"apply starts from zeros, so op must be a sum or none, not {operation.name!r}"
-        )
+    check_starts_from_zeros(operation)
     sides = plan._given[: forms[0].size], plan._given[forms[0].size :]
     if len(given) != len(sides[is_reversed]):
         count, name = len(sides[is_reversed]), forms[is_reversed].name
@@ -47,6 +45,14 @@ def applied(
     given = list(map(new_copy, given)) if zeroes_sends else given
     plan(*((results, given) if is_reversed else (given, results)))
     return forms[not is_reversed].grouped(results)
+
+
+def check_starts_from_zeros(operation: Operation | None) -> None:
+    """Refuse an operation whose result would depend on more than the side that is read."""
+    if operation not in (None, SUM):
+        raise ValueError(
+            f"apply starts from zeros, so op must be a sum or none, not {operation.name!r}"
+        )
 
 
 def _kind(array: Array) -> tuple[object, object]:

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..core.argument import Options
 from ..node.context import Context
 from ..plans.public import Plan
 from ..plans.reading import Reading
@@ -12,6 +13,7 @@ class Asker:
     context: Context
 
 def asker_of(comm: Any) -> Asker: ...
+def options_of(comm: Any) -> Options: ...
 def ask_pattern(
     comm: Any,
     geometry: type,

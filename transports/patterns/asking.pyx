@@ -5,8 +5,7 @@ from cpython.object cimport PyObject, PyTypeObject
 
 from ..plans.keys cimport add_arrays, add_value
 from ..plans.plan cimport Exchange
-from ..plans.reading cimport Reading
-from ..plans.remembered cimport Entries, Entry
+from ..plans.remembered cimport Entry
 from ..plans.table cimport Table
 
 from mpi4py import MPI
@@ -26,13 +25,12 @@ cdef tuple NO_ARGUMENTS = ()
 cdef class Asker:
     """What the patterns of one communicator share."""
 
-    cdef readonly object context
-    cdef object comm  # the context's
-    cdef Entries entries
-
     def __init__(self, context):
         self.context = context
         self.comm = context.comm
+        self.handle = context.comm.handle
+        self.rank = context.rank
+        self.size = context.size
         self.entries = Entries()
 
     cdef plan(self, tuple source, tuple values, arrays, Reading reading, stream, make, call):
@@ -90,10 +88,14 @@ cpdef Asker asker_of(comm):
     return asker
 
 
+cpdef options_of(comm):
+    return comm._options if isinstance(comm, Communicator) else PLAIN
+
+
 def ask_pattern(comm, geometry, tuple values, arrays, stream, via, make):
     """The plan of a pattern. `make` is called with its arguments, and its communicator's options."""
     cdef Asker asker = asker_of(comm)
-    options = comm._options if isinstance(comm, Communicator) else PLAIN
+    options = options_of(comm)
     call = geometry, values, arrays, options, stream, via
     all_values = geometry.__name__, values, via, options.gpu_aware
     return asker.plan(None, all_values, arrays, None, stream, make, call)

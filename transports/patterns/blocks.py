@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from convertor.messages.grouping import whole_numbers
+from convertor.messages.whole_numbers import whole_numbers
 
 from ..node.context import Context
 from ..plans.reading import Reading

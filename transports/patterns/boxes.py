@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convertor.messages.grouping import whole_numbers
+from convertor.messages.whole_numbers import whole_numbers
 from datatypes.arguments import listed, positive
 from datatypes.layout import Indices
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from convertor.messages.grouping import as_indices, is_one_number
 from convertor.messages.indices import check_range
+from convertor.messages.whole_numbers import as_indices, is_one_number
 from datatypes.layout import Indices
 
 from ..node.context import Context

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.messages.grouping import as_numpy, whole_numbers
+from convertor.messages.whole_numbers import as_numpy, whole_numbers
 from datatypes.layout import Indices
 
 from ..node.context import Context

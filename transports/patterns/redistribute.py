@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convertor.messages.grouping import whole_numbers
+from convertor.messages.whole_numbers import whole_numbers
 from datatypes.layout import Indices
 
 from ..node.context import Context

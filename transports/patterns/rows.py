@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from convertor import pack, take
-from convertor.messages.grouping import as_numpy, grouped
+from convertor.messages.grouping import Grouping
+from convertor.messages.whole_numbers import as_numpy
 from datatypes.layout import Indices
 
 from ..plans.parts import Blocks, Bundle, Part
@@ -20,7 +21,7 @@ BYTES_FOR_A_ROW = 16  # in the cells, and in the table of a step
 class RowCells(Cells):
     """One piece for each peer: a list of rows."""
 
-    def __init__(self, sources: dict[int, Indices], targets: dict[int, Indices]) -> None:
+    def __init__(self, sources: dict[int, Any], targets: dict[int, Any]) -> None:
         self._rows = sources, targets
         self.counts = tuple({peer: [len(its[peer])] for peer in its} for its in self._rows)
         self.nbytes = BYTES_FOR_A_ROW * sum(map(len, [*sources.values(), *targets.values()]))
@@ -33,11 +34,18 @@ class RowCells(Cells):
 def by_rank(ranks: Any, size: int, name: str, *columns: Indices) -> dict[int, Indices]:
     """For each rank below `size`, a table with its entries of each column, in order."""
     tables = {}
-    for rank, chosen in grouped(ranks, size, name, [len(columns[0])]):
+    for rank, chosen in Grouping(ranks, size, name, len(columns[0])).groups:
         tables[rank] = np.empty((len(columns), len(chosen)), np.int64)
         for column, row in zip(columns, tables[rank], strict=True):
             pack(take(column, chosen), row)
     return tables
+
+
+def has_repeats(groups: list[Any]) -> bool:
+    """Whether a row is in some groups more than once. A range or runs come only without `rows`."""
+    lists = [rows.fetch() if hasattr(rows, "fetch") else rows for rows in groups]
+    rows = np.concatenate([[], *(each for each in lists if isinstance(each, np.ndarray))])
+    return len(np.unique(rows)) < len(rows)
 
 
 def row_counts(fields: Fields) -> list[int]:

@@ -12,6 +12,7 @@ cdef class Arrays:
     cdef Reading now  # those of this step
     cdef Py_ssize_t count
     cdef bint takes_any_strides
+    cdef bint are_named  # by every step, since the plan keeps none
     cdef list firsts  # for each array, a pointer that is aimed at the one of each step
     cdef void **addresses  # of each array's element 0, now
     cdef char *is_written
@@ -32,3 +33,7 @@ cdef class Arrays:
     cdef watch(self, Pointer pointer, bint is_fixed, bint is_written)
     cdef check_writable(self, Reading arrays)
     cdef check_strides(self, Reading other)
+
+
+cdef class NamedArrays(Arrays):
+    pass

@@ -3,6 +3,7 @@
 from cpython.mem cimport PyMem_Free
 
 from convertor.memcpy.instructions cimport zeroed
+from convertor.messages.region cimport Region, check_writable
 
 cdef Pointer NOWHERE = Pointer(None, 0)
 
@@ -79,8 +80,7 @@ cdef class Arrays:
             advice = "; name those that its pieces lie in with arrays="
             raise ValueError(text if self.count or self.takes_any_strides else text + advice)
         for number, (now, then) in enumerate(zip(other.arrays(), self.own.arrays())):
-            is_alike = now.shape == then.shape and now.dtype == then.dtype
-            if not (is_alike and now.pointer.device is then.pointer.device):
+            if not is_alike(now, then):
                 raise unlike(number, now, then)
 
     cdef check_writable(self, Reading arrays):
@@ -135,6 +135,44 @@ cdef class Arrays:
         if is_bound:
             for i in range(self.count):
                 (<Pointer>self.firsts[i]).check(writes and self.is_written[i])
+
+
+cdef class NamedArrays(Arrays):
+    """Those of a plan that keeps none. Its own only say what shapes, dtypes and devices it takes.
+
+    The arrays of a step may overlap, and one without rows may stand for any other such.
+    """
+
+    def disown(self):
+        """Keep the own arrays no longer, once the table has been made."""
+        self.are_named = True
+        self.adopt(self.own.unowned())
+
+    cpdef check_like(self, Reading other):
+        if other.is_like(self.own):
+            return
+        if other.count != self.count:
+            raise named_arrays_error(self.count, other.count)
+        for number, (now, then) in enumerate(zip(other.arrays(), self.own.arrays())):
+            if not (is_alike(now, then) or now.shape[:1] == then.shape[:1] == (0,)):
+                raise unlike(number, now, then)
+
+    cdef check_strides(self, Reading other):
+        for number in other.tangled or ():
+            if self.is_written[<Py_ssize_t>number]:
+                check_writable(Region(other.arrays()[number]))
+
+
+def named_arrays_error(count, given):
+    return ValueError(
+        f"a step of a route takes its {count // 2} array(s) and then as many results, got {given} "
+        "in all; or call apply for new results"
+    )
+
+
+cdef bint is_alike(now, then) except -1:
+    is_same = now.shape == then.shape and now.dtype == then.dtype
+    return is_same and now.pointer.device is then.pointer.device
 
 
 def unlike(number, now, then):

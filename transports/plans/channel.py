@@ -51,7 +51,9 @@ class Channel:
         self.edges = edges
         self.setting = Setting(context, options, arrays.step, tag, {}, [], {})
         # For each memory, a timeline or the program's own stream.
-        self.streams = _streams({device for edge in edges for device in edge.devices}, stream)
+        self.streams = streams_by_device(
+            {device for edge in edges for device in edge.devices}, stream
+        )
         for device in filter(None, self.streams):
             how = arrays.pointers_on(device), self.setting.memory, pending.add_ending
             if timeline := device.timeline(self.streams[device], *how):
@@ -152,7 +154,7 @@ def _for(transport: Transport, letters: Letters) -> dict[int, Any]:
     return {peer: letter[name] for peer, letter in letters.items() if name in letter}
 
 
-def _streams(devices: set[Device | None], given: Any) -> dict[Any, Any]:
+def streams_by_device(devices: set[Device | None], given: Any) -> dict[Any, Any]:
     """The stream for each memory. One that is given is for the devices of its own API."""
     streams, refusals = dict.fromkeys(devices), []
     for device in filter(None, devices if given is not None else ()):

@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 import numpy as np
 from mpi4py import MPI
 
-from convertor.messages.grouping import as_numpy
+from convertor.messages.whole_numbers import as_numpy
 
 cnp.import_array()
 

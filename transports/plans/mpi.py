@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from itertools import accumulate
+from typing import Any
 from weakref import WeakSet
 
 from mpi4py import MPI
@@ -65,7 +66,7 @@ class Mpi(Transport):
             [Messages(each, sending, *how) for (way, _), each in stages.items() if way == sending]
             for sending in (True, False)
         )
-        _steps.messages.update(sends + receives)
+        started_steps.messages.update(sends + receives)
         return Share(
             lanes,
             before=[Posting(each) for each in receives],
@@ -139,11 +140,11 @@ class StartedSteps(Keeper):
     """A rank may end after `Start`. MPICH would then move its messages no further."""
 
     def __init__(self) -> None:
-        self.messages = WeakSet[Messages]()
+        self.messages = WeakSet[Any]()  # each says whether some `are_under_way`
 
     def is_needed_by_peer(self) -> bool:
         return any(each.are_under_way() for each in self.messages.copy())
 
 
-_steps = StartedSteps()
-keepers.append(_steps)
+started_steps = StartedSteps()
+keepers.append(started_steps)

@@ -16,9 +16,12 @@ cdef class Reading:
     cdef readonly bytearray strides  # and likewise, its item size and then its strides
     cdef readonly tuple overlaps  # of each that may meet another: its number, and where it lies
     cdef readonly bint is_plain  # all lie in host memory, and no byte is in them twice
+    cdef list tangled  # the numbers of those that may have a byte twice, or None
     cdef list described  # each as an `Array`, once that has been asked for
 
     cpdef list arrays(self)
+    cdef list rows(self)
+    cpdef Reading unowned(self)
     cdef bint is_like(self, Reading other) except -1
     cdef tuple find_overlaps(self, Spans spans)
 

@@ -9,6 +9,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from convertor.messages.arrays cimport Axes, as_tuple, read_array
+from convertor.messages.rows cimport new_rows
 
 from .spans cimport Span
 
@@ -69,12 +70,15 @@ cdef class Reading:
             self.devices.append(first.device)
             append(self.shapes, axes.rank, axes.shape, axes.rank)
             append(self.strides, dtype.itemsize, axes.strides, axes.rank)
-            self.is_plain &= first.device is None and is_nested(&axes, dtype.itemsize)
+            self.is_plain &= first.device is None
+            if not is_nested(&axes, dtype.itemsize):
+                self.tangled = self.tangled or []
+                self.tangled.append(self.count)
             if spans is not None:
                 spans.spans[self.count] = span_of(&axes, dtype.itemsize, first.address, self.count)
             self.count += 1
         self.overlaps = () if spans is None else self.find_overlaps(spans)
-        self.is_plain &= not self.overlaps
+        self.is_plain &= not (self.overlaps or self.tangled)
 
     cpdef list arrays(self):
         """Each as an `Array`."""
@@ -91,6 +95,34 @@ cdef class Reading:
                 strides += 1 + rank
             self.described = found
         return self.described
+
+    cdef list rows(self):
+        """Each as `Rows`, or None if it has no axis."""
+        cdef const Py_ssize_t *shape = <Py_ssize_t *>PyByteArray_AS_STRING(self.shapes)
+        cdef const Py_ssize_t *strides = <Py_ssize_t *>PyByteArray_AS_STRING(self.strides)
+        cdef list found = []
+        cdef Py_ssize_t i
+        cdef Axes axes
+        for i in range(self.count):
+            axes.rank = shape[0]
+            memcpy(axes.shape, shape + 1, axes.rank * sizeof(Py_ssize_t))
+            memcpy(axes.strides, strides + 1, axes.rank * sizeof(Py_ssize_t))
+            found.append(new_rows(self.pointers[i], &axes, self.dtypes[i]) if axes.rank else None)
+            shape += 1 + axes.rank
+            strides += 1 + axes.rank
+        return found
+
+    cpdef Reading unowned(self):
+        """The same, without keeping the memory. So nothing may be moved through its pointers."""
+        cdef Reading other = Reading.__new__(Reading)
+        other.count = self.count
+        other.pointers = [Pointer(None, first.address, first.device) for first in self.pointers]
+        other.dtypes = self.dtypes
+        other.devices = self.devices
+        other.shapes = self.shapes
+        other.strides = self.strides
+        other.overlaps = self.overlaps
+        return other
 
     cdef bint is_like(self, Reading other) except -1:
         """Whether the arrays have the same shapes, dtypes and devices."""

@@ -88,6 +88,7 @@ cdef class Table:
     cdef int choose_listing(self, int64_t alignment) noexcept with gil
     cdef int prepare_device(self, bint captured) noexcept with gil
     cdef int refuse_second_start(self) noexcept with gil
+    cdef int refuse_no_arrays(self) noexcept with gil
     cdef int refuse_half_capture(self) noexcept with gil
     cdef void note_error(self, bint is_final) noexcept with gil
     cdef int give_up(self) noexcept with gil

@@ -18,6 +18,7 @@ from .reading cimport flattened
 from mpi4py import MPI
 
 from ..node.pending import is_forked_child
+from .arrays import named_arrays_error
 from .errors import PlanError
 
 cdef enum:
@@ -117,7 +118,7 @@ cdef class Table:
     cdef bind(self, tuple given):
         """Take other arrays for a step, or the plan's own. If they do not fit, nothing changes."""
         try:
-            if given:
+            if given or self.arrays.are_named:
                 self.arrays.bind(Reading(flattened(given)))
                 self.placement = self.placement_for(self.arrays.now)
             self.arrays.check(True)
@@ -230,6 +231,8 @@ cdef class Table:
         cdef int64_t shifted = self.arrays.shift_to(arrays, self.placement.origins) | WIDEST_WORD
         cdef bint captured = False
         cdef PyObject *timeline
+        if arrays == NULL and self.arrays.are_named:
+            return self.refuse_no_arrays()
         if shifted & -shifted != self.listing.alignment or self.listed is not self.placement:
             if self.choose_listing(shifted & -shifted) == FAILED:
                 return FAILED
@@ -328,6 +331,9 @@ cdef class Table:
 
     cdef int refuse_second_start(self) noexcept with gil:
         return self.step.fail(self.take_error(BUSY))
+
+    cdef int refuse_no_arrays(self) noexcept with gil:
+        return self.step.fail(named_arrays_error(self.arrays.count, 0))
 
     cdef int refuse_half_capture(self) noexcept with gil:
         error = BufferError("a graph must capture both the Start and the Wait of a plan")

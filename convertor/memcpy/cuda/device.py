@@ -126,8 +126,10 @@ class Cuda(InContext, Gpu):
         ends = [Pointer(array, 0, self, producer="cupy"), packed]
         self._on_stream(ends, stream, enqueue, blocking=packed.device is None)
 
-    def rows_by_key(self, keys: Array, size: int) -> tuple[Pointer, list[int]] | None:
-        return self.as_current(sorting.rows_by_key, self._ready(keys), size, self)
+    def rows_by_key(
+        self, keys: Array, size: int, home: int, drop: bool, in_place: bool, rows: Any
+    ) -> tuple[list[tuple[int, Any]], Any, Any] | None:
+        return sorting.rows_by_key(self, keys, size, home, drop, in_place, rows)
 
     def _has_whole_word(self, end: int) -> bool:
         """CUDA's memory checker knows where an allocation ends, to the byte."""

@@ -1,40 +1,76 @@
 """A counting sort of row numbers by small keys, of which the host learns only the counts."""
 
-from functools import cache
+import struct
 from typing import Any
 
-import cupy
+import numpy as np
 
-from ...memory.device import Device
-from ...memory.pointer import Pointer
-from ...memory.watching import wait_for_peers
-from ..gpu.errors import running_out
-from ..gpu.events import synchronize
+from datatypes.layout import EMPTY
+
+from ...memory.array import Array
+from ...memory.pointer import Pointer, host_bytes
+from ..indices import Checked
+from ..kernels.jobs import Job
 from ..kernels.source import text
+from ..module import Move
 
-TILE_ROWS, WARP, BLOCK_WARPS = 1024, 32, 4
+WARP, THREADS = 32, 256
+LEAST_TILE_ROWS = 128
+MOST_TILES = 8192  # about as many warps as a large GPU runs at once
 
+INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+KEYS = {np.dtype(f"i{size}"): f"signed {name}" for size, name in INTEGERS.items()}
+KEYS |= {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in INTEGERS.items()}
+KEYS |= {np.dtype("f4"): "float", np.dtype("f8"): "double"}
 
-def rows_by_key(keys: Any, size: int, gpu: Device) -> tuple[Pointer, list[int]] | None:
-    """See `Device.rows_by_key`. The keys are a CuPy array, and it waits for the current stream."""
-    rows = max(TILE_ROWS, size + -size % WARP)  # so that there are no more tallies than keys
-    tiles = -(-len(keys) // rows)
-    grid, block = (-(-tiles // BLOCK_WARPS),), (WARP * BLOCK_WARPS,)
-    kernel = _kernel()
-    with running_out(8 * len(keys), gpu):
-        keys, order = cupy.ascontiguousarray(keys, "i8"), gpu.scratch(8 * len(keys))
-        tallies = cupy.zeros(1 + (size + 1) * tiles, "i8")
-        kernel(grid, block, (keys, len(keys), size, rows, tallies.data.ptr + 8, 0))
-        firsts = cupy.cumsum(tallies)
-        kernel(grid, block, (keys, len(keys), size, rows, firsts, order.address))
-        synchronize(cupy.cuda.get_current_stream().ptr)
-        # Each tile has moved its first place up to the next one's.
-        *ends, _ = firsts[tiles - 1 :: tiles][: size + 1].tolist()
-    counts = [end - start for start, end in zip([0, *ends], ends, strict=False)]
-    return (order, counts) if ends[-1] == len(keys) else None
+JOB = struct.Struct("13q")  # as in sorting.cuh
 
 
-@cache
-def _kernel() -> Any:
-    wait_for_peers()  # its first launch loads it, which waits for all work on the device
-    return cupy.RawKernel(text("sorting.cuh", __package__), "place_rows")
+def source(_dialect: str, stage: str, key: str) -> str:
+    defined = f"#define STAGE {stage}\n#define KEY {key}\n#define THREADS {THREADS}\n"
+    return defined + text("sorting.cuh", __package__)
+
+
+def rows_by_key(
+    gpu: Any, keys: Array, size: int, home: int, drop: bool, in_place: bool, rows: Checked | None
+) -> tuple[list[tuple[int, Any]], Any, Any] | None:
+    """See `Device.rows_by_key`. It waits for the current stream."""
+    first, (count,), (stride,), dtype = keys
+    if dtype not in KEYS or (first.address | stride) % dtype.itemsize:
+        return None
+    buckets = size + 2
+    # There are no more tallies than keys, unless there is only one tile.
+    tile_rows = max(LEAST_TILE_ROWS, buckets, -(-count // MOST_TILES))
+    tile_rows += -tile_rows % WARP
+    tiles = -(-count // tile_rows)
+    tallies, totals = gpu.scratch(8 * (buckets * tiles + 1)), gpu.pinned(16 * buckets)
+    sizes = count, stride, size, home, tile_rows, tiles, totals.address
+
+    def run(stage: str, job: bytes, results: Pointer, waits: bool) -> None:
+        kernel = gpu.kernel(source, stage, "int" if stage == "SUM" else KEYS[dtype])
+        blocks = buckets if stage == "SUM" else -(-tiles * WARP // THREADS)
+        move = Move(EMPTY, tallies, first, 0, 0, False, None, watched=False)
+        move.blocking = waits
+        gpu.launch(Job(kernel, blocks, 1, THREADS, job, 0, 0, ()), move, results)
+
+    job = JOB.pack(*sizes, *[0] * 6)
+    run("COUNT", job, totals, waits=False)
+    run("SUM", job, totals, waits=True)
+    found = host_bytes(totals, 16 * buckets).view(np.int64).tolist()
+    (*counts, negative, wrong), starts = found[::2], found[1::2]
+    if wrong or (negative and not drop):
+        return None
+
+    staying, counts[home] = counts[home], 0
+    moving, leaving = sum(counts), (count - staying) * in_place
+    kept = min(leaving, staying) if in_place else staying
+    order = Checked.empty(gpu, moving + kept + leaving)
+    stayers, leavers = order[moving : moving + kept], order[moving + kept :]
+    if len(order):
+        lists = rows.address if rows else 0, order.address, stayers.address
+        job = JOB.pack(*sizes, *lists, leavers.address if in_place else 0, staying, kept)
+        run("PLACE", job, order.pointer, waits=True)
+    groups = {key: order[starts[key] : starts[key] + n] for key, n in enumerate(counts) if n}
+    if staying and not in_place:
+        groups[home] = stayers
+    return sorted(groups.items()), leavers, stayers

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from ...memory.pointer cimport Pointer
 from ...memory.pool cimport scratch
-from ..module cimport Module, Move, Part, new_move
+from ..module cimport Module, Move, Part, RowMove, new_move
 from ..program cimport Gather, Program
 
 import numpy as np
@@ -107,6 +107,12 @@ cdef class Host(Module):
                 part.start, part.start + part.nbytes, move.packing,
             )
         return DONE
+
+    cdef bint moves_rows(self) noexcept:
+        return True
+
+    cdef move_rows(self, const RowMove *move):
+        move_listed(move)
 
     def copy(self, Move move not None, Program source not None):
         """By way of a buffer that stays in the cache."""
@@ -320,4 +326,5 @@ cdef class Conversion:
 
 
 include "copies.pxi"
+include "listed.pxi"
 include "queue.pxi"

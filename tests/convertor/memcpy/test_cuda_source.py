@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datatypes as dt
+from convertor.memcpy.cuda import sorting
 from convertor.memcpy.gpu.arithmetic import ELEMENTS
 from convertor.memcpy.gpu.batches import batch_source
 from convertor.memcpy.gpu.dialects import dialect
@@ -21,7 +22,6 @@ from convertor.memcpy.kernels.source import (
     integer,
     paired_source,
     source,
-    text,
     tiled_source,
 )
 from convertor.memcpy.kernels.steps import Steps, repeat_step
@@ -119,5 +119,7 @@ def test_tables_follow_the_description():
     assert len(Steps(datatype._placed.layout, wide=True).tables) < 10_000
 
 
-def test_the_counting_sort_compiles(nvrtc):
-    assert compiles(nvrtc, text("sorting.cuh", "convertor.memcpy.cuda"))
+@pytest.mark.parametrize("stage", ["COUNT", "SUM", "PLACE"])
+@pytest.mark.parametrize("key", ["signed char", "unsigned long long", "float"])
+def test_the_counting_sort_compiles(nvrtc, stage, key):
+    assert compiles(nvrtc, sorting.source(DIALECT, stage, key))

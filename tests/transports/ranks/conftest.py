@@ -7,6 +7,7 @@ from mpi4py import MPI
 
 import transports
 from convertor.awareness import is_gpu_aware
+from transports.patterns import manifest
 
 
 def connect(comm, **options):
@@ -50,3 +51,9 @@ def comm(make, plain):
 def wrapped(plain):
     """For what only `wrap` promises: that the other side may be a plain call."""
     return transports.wrap(plain)
+
+
+@pytest.fixture(params=[False, True], ids=["few", "many"])
+def counted_either_way(request, monkeypatch):
+    """`migrate` and `route` exchange their counts as few ranks do, or as many."""
+    monkeypatch.setattr(manifest, "is_always_sparse", request.param)

@@ -16,6 +16,7 @@ RIGHT = {
     "ghosts": {"arrays": [U], "rows": [0, 1], "owners": [0, 1], "sources": [2, 3]},
     "ids": {"arrays": [U], "ids": [*range(4 * RANK, 4 * RANK + 4), 0, 1], "owned": 4},
     "migrate": {"destinations": [0] * 6, "arrays": [U]},
+    "route": {"destinations": [0, 1], "arrays": [U], "rows": [2, 3]},
 }
 TWICE = np.lib.stride_tricks.as_strided(np.zeros(6), U.shape, (8, 0))
 MISTAKES = [
@@ -91,6 +92,24 @@ MISTAKES = [
     ("migrate", {"destinations": np.ones(6, bool)}, "rank 1, destinations must be integers"),
     ("migrate", {"destinations": [0]}, "rank 1, there are 1 destinations, but 6 rows"),
     ("migrate", {"arrays": [U.view("i8")]}, "rank 1, .* int64 .* rank 0 they are float64"),
+    ("migrate", {"arrays": [U, U]}, "rank 1, .* float64 .* float64 .* rank 0 they are float64"),
+    ("migrate", {"arrays": [U[:0], U[:0]], "destinations": []}, "rank 1, .* rank 0 they are"),
+    ("migrate", {"arrays": [U, U[1:]]}, r"rank 1, arrays.0. has 6 rows, but arrays.1. has 5"),
+    ("migrate", {"arrays": [U[0, 0, ...]]}, "rank 1, arrays.0. needs 1 or more axes"),
+    ("migrate", {"arrays": [memoryview(U)]}, "rank 1, expected an array of NumPy"),
+    ("migrate", {"destinations": MPI.PROC_NULL}, "rank 1, destinations .* drop=True"),
+    ("migrate", {"destinations": SIZE, "drop": True}, f"rank 1, destinations .* got {SIZE}"),
+    ("migrate", {"destinations": np.full(6, -0.5), "drop": True}, "rank 1, .* whole numbers"),
+    ("migrate", {"destinations": np.full(6, 2**63, "u8"), "drop": True}, "rank 1, .* got 92233"),
+    ("route", {"rows": [2, 6]}, "rank 1, index 6 is out of range"),
+    ("route", {"rows": [2]}, "rank 1, there are 2 destinations, but 1 rows"),
+    ("route", {"rows": [True, True]}, "rank 1, rows is a mask of length 2"),
+    ("route", {"rows": [[2, 3]]}, "rank 1, rows"),
+    ("route", {"rows": [2, 2.5]}, "rank 1, rows must be whole numbers"),
+    ("route", {"destinations": [0, -1]}, "rank 1, destinations .* drop=True"),
+    ("route", {"via": "mpi"}, "rank 1, the call is route with via='mpi', but on rank 0"),
+    ("route", {"via": "post"}, "rank 1, via"),
+    ("route", {"arrays": [U[:, :2]]}, r"rank 1, .* \(2,\), but on rank 0 .* \(4,\)"),
 ]
 
 

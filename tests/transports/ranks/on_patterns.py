@@ -13,6 +13,7 @@ from tests.support.patterns import (
     assert_all_equal,
     dtypes,
     flat,
+    indices,
     laid,
     numbered,
     on_all_places,
@@ -125,12 +126,6 @@ def test_redistribute(place, seed, ndim, kinds):
     assert_all_equal(dst, [each[target] for each in wanted])
 
 
-def indices(numbers, place, rng):
-    if rng.random() < 0.3 or not len(numbers):
-        return numbers.tolist()
-    return put(numbers.astype(rng.choice(["i4", "u2", "i8"])), rng.choice(["host", place]))
-
-
 @on_all_places
 @together(15, seed=seeds, kinds=st.lists(dtypes, min_size=1, max_size=3))
 def test_ghosts(place, seed, kinds):
@@ -161,33 +156,6 @@ def test_ghosts(place, seed, kinds):
         assert_sums_back(plan, arrays, model, origins)
 
 
-@on_all_places
-@together(
-    25,
-    seed=seeds,
-    kinds=st.lists(dtypes, min_size=1, max_size=3),
-    most=st.sampled_from([1, 50, 70_000]),
-    leaving=st.sampled_from([0, 0.01, 1]),
-)
-def test_migrate(place, seed, kinds, most, leaving):
-    rng, mine = np.random.default_rng(seed), np.random.default_rng([seed, RANK])
-    counts, homes = (
-        rng.integers(most + 1, size=SIZE),
-        rng.permutation(SIZE) if seed % 2 else range(SIZE),
-    )
-    ranks = [
-        np.where(rng.random(n) < leaving, rng.integers(SIZE, size=n), home)
-        for n, home in zip(counts, homes, strict=True)
-    ]
-    shapes = [rng.integers(4, size=rng.integers(2)).tolist() for _ in kinds]
-    model = [[values(rng, [n, *s], d) for n in counts] for d, s in zip(kinds, shapes, strict=True)]
-    arrays = [laid(blocks[RANK], mine.choice(["host", place, place]), mine) for blocks in model]
-    moved = transports.migrate(world(), indices(ranks[RANK], place, mine), *arrays)
-    stays = np.concatenate(ranks) == RANK
-    assert_all_equal(moved, [np.concatenate(each, dtype=each[0].dtype)[stays] for each in model])
-    assert list(map(type, moved)) == list(map(type, arrays))
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs("device"))])
 @pytest.mark.skipif(SIZE != 2 and bool(NO_GPU), reason="PyTorch takes seconds to load")
 def test_tensors_and_connected_communicators(comm, device):
@@ -204,14 +172,6 @@ def test_tensors_and_connected_communicators(comm, device):
     transports.redistribute(comm, u[1:3], (2 * RANK, 0), moved, (2 * NEXT, 0))()
     assert moved.tolist() == [[NEXT + 1] * 3] * 2
     cart.Free()
-
-
-@on_all_places
-def test_a_destination_on_a_device_is_checked(place):
-    destinations = np.zeros(5000, "i4")
-    destinations[4321] = -7 * (RANK == 0)
-    with pytest.raises(ValueError, match=r"rank 0, .* got -7 at index 4321"):
-        transports.migrate(world(), put(destinations, place), put(destinations, place))
 
 
 @on_all_places

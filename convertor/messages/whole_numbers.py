@@ -1,6 +1,5 @@
-"""The rows of arrays, grouped by the rank that each goes to. CUDA's indices stay there."""
+"""Indices, ranks and starts in all the forms that programs write them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,38 +7,10 @@ import numpy as np
 from datatypes.arguments import LIMIT, integers, listed
 from datatypes.layout import Indices
 
-from ..memcpy.indices import Checked
+from ..memory.device import Index
 from .arrays import as_array, refuse_mask
-from .indices import on_host
+from .indices import check_range, on_host
 from .protocols import unlabelled
-from .sorting import rows_by_key
-
-Group = tuple[int, Any]  # a key, and its rows in order, as indices for `take`
-
-
-def grouped(keys: Any, size: int, name: str, lengths: Sequence[int]) -> list[Group]:
-    """The rows of each key below `size` that occurs, for arrays of these `lengths`."""
-    if is_one_number(keys):
-        keys = np.full(lengths[0], whole_numbers(keys, name))
-    keys = _as_integers(keys, name)
-    for length in lengths:
-        if length != len(keys):
-            raise ValueError(f"there are {len(keys)} {name}, but {length} rows")
-    if not isinstance(keys, np.ndarray):
-        given = as_array(keys, name)
-        if (device := given.pointer.device) and (found := device.rows_by_key(given, size)):
-            (order, counts), groups = found, []
-            for key, count in enumerate(counts):
-                groups += [(key, Checked(order, count))] * (count > 0)
-                order += 8 * count
-            return groups
-        keys = on_host(keys, name)
-    if (groups_on_host := rows_by_key(keys, size)) is None:
-        row = np.flatnonzero((keys < 0) | (keys >= size))[0]
-        raise ValueError(
-            f"{name} must be ranks from 0 to {size - 1}, got {keys[row]} at index {row}"
-        )
-    return groups_on_host
 
 
 def as_numpy(given: Any, name: str) -> np.ndarray[Any, Any]:
@@ -67,8 +38,8 @@ def whole_numbers(given: Any, name: str) -> Indices:
     return values.astype(np.int64)
 
 
-def _as_integers(given: Any, name: str) -> Any:
-    """An array of them with one axis, in any memory."""
+def on_one_axis(given: Any, name: str) -> Any:
+    """An array of numbers with one axis, in any memory. Its floats are not yet checked."""
     given = _as_an_array(given)
     refuse_mask(given, name)
     if not hasattr(given, "shape"):
@@ -76,12 +47,37 @@ def _as_integers(given: Any, name: str) -> Any:
     dtype = given.dtype if isinstance(given, np.ndarray) else as_array(given, name).dtype
     if len(given.shape) != 1 or (dtype.kind not in "iufO" and given.shape[0]):
         raise TypeError(f"{name} must be integers on one axis, got {dtype} of shape {given.shape}")
-    return given if dtype.kind in "iu" and given.shape[0] else whole_numbers(given, name)
+    return given if dtype.kind in "iuf" and given.shape[0] else whole_numbers(given, name)
 
 
 def as_indices(given: Any, name: str) -> Indices:
     """int64 on one axis, on the host."""
-    return whole_numbers(_as_integers(given, name), name)
+    return whole_numbers(on_one_axis(given, name), name)
+
+
+def checked_rows(given: Any, length: int) -> Any:
+    """Some of so many rows, given as indices or a mask, as a private list of indices from 0 up.
+
+    Those on a GPU stay there.
+    """
+    given = _as_an_array(given)
+    if isinstance(given, list | tuple) and np.asarray(given[:1]).dtype == bool:
+        given = np.asarray(given)
+    array = as_array(given, "rows") if len(getattr(given, "shape", ())) == 1 else None
+    is_mask = array is not None and array.dtype.kind == "b"
+    if is_mask and len(given) != length:
+        raise ValueError(f"rows is a mask of length {len(given)}, for arrays of {length} rows")
+    if array and len(given) and array.dtype.kind in "biu" and (device := array.pointer.device):
+        kept = device.indices([Index(array, length, 1)], 0) if device.flat else None
+        if kept is not None:
+            return kept if len(kept) else np.empty(0, np.int64)
+    if is_mask:
+        return np.flatnonzero(as_numpy(given, "rows"))
+    rows = as_indices(given, "rows")
+    if len(rows) and rows.view(np.uint64).max() >= length:
+        check_range(int(rows.min()), int(rows.max()), length)
+        rows %= length
+    return rows
 
 
 def is_one_number(given: Any) -> bool:

@@ -1,0 +1,5 @@
+from typing import Any
+
+class Grouping:
+    groups: list[tuple[int, Any]]
+    def __init__(self, keys: Any, size: int, name: str, count: int) -> None: ...

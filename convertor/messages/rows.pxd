@@ -1,0 +1,31 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from ..memcpy.module cimport Module
+from ..memory.pointer cimport Pointer
+from .arrays cimport Axes, View
+from .region cimport Region
+
+
+cdef enum:
+    FEW_ROWS = 65536
+
+
+@cython.final
+@cython.no_gc
+cdef class Rows:
+    cdef Pointer first  # the array's element 0
+    cdef View entry  # one row
+    cdef int64_t length, stride  # of its first axis
+
+    cdef Rows at(self, Pointer first)
+    cdef Region take(self, listed, int64_t start, int64_t stop)
+    cdef Region take_few(self, listed, int64_t start, int64_t stop)
+    cdef bint move_few(
+        self, Module module, listed, int64_t start, int64_t stop, int64_t packed, bint packing
+    ) except -1
+    cdef Region region(self, chosen, int64_t offset, int64_t length)
+
+
+cdef Rows new_rows(Pointer first, const Axes *axes, dtype)
+cdef Module module_for_rows()

@@ -1,0 +1,22 @@
+from typing import Any, Self
+
+from ..plans.reading import Reading
+from .asking import Asker
+from .shipment import Parcel
+
+is_always_sparse: bool
+
+class Manifest:
+    arrays: tuple[Any, ...]
+    reading: Reading
+    length: int
+    departures: list[Parcel]
+    arrivals: list[Parcel]
+    count: int
+    def __init__(self, asker: Asker) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_: object) -> None: ...
+    def read(self, call: str, arrays: tuple[Any, ...]) -> None: ...
+    def group(self, destinations: Any, rows: Any, drop: bool, in_place: bool) -> None: ...
+
+def as_given(array: Any) -> Any: ...

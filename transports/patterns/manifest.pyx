@@ -1,0 +1,187 @@
+"""Which rows leave this rank and how many come: all that `migrate` and `route` must agree on."""
+
+cimport cython
+cimport numpy as cnp
+
+from convertor.messages.rows cimport Rows
+
+from ..node.library cimport mpi
+from ..node.pending cimport progress
+from .shipment cimport Parcel, new_parcel
+
+import hashlib
+
+import numpy as np
+from mpi4py import MPI
+
+from convertor.messages.allocating import new_array
+from convertor.messages.protocols import unlabelled
+from convertor.messages.whole_numbers import checked_rows
+
+from .forms import read_arrays
+
+cnp.import_array()
+
+cdef enum:
+    # Up to so many ranks, an `Alltoall` of the counts is quicker than a message and a reduction.
+    FEW_RANKS = 32
+    FAILED = 0  # in place of a digest
+    KEPT_DIGESTS = 256
+
+is_always_sparse = False  # so that tests reach on a few ranks what many do
+
+cdef dict digests = {}  # by the call, and the `View` of each array's rows
+cdef object name_of = "arrays[{}]".format
+
+
+@cython.final
+cdef class Manifest:
+    """A `with` block reads the arguments, and at its end the ranks exchange their counts.
+
+    Each count comes with a digest of its sender's call and dtypes. Only if those differ, or a block
+    has failed, do the ranks go on to find out why. Then all raise, or empty ones adopt the dtypes.
+    """
+
+    def __cinit__(self, Asker asker not None):
+        self.asker = asker
+        self.departures = []
+        self.arrivals = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        if error is not None and not isinstance(error, Exception):
+            return
+        cdef int64_t digest = self.digest() if error is None else FAILED
+        is_few = self.asker.size <= FEW_RANKS and not is_always_sparse
+        if not (self.tell_all(digest) if is_few else self.tell_peers(digest)):
+            self.reconcile(error)
+        progress(True)
+
+    cpdef read(self, str call, tuple arrays):
+        """Check the arrays of a `call`, which is given in words that all ranks must have alike."""
+        self.call = call
+        if not (arrays and cnp.PyArray_Check(arrays[0])):
+            _, arrays = read_arrays(arrays)
+        self.take(tuple([as_given(each) for each in arrays]))
+
+    cpdef group(self, destinations, rows, bint drop, bint in_place):
+        """Sort the rows by their destinations. Without this, none is sent."""
+        cdef list devices = self.reading.devices
+        gpu = devices[0]
+        if gpu is not None and not (gpu.flat and devices.count(gpu) == len(devices)):
+            gpu = None
+        rows = None if rows is None else checked_rows(rows, self.length)
+        cdef int64_t count = self.length if rows is None else len(rows)
+        self.grouping = Grouping(
+            destinations, self.asker.size, "destinations", count, self.asker.rank, drop, in_place,
+            rows, gpu,
+        )
+        for rank, rows in self.grouping.groups:
+            self.departures.append(new_parcel(rank, rows, 0, len(rows)))
+
+    cdef take(self, tuple arrays):
+        cdef Py_ssize_t number
+        cdef Rows rows
+        self.arrays = arrays
+        self.reading = Reading(arrays, name_of)
+        self.rows = self.reading.rows()
+        for number, rows in enumerate(self.rows):
+            if rows is None:
+                raise ValueError(f"arrays[{number}] needs 1 or more axes, got shape ()")
+            if number and rows.length != self.length:
+                raise ValueError(
+                    f"arrays[0] has {self.length} rows, but arrays[{number}] has {rows.length}"
+                )
+            self.length = rows.length
+
+    cdef int64_t digest(self) except 0:
+        cdef tuple key = tuple([self.call] + [(<Rows>each).entry for each in self.rows])
+        if (digest := digests.get(key)) is None:
+            if len(digests) >= KEPT_DIGESTS:
+                digests.clear()
+            digest = digests[key] = digest_of(f"{self.call} {in_words(kinds_of(self.reading))}")
+        return digest
+
+    cdef bint tell_all(self, int64_t digest) except -1:
+        """Exchange the counts, and say whether all ranks have this digest."""
+        cdef int64_t told[FEW_RANKS][2]
+        cdef int64_t heard[FEW_RANKS][2]
+        cdef int rank, code, nbytes = sizeof(told[0])
+        cdef bint are_alike = digest != FAILED
+        cdef Parcel parcel
+        for rank in range(self.asker.size):
+            told[rank][0] = digest
+            told[rank][1] = 0
+        for parcel in self.departures:
+            told[parcel.rank][1] = parcel.count()
+        with nogil:
+            code = mpi.Alltoall(told, nbytes, mpi.BYTE, heard, nbytes, mpi.BYTE, self.asker.handle)
+        if code:
+            raise MPI.Exception(code)
+        for rank in range(self.asker.size):
+            are_alike &= heard[rank][0] == digest
+            self.add_arrival(rank, heard[rank][1])
+        return are_alike
+
+    cdef bint tell_peers(self, int64_t digest) except -1:
+        """`tell_all`, with one reduction and a message only for each rank that gets rows."""
+        counts = {each.rank: (<Parcel>each).count() for each in self.departures}
+        own = counts.pop(self.asker.rank, 0)
+        with self.asker.context.exchanging([digest, -digest]) as exchange:
+            exchange.letters = counts
+        exchange.letters[self.asker.rank] = own
+        for rank, count in sorted(exchange.letters.items()):
+            self.add_arrival(rank, count)
+        least, negated = exchange.numbers
+        return least == -negated != FAILED
+
+    cdef add_arrival(self, int rank, int64_t count):
+        if count:
+            self.arrivals.append(new_parcel(rank, None, self.count, self.count + count))
+            self.count += count
+
+    cdef reconcile(self, failure):
+        """Raise on all ranks, unless only those without rows differ from the others."""
+        with self.asker.context.gathering() as gathering:
+            if failure is not None:
+                raise failure
+            gathering.tells = self.call, kinds_of(self.reading), self.length
+        rank = next((at for at, (_, _, length) in enumerate(gathering.told) if length), None)
+        call, kinds, _ = gathering.told[rank or 0]
+        own = kinds_of(self.reading)
+        with self.asker.context.raise_on_all_ranks():
+            if call != self.call:
+                raise ValueError(f"the call is {self.call}, but on rank {rank or 0} it is {call}")
+            if len(own) != len(kinds) or (self.length and own != kinds):
+                raise ValueError(
+                    f"the arrays' rows are {in_words(own)}, but on rank {rank or 0} they are "
+                    f"{in_words(kinds)}"
+                )
+            if rank is not None and own != kinds:
+                pairs = zip(self.arrays, kinds)
+                self.take(tuple([new_array(a, (0, *shape), dtype=d) for a, (d, shape) in pairs]))
+
+
+cpdef as_given(array):
+    """An array without its labels. One with no rows may have any dtype, even that of objects."""
+    if not cnp.PyArray_Check(array):
+        array = unlabelled(array)
+    if cnp.PyArray_Check(array) and cnp.PyArray_TYPE(array) == cnp.NPY_OBJECT and not array.size:
+        return np.empty_like(array, float) if array.shape[0] == 0 else array
+    return array
+
+
+cpdef list kinds_of(Reading reading):
+    """The dtype of each array, and the shape of its rows."""
+    return [(array.dtype, array.shape[1:]) for array in reading.arrays()]
+
+
+def in_words(kinds):
+    return ", ".join([f"{dtype} of shape {shape}" for dtype, shape in kinds])
+
+
+def digest_of(str text):
+    """A positive number that is the same in every process."""
+    return 1 + int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())

@@ -1,0 +1,72 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from convertor.memory.pointer cimport Pointer
+from convertor.messages.region cimport Region
+
+from ..core.argument cimport Options
+from ..node.library cimport Handle
+from .asking cimport Asker
+
+
+@cython.final
+@cython.no_gc
+cdef class Parcel:
+    cdef readonly int rank  # of the peer
+    cdef object listed  # a list of rows, or None
+    cdef int64_t start, stop  # its entries that belong to the parcel
+    cdef int64_t first, end  # of the consecutive rows that follow those
+
+    cdef inline int64_t count(self) noexcept:
+        return self.stop - self.start + self.end - self.first
+
+
+cdef struct Message:
+    int64_t address
+    int nbytes, rank
+    bint is_sent, is_active
+    Handle request
+
+
+@cython.final
+cdef class Shipment:
+    cdef Asker asker
+    cdef Options options
+    cdef int tag
+
+    # Its maker may set these.
+    cdef dict streams  # by device, or None for the current ones
+    cdef object operation  # the name of that of the receives, or None
+    cdef bint sides_overlap  # so all sends must be packed before anything is written
+    cdef bint targets_repeat  # or have an operation, so they are unpacked one by one, in turn
+    cdef bint zeroes_sends
+
+    cdef list sources, targets  # the arrays of each side, as `Rows`
+    cdef list sends  # all parcels
+    cdef list small_receives  # the parcels that are unpacked together
+    cdef Pointer arrived  # where those lie
+    cdef list unpacks  # of all others: each a turn, a region and its packed bytes
+    cdef list buffers  # that MPI uses
+    cdef Message *messages
+    cdef Py_ssize_t count, posted  # of those
+    cdef bint has_large  # messages, for whose copies the GIL is released
+
+    cdef pack(self, list sources, list sends, list targets, list receives)
+    cdef post(self)
+    cdef bint test(self) except -1
+    cdef unpack(self)
+    cdef abandon(self, bint cancels)
+
+    cdef pack_small(self, list sends, list receives)
+    cdef move_small(self, list arrays, list parcels, Pointer packed, bint packing)
+    cdef move_joined(self, list regions, Pointer packed, int64_t end, bint packing)
+    cdef pack_own(self, Region source, Region target)
+    cdef Pointer message_of(self, Region region, int rank, bint is_sent)
+    cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent)
+    cdef move(self, Region region, Pointer packed, bint packing, operation=*)
+    cdef int post_messages(self) noexcept nogil
+    cdef int test_messages(self, bint *are_complete) noexcept nogil
+
+
+cdef Parcel new_parcel(int rank, rows, int64_t start, int64_t stop)
+cdef Shipment new_shipment(Asker asker, Options options, int tag)

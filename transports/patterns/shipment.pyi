@@ -1,0 +1,5 @@
+from typing import Any
+
+class Parcel:
+    rank: int
+    rows: Any
