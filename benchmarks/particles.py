@@ -212,7 +212,7 @@ def _into_new_arrays(xp: Any, count: int) -> Row:
 
 
 def _routes(xp: Any, count: int) -> Iterator[Row]:
-    """Copies of a tenth of the rows go out, and are summed back: other rows each time, or the same."""
+    """Copies of a tenth of the rows go out, and are summed back: new rows, or the same."""
     rng, x = np.random.default_rng(world.rank), xp.ones((count, 3))
     lists = [xp.asarray(np.sort(rng.choice(count, count // 10, replace=False))) for _ in range(40)]
     chosen, copies, total = cycle(lists), xp.empty((count // 10, 3)), xp.zeros_like(x)

@@ -61,20 +61,65 @@ def halo_pieces(cart):
     return sends, receives
 
 
-def migrate(xp, comm, destinations, *arrays):
-    """A sort by destination, and an `Alltoallv` for each array."""
-    fetch = np.asarray if xp is np else xp.asnumpy
-    order = xp.argsort(destinations, kind="stable")
-    sent = (
-        fetch(xp.bincount(destinations, minlength=comm.size))
-        if len(order)
-        else np.zeros(comm.size, int)
-    )
-    comm.Alltoall(sent, received := np.empty_like(sent))
-    results = []
-    for array in arrays:
-        width = int(np.prod(array.shape[1:]))
-        result = np.empty((received.sum(), *array.shape[1:]), array.dtype)
-        comm.Alltoallv([fetch(array.take(order, 0)), sent * width], [result, received * width])
-        results.append(xp.asarray(result))
-    return results
+def fetched(xp, array):
+    return array if xp is np else xp.asnumpy(array)
+
+
+class Migration:
+    """Sends only the rows that leave, and fills their holes. A negative destination drops a row."""
+
+    def __init__(self, xp, comm):
+        self.xp, self.comm, self.stores = xp, comm, []
+
+    def __call__(self, destinations, *arrays):
+        xp, count = self.xp, len(destinations)
+        holes = xp.flatnonzero(destinations != self.comm.rank)
+        ranks = fetched(xp, destinations[holes]).astype(int)
+        order = np.argsort(ranks, kind="stable")[np.count_nonzero(ranks < 0) :]
+        sent = np.bincount(ranks[order], minlength=self.comm.size)
+        self.comm.Alltoall(sent, received := np.empty_like(sent))
+        leaving, coming = holes[xp.asarray(order)], int(received.sum())
+        end = count - len(holes) + coming
+        if not self.stores or end > len(self.stores[0]):
+            self.stores = [
+                xp.concatenate([a, xp.empty_like(a, shape=(end, *a.shape[1:]))]) for a in arrays
+            ]
+
+        places = xp.concatenate([holes, xp.arange(count, max(count, end))])
+        if end < count:  # the last rows that stay fill the holes that are left
+            stays = xp.ones(count - end, bool)
+            stays[holes[holes >= end] - end] = False
+            movers = xp.flatnonzero(stays) + end
+        for store in self.stores:
+            width = int(np.prod(store.shape[1:]))
+            arrived = np.empty((coming, *store.shape[1:]), store.dtype)
+            packed = fetched(xp, store.take(leaving, 0))
+            self.comm.Alltoallv([packed, sent * width], [arrived, received * width])
+            store[places[:coming]] = xp.asarray(arrived)
+            if end < count:
+                store[places[coming : coming + len(movers)]] = store[movers]
+        return [store[:end] for store in self.stores]
+
+
+class Borders:
+    """Copies of some rows for the rank below, on a ring, and sums from there."""
+
+    def __init__(self, xp, comm):
+        self.xp, self.comm = xp, comm
+        self.below, self.above = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+
+    def choose(self, array, mask):
+        self.rows = self.xp.flatnonzero(mask)
+        count = self.comm.sendrecv(len(self.rows), self.below, source=self.above)
+        return count, self.fetch, self.add_back
+
+    def fetch(self, array, ghosts):
+        ghosts[...] = self.shifted(array.take(self.rows, 0), self.below, self.above, len(ghosts))
+
+    def add_back(self, array, ghosts):
+        array[self.rows] += self.shifted(ghosts, self.above, self.below, len(self.rows))
+
+    def shifted(self, rows, dest, source, count):
+        arrived = np.empty((count, *rows.shape[1:]), rows.dtype)
+        self.comm.Sendrecv(fetched(self.xp, rows), dest, 0, arrived, source)
+        return self.xp.asarray(arrived)

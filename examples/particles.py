@@ -1,7 +1,8 @@
 """Particle-in-cell on a periodic square, where the particles move away from high density.
 
 They deposit their charge in ghost cells too, which a reversed halo adds to their owners. Those that
-cross over then migrate. On a GPU, their destinations stay there.
+cross over then migrate in place, and those that reach an open wall across the second axis are
+dropped. On a GPU, their destinations stay there.
 
     mpiexec -n 2 python examples/particles.py
 """
@@ -34,7 +35,8 @@ def advance(xp, x, v, origin, density, complete):
     complete(density)
     here = density[i, j]
     v -= 0.01 * xp.stack([density[i + 1, j] - here, density[i, j + 1] - here], 1)
-    x[...] = (x + v) % xp.asarray(WHOLE)
+    x += v
+    x[:, 0] %= WHOLE[0]
 
 
 def serial_run(x, v):
@@ -44,14 +46,18 @@ def serial_run(x, v):
         for lines in density, density.T:
             lines[-1] = lines[1]
 
+    ids = np.arange(COUNT)
     for _ in range(STEPS):
         advance(np, x, v, np.zeros(2), np.zeros(WHOLE + 2), complete)
-    return x
+        x, v, ids = (each[owners(np, x) >= 0] for each in (x, v, ids))
+    return x, ids
 
 
-def owners(x):
-    row, column = (x // SIDE).astype(int).T
-    return row * cart.dims[1] + column
+def owners(xp, x):
+    """PROC_NULL beyond the open wall."""
+    row, column = (x // SIDE).T
+    is_inside = (column >= 0) & (column < cart.dims[1])
+    return xp.where(is_inside, row * cart.dims[1] + column, MPI.PROC_NULL)
 
 
 class Simulation:
@@ -66,24 +72,29 @@ class Simulation:
     def step(self):
         x, v, ids = self.particles
         advance(self.xp, x, v, SIDE * np.array(cart.coords), self.density, self.complete)
-        self.particles = self.migrate(cart, owners(x), x, v, ids)
+        self.particles = self.migrate(owners(self.xp, x), x, v, ids)
 
 
 def main():
     rng = np.random.default_rng(0)
     x, v = rng.random((COUNT, 2)) * WHOLE, rng.normal(0, 0.5, (COUNT, 2))
-    expected = serial_run(x.copy(), v.copy())
-    ids = np.flatnonzero(owners(x) == cart.rank)
+    expected, survivors = serial_run(x.copy(), v.copy())
+    is_mine = owners(np, expected) == cart.rank
+    ids = np.flatnonzero(owners(np, x) == cart.rank)
 
     for xp in ARRAY_LIBRARIES:
         grid, (sends, receives) = xp.zeros((SIDE + 2,) * 2), by_hand.halo_pieces(cart)
         halo = transports.halo(cart, grid)
         ways = {
-            "patterns": (halo.reversed(op="sum"), halo, transports.migrate),
+            "patterns": (
+                halo.reversed(op="sum"),
+                halo,
+                partial(transports.migrate, cart, overwrite=True, drop=True),
+            ),
             "by hand": (
                 partial(by_hand.Exchange(xp, cart, grid, receives, grid, sends), add=True),
                 by_hand.Exchange(xp, cart, grid, sends, grid, receives),
-                partial(by_hand.migrate, xp),
+                by_hand.Migration(xp, cart),
             ),
         }
         is_right, steps = True, {}
@@ -92,8 +103,8 @@ def main():
             for _ in range(STEPS):
                 simulation.step()
             positions, _, mine = simulation.particles
-            is_right &= len(mine) == np.count_nonzero(owners(expected) == cart.rank)
-            is_right &= bool(xp.allclose(positions, xp.asarray(expected)[mine]))
+            is_right &= sorted(mine.tolist()) == survivors[is_mine].tolist()
+            is_right &= bool(xp.allclose(positions[xp.argsort(mine)], expected[is_mine]))
             steps[name] = simulation.step
         report(xp, is_right, {"a step": steps})
 

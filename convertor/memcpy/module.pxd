@@ -18,6 +18,7 @@ cdef struct RowMove:  # a pack or an unpack of some rows of an array, all in hos
     const int64_t *rows  # or null for the first ones
     int64_t count, packed
     bint packing
+    bint may_repeat  # in an unpack, so the last value for a row must win
 
 
 cdef class Move:

@@ -165,7 +165,7 @@ cdef class Module:
         return False
 
     cdef move_rows(self, const RowMove *move):
-        """Carry out a move that is so short that making its program would take longer."""
+        """Carry out a move by a list of rows that is used once, and so does not repay a program."""
         raise NotImplementedError
 
     def copy(self, move, source):

@@ -10,7 +10,6 @@ import numpy as np
 from ..memcpy.indices import Checked
 from .arrays import as_array
 from .indices import on_host
-from .recipes import Runs
 from .whole_numbers import is_one_number, on_one_axis, whole_numbers
 
 cnp.import_array()
@@ -28,9 +27,6 @@ ctypedef fused Key:
 cdef enum:
     BLOCK = 64  # the keys that one word has a bit for
     CHUNK = 64  # blocks are compared so many at a time, in a loop without a branch on their keys
-    # So many rows, in runs so long, repay the making of a layout of runs (migration).
-    MANY_ROWS = 32768
-    LONG_RUN = 8
 
 
 cdef struct Block:
@@ -62,6 +58,14 @@ cdef class Grouping:
         self.rows = rows
         self.sort(keys, name, count, gpu)
 
+    cpdef last_stayers(self, int64_t most):
+        """In place, rows that stay, from the last one down: all, or at least `most` of them.
+
+        There is no need to ask for more than there are leavers.
+        """
+        is_found = type(self.fillers) is not Leavers
+        return self.fillers if is_found else (<Leavers>self.fillers).last_stayers(most)
+
     cdef sort(self, keys, name, int64_t count, gpu):
         if not (cnp.PyArray_CheckExact(keys) and is_plain(keys)):
             if is_one_number(keys):
@@ -81,7 +85,7 @@ cdef class Grouping:
             keys = on_host(keys, name)
         if type(self.rows) is Checked:
             self.rows = self.rows.fetch()
-        if not self.sort_on_host(keys, gpu is None and self.rows is None):
+        if not self.sort_on_host(keys):
             self.refuse(keys, name)
         self.upload(gpu)
 
@@ -95,29 +99,29 @@ cdef class Grouping:
         self.leavers = NO_ROWS if stay_in_place else rows
         self.fillers = NO_ROWS
 
-    cdef bint sort_on_host(self, keys, bint in_runs) except -1:
-        """False if a key is out of range. The rows that stay may come `in_runs`."""
+    cdef bint sort_on_host(self, keys) except -1:
+        """False if a key is out of range."""
         cdef cnp.ndarray values = as_keys(keys, self.size)
         cdef void *first = cnp.PyArray_DATA(values)
         cdef int64_t count = cnp.PyArray_SIZE(values)
         cdef int kind = cnp.PyArray_TYPE(values)
-        cdef Leavers leavers = Leavers(self.size, self.home, self.drop)
+        cdef Leavers leavers = Leavers(self.size, self.home, self.drop, count)
         if kind == cnp.NPY_INT32:
-            is_right = find_leavers(leavers, <int32_t *>first, count)
+            is_right = find_leavers(leavers, <int32_t *>first)
         elif kind == cnp.NPY_FLOAT32:
-            is_right = find_leavers(leavers, <float *>first, count)
+            is_right = find_leavers(leavers, <float *>first)
         elif kind == cnp.NPY_FLOAT64:
-            is_right = find_leavers(leavers, <double *>first, count)
+            is_right = find_leavers(leavers, <double *>first)
         else:
-            is_right = find_leavers(leavers, <int64_t *>first, count)
+            is_right = find_leavers(leavers, <int64_t *>first)
         if not is_right:
             return False
         self.leavers = leavers.table[: leavers.count]
         self.groups = leavers.groups(self.leavers)
         if self.in_place:
-            self.fillers = leavers.last_stayers(count)
+            self.fillers = leavers
         elif leavers.count < count:
-            self.groups.append((self.home, leavers.stayers(count, in_runs)))
+            self.groups.append((self.home, leavers.stayers()))
             self.groups.sort()
         if self.rows is not None:
             self.groups = [(key, self.rows.take(chosen)) for key, chosen in self.groups]
@@ -129,7 +133,7 @@ cdef class Grouping:
             return
         lists = [rows for _, rows in self.groups]
         if self.in_place:
-            lists += self.leavers, self.fillers
+            lists += self.leavers, self.last_stayers(len(self.leavers))
         places = [at for at, each in enumerate(lists) if cnp.PyArray_Check(each) and len(each)]
         if places:
             for at, uploaded in zip(places, Checked.uploaded(gpu, [lists[at] for at in places])):
@@ -182,23 +186,25 @@ cdef class Leavers:
 
     cdef int64_t size, home
     cdef bint drop
+    cdef int64_t rows  # of which so many leave:
     cdef int64_t count
     cdef int64_t room  # for so many
     cdef cnp.ndarray table  # their rows, and after `room` of those, their keys
     cdef cnp.ndarray tallies  # by key. The dropped ones have the key `size`.
 
-    def __cinit__(self, int64_t size, int64_t home, bint drop):
+    def __cinit__(self, int64_t size, int64_t home, bint drop, int64_t rows):
         cdef cnp.npy_intp keys = size + 1
         self.size = size
         self.home = home
         self.drop = drop
+        self.rows = rows
         self.table = NO_ROWS
         self.tallies = cnp.PyArray_ZEROS(1, &keys, cnp.NPY_INT64, 0)
 
-    cdef grow(self, int64_t more, int64_t seen, int64_t rows):
+    cdef grow(self, int64_t more, int64_t seen):
         """Make room for some `more`, and for as many as there seem to be after the rows `seen`."""
-        cdef int64_t expected = <int64_t>(1.125 * self.count / seen * rows)
-        cdef int64_t room = min(max(expected, 2 * self.count) + more, rows)
+        cdef int64_t expected = <int64_t>(1.125 * self.count / seen * self.rows)
+        cdef int64_t room = min(max(expected, 2 * self.count) + more, self.rows)
         if room <= self.room:
             return
         cdef cnp.ndarray table = new_table(2 * room)
@@ -229,45 +235,39 @@ cdef class Leavers:
             tallies[keys[i]] += 1
         return groups
 
-    cdef stayers(self, int64_t rows, bint in_runs):
-        """The other rows of so many."""
-        cdef int64_t *leavers = entries(self.table)
-        cdef int64_t i, row, stop, start = 0, used = 0, staying = rows - self.count
-        in_runs &= staying >= max(<int64_t>MANY_ROWS, LONG_RUN * self.count)
-        cdef cnp.ndarray table = new_table(2 * (self.count + 1) if in_runs else staying)
-        cdef int64_t *found = entries(table)
-        for i in range(self.count + 1):
-            stop = leavers[i] if i < self.count else rows
-            if not in_runs:
-                for row in range(start, stop):
-                    found[row - i] = row
-            elif start < stop:
-                found[used] = start
-                found[used + self.count + 1] = stop - start
-                used += 1
-            start = stop + 1
-        return Runs(*table.reshape(2, -1)[:, :used], staying) if in_runs else table
-
-    cdef last_stayers(self, int64_t rows):
+    cdef stayers(self):
+        """The other rows, in order."""
         cdef const int64_t *leavers = entries(self.table)
-        cdef int64_t wanted = min(self.count, rows - self.count), last = self.count - 1, used = 0
-        cdef cnp.ndarray table = new_table(wanted)
+        cdef cnp.ndarray table = new_table(self.rows - self.count)
+        cdef int64_t *found = entries(table)
+        cdef int64_t i, row, stop, start = 0
+        for i in range(self.count + 1):
+            stop = leavers[i] if i < self.count else self.rows
+            for row in range(start, stop):
+                found[row - i] = row
+            start = stop + 1
+        return table
+
+    cdef last_stayers(self, int64_t most):
+        cdef const int64_t *leavers = entries(self.table)
+        cdef int64_t row = self.rows, last = self.count - 1, used = 0
+        cdef cnp.ndarray table = new_table(min(most, self.rows - self.count))
         cdef int64_t *found = entries(table)
         cdef bint leaves
-        while used < wanted:
-            rows -= 1
-            leaves = last >= 0 and leavers[last] == rows
-            found[used] = rows
+        while used < cnp.PyArray_SIZE(table):
+            row -= 1
+            leaves = last >= 0 and leavers[last] == row
+            found[used] = row
             used += not leaves
             last -= leaves
         return table
 
 
-cdef bint find_leavers(Leavers leavers, const Key *keys, int64_t rows) except -1:
+cdef bint find_leavers(Leavers leavers, const Key *keys) except -1:
     """False if a key is out of range, or no whole number."""
     cdef Key home = <Key>leavers.home
     cdef Block blocks[CHUNK]
-    cdef int64_t row, start = 0, end
+    cdef int64_t row, start = 0, end, rows = leavers.rows
     cdef int used
     while start < rows:
         end = min(rows, start + CHUNK * BLOCK)
@@ -283,7 +283,7 @@ cdef bint find_leavers(Leavers leavers, const Key *keys, int64_t rows) except -1
             used += 1
             start = end
         if leavers.count + used * BLOCK > leavers.room:
-            leavers.grow(used * BLOCK, start, rows)
+            leavers.grow(used * BLOCK, start)
         if not add_leavers(leavers, keys, blocks, used):
             return False
     return True

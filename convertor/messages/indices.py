@@ -15,13 +15,12 @@ from ..memcpy.selection import move_now
 from ..memory.array import Array
 from ..memory.device import Device, Index
 from .arrays import as_array, refuse_mask
-from .recipes import Runs
 
 Numbers = tuple[int, ...]
 Values = np.ndarray[Any, Any]
 # Indices on one axis, which begins `offset` bytes from element 0; and its length and stride.
 # Or a tuple of NumPy arrays of one shape, one for each axis, which need no more.
-Chosen = tuple[range | Values | DeviceIndices | Runs | tuple[Values, ...], int, int, int]
+Chosen = tuple[range | Values | DeviceIndices | tuple[Values, ...], int, int, int]
 
 
 def read_indices(
@@ -30,7 +29,7 @@ def read_indices(
     """How many of the first axes they index, and what they choose."""
     if isinstance(indices, Checked) and indices.pointer.device is not device:
         indices = indices.fetch()
-    if isinstance(indices, Checked | Runs):  # as a `Grouping` has them
+    if isinstance(indices, Checked):  # as a `Grouping` has them
         return 1, (indices, 0, shape[0], strides[0])
     for each in indices if isinstance(indices, tuple) else [indices]:
         _refuse_comparison(each, shape)

@@ -5,7 +5,6 @@ the region itself, or a type for just those bytes of each item. It holds no addr
 pickled, and its result counts from the start of the region's buffer.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,6 @@ from datatypes.layout import DeviceIndices, Indexed, Indices
 
 Recipe = tuple[Any, ...]
 Numbers = tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Runs:
-    """`count` checked indices, as the first and the length of each run of consecutive ones."""
-
-    firsts: Indices
-    lengths: Indices
-    count: int
-
-    def __len__(self) -> int:
-        return self.count
 
 
 def placed(recipe: Recipe, item: Datatype | None = None) -> Placed:
@@ -65,14 +52,14 @@ def taken(
     shape: Numbers,
     strides: Numbers,
     offset: int,
-    chosen: Indices | tuple[int, int] | tuple[DeviceIndices | Runs, int, int],
+    chosen: Indices | tuple[int, int] | tuple[DeviceIndices, int, int],
     entry: Recipe,
     item: Datatype | None,
 ) -> Placed:
     """Entries from `offset` on, repeated over the axes that come before the indexed one.
 
-    They are `chosen` by displacements; by a count and a stride; or by indices on a device or in
-    runs, with the length and the stride of their axis.
+    They are `chosen` by displacements; by a count and a stride; or by indices on a device, with
+    the length and the stride of their axis.
     """
     first, child = placed(entry, item)
     if isinstance(chosen, np.ndarray):
@@ -81,9 +68,5 @@ def taken(
         layout = folding.repeat(*chosen, child)
     else:
         indices, length, stride = chosen
-        if isinstance(indices, Runs):
-            start, layout = folding.ragged(indices.firsts * stride, indices.lengths, stride, child)
-            offset += start
-        else:
-            layout = Indexed(indices, length, stride, child) if child.size else child
+        layout = Indexed(indices, length, stride, child) if child.size else child
     return Placed(first, folding.strided(shape, strides, layout)).shifted(offset)

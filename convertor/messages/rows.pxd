@@ -1,14 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from ..memcpy.module cimport Module
+from ..memcpy.module cimport Module, RowMove
 from ..memory.pointer cimport Pointer
 from .arrays cimport Axes, View
 from .region cimport Region
-
-
-cdef enum:
-    FEW_ROWS = 65536
 
 
 @cython.final
@@ -20,10 +16,8 @@ cdef class Rows:
 
     cdef Rows at(self, Pointer first)
     cdef Region take(self, listed, int64_t start, int64_t stop)
-    cdef Region take_few(self, listed, int64_t start, int64_t stop)
-    cdef bint move_few(
-        self, Module module, listed, int64_t start, int64_t stop, int64_t packed, bint packing
-    ) except -1
+    cdef bint move(self, Module module, listed, int64_t start, int64_t stop, RowMove *move) except -1
+    cdef Pointer block(self, int64_t start)
     cdef Region region(self, chosen, int64_t offset, int64_t length)
 
 

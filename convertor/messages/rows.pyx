@@ -4,7 +4,8 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from ..memcpy.module cimport Move, RowMove
+from ..memcpy.module cimport Move
+from ..memcpy.program cimport Program
 from ..memcpy.selection cimport allowed_modules, select
 from .arrays cimport cached
 from .selections cimport chosen_from, leave_out
@@ -17,7 +18,10 @@ from ..memcpy.indices import Checked
 
 cnp.import_array()
 
-cdef object COUNTING = cnp.PyArray_Arange(0, FEW_ROWS, 1, cnp.NPY_INT64)
+cdef enum:
+    FEW_BYTES = 65536  # of consecutive rows, which are moved by a list too
+
+cdef object COUNTING = cnp.PyArray_Arange(0, FEW_BYTES, 1, cnp.NPY_INT64)
 cdef Move HOST_MOVE = Move(Run(1), Pointer(None, 0), Pointer(None, 1), 0, 1, True)
 
 
@@ -41,41 +45,44 @@ cdef class Rows:
         return other
 
     cdef Region take(self, listed, int64_t start, int64_t stop):
-        if listed is None:
+        device = self.first.device
+        if listed is None and (stop - start) * self.entry.program.size > FEW_BYTES:
             return self.region(range(start, stop), 0, self.length)
+        if listed is None:  # a list shares its kernel with others, and needs no layout of its own
+            counting = COUNTING if device is None or not device.flat else counting_on(device)
+            return self.region(counting[: stop - start], start * self.stride, stop - start)
         if stop - start < len(listed):
             listed = listed[start:stop]
-        if type(listed) is Checked and listed.pointer.device is not self.first.device:
+        if type(listed) is Checked and listed.pointer.device is not device:
             listed = listed.fetch()
         return self.region(listed, 0, self.length)
 
-    cdef Region take_few(self, listed, int64_t start, int64_t stop):
-        """`take` for at most FEW_ROWS. Consecutive ones become a list too, which needs no layout."""
-        if listed is not None:
-            return self.take(listed, start, stop)
-        device = self.first.device
-        counting = COUNTING if device is None or not device.flat else counting_on(device)
-        return self.region(counting[: stop - start], start * self.stride, stop - start)
+    cdef bint move(self, Module module, listed, int64_t start, int64_t stop, RowMove *move) except -1:
+        """Fill in the rest of a move that has its packed side, and carry it out; or else say no.
 
-    cdef bint move_few(
-        self, Module module, listed, int64_t start, int64_t stop, int64_t packed, bint packing
-    ) except -1:
-        """Pack or unpack at a host address, if `module_for_rows` can; or else say no."""
-        if module is None or self.first.device is not None:
+        The `module` is that of `module_for_rows`.
+        """
+        if module is None or self.first.device is not None or type(listed) is Checked:
             return False
-        cdef RowMove move = RowMove(
-            <PyObject *>self.entry.program, self.first.address + self.entry.offset, self.stride,
-            NULL, stop - start, packed, packing,
-        )
+        move.entry = <PyObject *>self.entry.program
+        move.first = self.first.address + self.entry.offset
+        move.stride = self.stride
+        move.count = stop - start
         if listed is None:
             move.first += start * self.stride
-        elif cnp.PyArray_Check(listed):
-            move.rows = <const int64_t *>cnp.PyArray_DATA(listed) + start
+            move.rows = NULL
         else:
-            return False
-        self.first.check(not packing)
-        module.move_rows(&move)
+            move.rows = <const int64_t *>cnp.PyArray_DATA(listed) + start
+        self.first.check(not move.packing)
+        module.move_rows(move)
         return True
+
+    cdef Pointer block(self, int64_t start):
+        """The first byte of the rows from `start` on, if those have no gaps; and else None."""
+        cdef Program row = self.entry.program
+        if not (row.contiguous and row.size == self.stride):
+            return None
+        return self.first.shifted(self.entry.offset + start * self.stride)
 
     cdef Region region(self, chosen, int64_t offset, int64_t length):
         cdef View entry = self.entry

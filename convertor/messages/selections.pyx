@@ -12,7 +12,7 @@ from .parsing cimport as_region, joined
 from datatypes.arguments import fitting, integer
 
 from .indices import check_range, read_indices
-from .recipes import Runs, taken
+from .recipes import taken
 
 cnp.import_array()
 
@@ -83,7 +83,7 @@ cdef Region chosen_from(
     elif isinstance(chosen, range):
         offset, chosen = chosen.start * stride, (number, chosen.step * stride)
     else:
-        if entry.program.size and not outer and type(chosen) is not Runs:
+        if entry.program.size and not outer:
             region._program = picked = DeviceGather.__new__(DeviceGather)
             picked.choose(chosen, length, stride, entry.program)
         chosen = chosen, length, stride

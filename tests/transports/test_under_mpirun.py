@@ -67,7 +67,15 @@ def test_halo_example(ranks):
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 @pytest.mark.parametrize(
     "example",
-    ["blocks", "cubed_sphere", "fft_transpose", "particles", "shallow_water", "sparse_cg"],
+    [
+        "blocks",
+        "cubed_sphere",
+        "fft_transpose",
+        "molecular_dynamics",
+        "particles",
+        "shallow_water",
+        "sparse_cg",
+    ],
 )
 def test_other_examples(example, ranks):
     assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")

@@ -16,7 +16,7 @@ from . import pending
 from .keyvals import keyval
 from .peers import Node
 from .retiring import Retired, Retirement
-from .rounds import ROUND_TAGS, Gathering, Reduction, SparseExchange
+from .rounds import EXCHANGE_TAGS, ROUND_TAGS, Gathering, Reduction, SparseExchange
 from .waiting import probe_on
 
 MIGRATION_TAG = ROUND_TAGS
@@ -89,7 +89,11 @@ class Context:
         return Reduction(self.comm, self.rank, numbers)
 
     def exchanging(self, numbers: Sequence[int] = ()) -> SparseExchange:
-        return SparseExchange(self.comm, self.rank, numbers, next(self._exchanges))
+        return SparseExchange(self.comm, self.rank, numbers, self.next_exchange_tag())
+
+    def next_exchange_tag(self) -> int:
+        """That of messages from any source, which all ranks receive around one reduction."""
+        return next(self._exchanges) % EXCHANGE_TAGS
 
     def gathering(self) -> Gathering:
         return Gathering(self.comm, self.rank)

@@ -3,6 +3,7 @@ from typing import Any, Self
 
 from mpi4py import MPI
 
+EXCHANGE_TAGS: int
 ROUND_TAGS: int
 
 class Round:
@@ -17,7 +18,7 @@ class Reduction(Round):
 class SparseExchange(Reduction):
     letters: dict[int, Any]
     def __init__(
-        self, comm: MPI.Intracomm, rank: int, numbers: Sequence[int], turn: int
+        self, comm: MPI.Intracomm, rank: int, numbers: Sequence[int], tag: int
     ) -> None: ...
 
 class Gathering(Round):

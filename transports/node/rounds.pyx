@@ -98,10 +98,10 @@ cdef class SparseExchange(Reduction):
     cdef public dict letters
     cdef int tag
 
-    def __init__(self, comm, int rank, numbers, int64_t turn):
+    def __init__(self, comm, int rank, numbers, int tag):
         Reduction.__init__(self, comm, rank, numbers)
         self.letters = {}
-        self.tag = turn % EXCHANGE_TAGS
+        self.tag = tag
 
     cdef reduce(self, bytearray memory):
         letters, self.letters = self.letters, {}

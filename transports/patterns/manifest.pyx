@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport uint64_t
 
 from convertor.messages.rows cimport Rows
 
@@ -126,16 +127,31 @@ cdef class Manifest:
         return are_alike
 
     cdef bint tell_peers(self, int64_t digest) except -1:
-        """`tell_all`, with one reduction and a message only for each rank that gets rows."""
-        counts = {each.rank: (<Parcel>each).count() for each in self.departures}
-        own = counts.pop(self.asker.rank, 0)
-        with self.asker.context.exchanging([digest, -digest]) as exchange:
-            exchange.letters = counts
-        exchange.letters[self.asker.rank] = own
-        for rank, count in sorted(exchange.letters.items()):
+        """`tell_all`, with a message only for each rank that gets rows.
+
+        One reduction tells each rank how many of those come, and the sum of all digests.
+        """
+        comm, tag = self.asker.comm, self.asker.context.next_exchange_tag()
+        told, heard = np.zeros((self.asker.size, 2), np.uint64), np.zeros(2, np.uint64)
+        cdef Parcel parcel
+        cdef list sends = [], counts = []
+        told[:, 0] = digest
+        for parcel in self.departures:
+            if parcel.rank == self.asker.rank:
+                counts.append((parcel.rank, parcel.count()))
+            else:
+                told[parcel.rank, 1] = 1
+                message = np.array([self.asker.rank, parcel.count()])
+                sends.append(comm.Isend(message, parcel.rank, tag))
+        comm.Reduce_scatter_block(told, heard)
+        total, senders = heard.tolist()
+        for message in np.empty((senders, 2), np.int64):
+            comm.Recv(message, MPI.ANY_SOURCE, tag)
+            counts.append(tuple(message.tolist()))
+        MPI.Request.Waitall(sends)
+        for rank, count in sorted(counts):
             self.add_arrival(rank, count)
-        least, negated = exchange.numbers
-        return least == -negated != FAILED
+        return digest != FAILED and total == <uint64_t>digest * self.asker.size
 
     cdef add_arrival(self, int rank, int64_t count):
         if count:
@@ -183,5 +199,5 @@ def in_words(kinds):
 
 
 def digest_of(str text):
-    """A positive number that is the same in every process."""
-    return 1 + int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())
+    """The same in every process. It is odd, so that no multiple of it wraps around to 0."""
+    return 1 | int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())

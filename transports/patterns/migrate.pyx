@@ -69,9 +69,9 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
     If holes are left, the last rows that stay fill them. Some of those holes may lie beyond the new
     end, where a row does no harm. So nobody need know how many do, which only a GPU could tell.
     """
-    holes, fillers = manifest.grouping.leavers, manifest.grouping.fillers
+    holes = manifest.grouping.leavers
     cdef int64_t length = manifest.length, leaving = len(holes), coming = manifest.count
-    cdef int64_t count = length - leaving + coming, moved = min(leaving - coming, len(fillers))
+    cdef int64_t count = length - leaving + coming, moved = min(leaving - coming, length - leaving)
     cdef list sends = manifest.departures, receives = []
     cdef Parcel arrival, parcel
     for arrival in manifest.arrivals:
@@ -84,7 +84,7 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
         parcel.end = length + max(stop - leaving, 0)
         receives.append(parcel)
     if moved > 0:
-        sends.append(new_parcel(manifest.asker.rank, fillers, 0, moved))
+        sends.append(new_parcel(manifest.asker.rank, manifest.grouping.last_stayers(moved), 0, moved))
         receives.append(new_parcel(manifest.asker.rank, holes, coming, coming + moved))
 
     cdef Reading reading = manifest.reading

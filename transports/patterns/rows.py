@@ -42,7 +42,7 @@ def by_rank(ranks: Any, size: int, name: str, *columns: Indices) -> dict[int, In
 
 
 def has_repeats(groups: list[Any]) -> bool:
-    """Whether a row is in some groups more than once. A range or runs come only without `rows`."""
+    """Whether a row is in some groups more than once. A range has all rows, so it comes alone."""
     lists = [rows.fetch() if hasattr(rows, "fetch") else rows for rows in groups]
     rows = np.concatenate([[], *(each for each in lists if isinstance(each, np.ndarray))])
     return len(np.unique(rows)) < len(rows)

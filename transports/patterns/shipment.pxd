@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from convertor.memory.pointer cimport Pointer
-from convertor.messages.region cimport Region
+from convertor.messages.rows cimport Rows
 
 from ..core.argument cimport Options
 from ..node.library cimport Handle
@@ -19,6 +19,12 @@ cdef class Parcel:
 
     cdef inline int64_t count(self) noexcept:
         return self.stop - self.start + self.end - self.first
+
+
+cdef enum Way:  # of a move. The host waits for a device only before MPI reads the bytes.
+    FOR_MPI
+    FOR_THIS_RANK
+    FROM_BUFFER
 
 
 cdef struct Message:
@@ -43,9 +49,7 @@ cdef class Shipment:
 
     cdef list sources, targets  # the arrays of each side, as `Rows`
     cdef list sends  # all parcels
-    cdef list small_receives  # the parcels that are unpacked together
-    cdef Pointer arrived  # where those lie
-    cdef list unpacks  # of all others: each a turn, a region and its packed bytes
+    cdef list unpacks  # each its turn, and the arrays, parcels and packed bytes of a `move`
     cdef list buffers  # that MPI uses
     cdef Message *messages
     cdef Py_ssize_t count, posted  # of those
@@ -58,12 +62,14 @@ cdef class Shipment:
     cdef abandon(self, bint cancels)
 
     cdef pack_small(self, list sends, list receives)
-    cdef move_small(self, list arrays, list parcels, Pointer packed, bint packing)
-    cdef move_joined(self, list regions, Pointer packed, int64_t end, bint packing)
-    cdef pack_own(self, Region source, Region target)
-    cdef Pointer message_of(self, Region region, int rank, bint is_sent)
+    cdef pack_own(self, Rows source, Parcel sent, Rows target, Parcel received)
+    cdef Pointer in_place(self, Rows array, Parcel parcel, bint is_sent)
+    cdef Pointer message_of(self, Rows array, Parcel parcel, bint is_sent)
+    cdef bint mpi_reaches(self, device, int rank) except -1
     cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent)
-    cdef move(self, Region region, Pointer packed, bint packing, operation=*)
+    cdef move(self, list arrays, list parcels, Pointer packed, Way way)
+    cdef move_joined(self, list regions, Pointer packed, int64_t end, Way way)
+    cdef zero_sends(self)
     cdef int post_messages(self) noexcept nogil
     cdef int test_messages(self, bint *are_complete) noexcept nogil
 

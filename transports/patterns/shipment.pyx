@@ -7,11 +7,12 @@ buffer, so that one launch packs them and one unpacks them. A large one has a me
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 
-from convertor.memcpy.module cimport Module
+from convertor.memcpy.module cimport Module, Move, RowMove
 from convertor.memory.pointer cimport pointer_to
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport joined
-from convertor.messages.rows cimport FEW_ROWS, Rows, module_for_rows
+from convertor.messages.region cimport Region
+from convertor.messages.rows cimport module_for_rows
 from convertor.packing.packer cimport Packer, new_packer
 
 from ..core.transfer cimport abandon
@@ -25,7 +26,7 @@ from mpi4py import MPI
 from ..plans.mpi import LARGEST_FRAGMENT
 
 cdef enum:
-    SMALL_BYTES = FEW_ROWS
+    SMALL_BYTES = 64 << 10
     DEVICE_BYTES = 1 << 20  # from here on, a GPU-aware MPI is given device memory (particles)
     OWN = -1  # the turn in which a rank unpacks its own rows. Those of a peer have its rank.
 
@@ -70,130 +71,102 @@ cdef class Shipment:
 
     cdef pack(self, list sources, list sends, list targets, list receives):
         """Read the parcels that are sent. The arrays of both sides are given as `Rows`."""
-        cdef list small_sends = [], small_receives = [], own = []
-        cdef int64_t sent_bytes = row_bytes(sources), received_bytes = row_bytes(targets)
-        cdef Parcel parcel
+        cdef list small_sends = [], small_receives = []
+        cdef Parcel parcel, own = None
+        cdef Pointer buffer
         self.sources = sources
         self.targets = targets
         self.sends = sends
         for parcel in receives:
-            if parcel.count() * received_bytes <= SMALL_BYTES:
-                small_receives.insert(0 if parcel.rank == self.asker.rank else len(receives), parcel)
-            elif parcel.rank == self.asker.rank:
-                own = large_regions(targets, parcel)
+            is_own = parcel.rank == self.asker.rank
+            if bytes_of(targets, parcel) <= SMALL_BYTES:
+                small_receives.insert(0 if is_own else len(receives), parcel)
+            elif is_own:
+                own = parcel
             else:
-                for region in large_regions(targets, parcel):
-                    if (buffer := self.message_of(region, parcel.rank, False)) is not None:
-                        self.unpacks.append((parcel.rank, region, buffer))
+                for array in targets:
+                    if (buffer := self.message_of(array, parcel, False)) is not None:
+                        self.unpacks.append((parcel.rank, [array], [parcel], buffer))
         for parcel in sends:
-            if parcel.count() * sent_bytes <= SMALL_BYTES:
-                small_sends.insert(len(sends) if parcel.rank == self.asker.rank else 0, parcel)
-            elif parcel.rank == self.asker.rank:
-                for source, target in zip(large_regions(sources, parcel), own):
-                    self.pack_own(source, target)
+            is_own = parcel.rank == self.asker.rank
+            if bytes_of(sources, parcel) <= SMALL_BYTES:
+                small_sends.insert(len(sends) if is_own else 0, parcel)
+            elif is_own:
+                for source, target in zip(sources, targets):
+                    self.pack_own(source, parcel, target, own)
             else:
-                for region in large_regions(sources, parcel):
-                    if (buffer := self.message_of(region, parcel.rank, True)) is not None:
-                        self.move(region, buffer, True)
+                for array in sources:
+                    if (buffer := self.message_of(array, parcel, True)) is not None:
+                        self.move([array], [parcel], buffer, FOR_MPI)
         self.pack_small(small_sends, small_receives)
         if self.targets_repeat:
             self.unpacks.sort(key=itemgetter(0))
 
     cdef pack_small(self, list sends, list receives):
         """The buffer has the sends, this rank's own parcel and the receives, in that order."""
-        cdef int64_t sent_bytes = row_bytes(self.sources), received_bytes = row_bytes(self.targets)
         cdef int64_t nbytes = 0, at = 0
         cdef Parcel parcel
-        cdef Region region
         for parcel in sends:
-            nbytes += parcel.count() * sent_bytes * (parcel.rank != self.asker.rank)
+            nbytes += bytes_of(self.sources, parcel) * (parcel.rank != self.asker.rank)
         for parcel in receives:
-            nbytes += parcel.count() * received_bytes
+            nbytes += bytes_of(self.targets, parcel)
         if not nbytes:
             return
-        cdef Pointer buffer = staging(self.sources, self.targets, nbytes)
+        cdef Pointer buffer = staging(self.sources + self.targets, nbytes)
         self.buffers.append(buffer)
-        self.move_small(self.sources, sends, buffer, True)
+        self.move(self.sources, sends, buffer, FOR_MPI)
         for parcel in sends:
             if parcel.rank != self.asker.rank:
-                self.add_message(buffer.address + at, parcel.count() * sent_bytes, parcel.rank, True)
-                at += parcel.count() * sent_bytes
-        if not self.targets_repeat:
-            self.small_receives = receives
-            self.arrived = buffer.shifted(at)
-        for parcel in receives:
-            nbytes = parcel.count() * received_bytes
-            if parcel.rank != self.asker.rank:
-                self.add_message(buffer.address + at, nbytes, parcel.rank, False)
-            if not self.targets_repeat:
+                nbytes = bytes_of(self.sources, parcel)
+                self.add_message(buffer.address + at, nbytes, parcel.rank, True)
                 at += nbytes
-                continue
-            turn = OWN if parcel.rank == self.asker.rank else parcel.rank
-            for region in small_regions(self.targets, parcel):
-                self.unpacks.append((turn, region, buffer.shifted(at)))
-                at += region._program.size
+        if not self.targets_repeat:
+            self.unpacks.append((OWN, self.targets, receives, buffer.shifted(at)))
+        for parcel in receives:
+            is_own = parcel.rank == self.asker.rank
+            if not is_own:
+                self.add_message(buffer.address + at, bytes_of(self.targets, parcel), parcel.rank, False)
+            for array in self.targets:
+                if self.targets_repeat:
+                    turn = OWN if is_own else parcel.rank
+                    self.unpacks.append((turn, [array], [parcel], buffer.shifted(at)))
+                at += parcel.count() * (<Rows>array).entry.program.size
 
-    cdef move_small(self, list arrays, list parcels, Pointer packed, bint packing):
-        """Pack or unpack parcels that lie one after another, each with one array after another."""
-        cdef Module module = module_for_rows()
-        cdef list regions = []  # that wait to be moved together, and end where the next begins
-        cdef int64_t start, stop, at = 0
-        cdef Parcel parcel
-        cdef Rows array
-        cdef int part
-        for parcel in parcels:
-            for array in arrays:
-                for part in range(2 if array.entry.program.size else 0):
-                    listed = None if part else parcel.listed
-                    start = parcel.first if part else parcel.start
-                    stop = parcel.end if part else parcel.stop
-                    if start == stop:
-                        continue
-                    if regions and (<Region>regions[0])._first.device is not array.first.device:
-                        self.move_joined(regions, packed, at, packing)
-                    if regions or not array.move_few(module, listed, start, stop, packed.address + at, packing):
-                        regions.append(array.take_few(listed, start, stop))
-                    at += (stop - start) * array.entry.program.size
-        if regions:
-            self.move_joined(regions, packed, at, packing)
-
-    cdef move_joined(self, list regions, Pointer packed, int64_t end, bint packing):
-        """Move regions of one memory whose bytes `end` so far after `packed`, and forget them."""
-        cdef Region whole = concatenated(regions)
-        self.move(whole, packed.shifted(end - whole._program.size), packing)
-        regions.clear()
-
-    cdef pack_own(self, Region source, Region target):
+    cdef pack_own(self, Rows source, Parcel sent, Rows target, Parcel received):
         """One array's part of a large parcel that stays on this rank."""
-        cdef Pointer buffer = target._first
-        if self.sides_overlap or self.operation is not None or not target._program.contiguous:
-            buffer = scratch(source._first.device, source._program.size)
-            self.unpacks.append((OWN, target, buffer))
-        cdef Packer packer = new_packer(source, False, None)
-        stream = None if self.streams is None else self.streams[buffer.device]
-        packer.run(packer.move(buffer, 0, packer.nbytes, True, stream))
+        cdef Pointer buffer = self.in_place(target, received, False)
+        if buffer is None:
+            buffer = scratch(source.first.device, sent.count() * source.entry.program.size)
+            self.unpacks.append((OWN, [target], [received], buffer))
+        self.move([source], [sent], buffer, FOR_THIS_RANK)
 
-    cdef Pointer message_of(self, Region region, int rank, bint is_sent):
-        """Add that of one array's part of a large parcel. The result is its buffer, if it needs one."""
-        cdef int64_t nbytes = region._program.size
+    cdef Pointer in_place(self, Rows array, Parcel parcel, bint is_sent):
+        """The first byte of a parcel's rows, if those need no packing or unpacking."""
+        if parcel.listed is not None or self.sides_overlap:
+            return None
+        return array.block(parcel.first) if is_sent or self.operation is None else None
+
+    cdef Pointer message_of(self, Rows array, Parcel parcel, bint is_sent):
+        """Add that of one array's part of a large parcel. The result is its buffer, if it has one."""
+        cdef int64_t nbytes = parcel.count() * array.entry.program.size
+        device = array.first.device
+        cdef Pointer first = self.in_place(array, parcel, is_sent) if device is None else None
         cdef Pointer buffer = None
-        device = region._first.device
-        is_staged = self.sides_overlap or not (is_sent or self.operation is None)
-        if device is None and region._program.contiguous and not is_staged:
-            region._first.check(not is_sent)
+        if first is not None:
+            first.check(not is_sent)
         elif device is None:
-            buffer = scratch(None, nbytes)
-        elif nbytes < DEVICE_BYTES or not self.options.reads(device):
-            buffer = device.pinned(nbytes)
-        elif self.asker.context.node.ipc_has_failed(rank):
-            buffer = device.pinned(nbytes)
+            first = buffer = scratch(None, nbytes)
+        elif nbytes >= DEVICE_BYTES and self.mpi_reaches(device, parcel.rank):
+            first = buffer = device.scratch(nbytes)
         else:
-            buffer = device.scratch(nbytes)
-        cdef Pointer first = region._first if buffer is None else buffer
+            first = buffer = device.pinned(nbytes)
         self.buffers.append(first)
-        self.add_message(first.address, nbytes, rank, is_sent)
+        self.add_message(first.address, nbytes, parcel.rank, is_sent)
         self.has_large = True
         return buffer
+
+    cdef bint mpi_reaches(self, device, int rank) except -1:
+        return self.options.reads(device) and not self.asker.context.node.ipc_has_failed(rank)
 
     cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent):
         cdef int64_t length
@@ -208,16 +181,49 @@ cdef class Shipment:
             address += length
             nbytes -= length
 
-    cdef move(self, Region region, Pointer packed, bint packing, operation=None):
-        """Pack a region for MPI, or unpack it. On a device, only a stream waits for an unpack."""
-        cdef Packer packer = new_packer(region, not packing, operation)
-        device = region._first.device
+    cdef move(self, list arrays, list parcels, Pointer packed, Way way):
+        """Pack or unpack parcels that lie one after another, each with one array after another."""
+        cdef bint packing = way != FROM_BUFFER
+        cdef Module module = module_for_rows() if packing or self.operation is None else None
+        cdef list regions = []  # that wait to be moved together, and end where the next begins
+        cdef int64_t start, stop, at = 0
+        cdef RowMove move
+        cdef Parcel parcel
+        cdef Rows array
+        cdef int part
+        move.packing = packing
+        move.may_repeat = self.targets_repeat and not packing
+        packed.check(packing)
+        for parcel in parcels:
+            for array in arrays:
+                for part in range(2 if array.entry.program.size else 0):
+                    listed = None if part else parcel.listed
+                    start = parcel.first if part else parcel.start
+                    stop = parcel.end if part else parcel.stop
+                    if start == stop:
+                        continue
+                    if regions and device_of(regions[0]) is not array.first.device:
+                        self.move_joined(regions, packed, at, way)
+                    move.packed = packed.address + at
+                    if regions or not array.move(module, listed, start, stop, &move):
+                        regions.append(array.take(listed, start, stop))
+                    at += (stop - start) * array.entry.program.size
+        if regions:
+            self.move_joined(regions, packed, at, way)
+
+    cdef move_joined(self, list regions, Pointer packed, int64_t end, Way way):
+        """Move regions of one memory whose bytes `end` so far after `packed`, and forget them."""
+        cdef Region whole = regions[0] if len(regions) == 1 else joined(tuple(regions))
+        cdef bint packing = way != FROM_BUFFER
+        cdef Packer packer = new_packer(whole, not packing, None if packing else self.operation)
+        device = device_of(whole)
         stream = None if self.streams is None else self.streams[device]
-        move = packer.move(packed, 0, packer.nbytes, packing, stream)
-        move.watched = move.blocking = packing or device is None
+        cdef Move move = packer.move(packed.shifted(end - packer.nbytes), 0, packer.nbytes, packing, stream)
+        move.watched = move.blocking = device is None or way == FOR_MPI
         started = packer.start(move)
-        if packing or device is None:
+        if device is None or way == FOR_MPI:
             started.wait()
+        regions.clear()
 
     cdef post(self):
         cdef int code
@@ -275,19 +281,24 @@ cdef class Shipment:
         return 0
 
     cdef unpack(self):
-        cdef Region region
         cdef Py_ssize_t i
-        for parcel in self.sends if self.zeroes_sends else ():
-            for region in large_regions(self.sources, parcel):
-                self.move(region, pointer_to(np.zeros(region._program.size, np.uint8)), False)
-        self.zeroes_sends = False
-        if self.arrived is not None:
-            self.move_small(self.targets, self.small_receives, self.arrived, False)
+        if self.zeroes_sends:
+            self.zero_sends()
         for i in range(len(self.unpacks)):
             if self.unpacks[i] is not None:
-                _, region, packed = <tuple>self.unpacks[i]
-                self.move(region, packed, False, self.operation)
+                _, arrays, parcels, packed = <tuple>self.unpacks[i]
+                self.move(arrays, parcels, packed, FROM_BUFFER)
                 self.unpacks[i] = None
+
+    cdef zero_sends(self):
+        """By way of a shipment that has no operation, and only unpacks."""
+        cdef Shipment zeros = new_shipment(self.asker, self.options, self.tag)
+        zeros.streams = self.streams
+        zeros.targets_repeat = True
+        for parcel in self.sends:
+            packed = pointer_to(np.zeros(bytes_of(self.sources, parcel), np.uint8))
+            zeros.move(self.sources, [parcel], packed, FROM_BUFFER)
+        self.zeroes_sends = False
 
     cdef abandon(self, bint cancels):
         """Leave the messages to the pending work. Unless it `cancels` them, peers can finish."""
@@ -312,46 +323,21 @@ cdef Shipment new_shipment(Asker asker, Options options, int tag):
     return shipment
 
 
-cdef int64_t row_bytes(list arrays) noexcept:
-    cdef int64_t nbytes = 0
+cdef int64_t bytes_of(list arrays, Parcel parcel) noexcept:
+    cdef int64_t row_bytes = 0
     for each in arrays:
-        nbytes += (<Rows>each).entry.program.size
-    return nbytes
+        row_bytes += (<Rows>each).entry.program.size
+    return parcel.count() * row_bytes
 
 
-cdef list small_regions(list arrays, Parcel parcel):
-    """The region of each array that has any bytes, for a parcel that is only listed or consecutive."""
-    start, stop = (parcel.first, parcel.end) if parcel.listed is None else (parcel.start, parcel.stop)
-    return [
-        (<Rows>array).take_few(parcel.listed, start, stop)
-        for array in arrays
-        if (<Rows>array).entry.program.size
-    ]
+cdef inline device_of(Region region):
+    return region._first.device
 
 
-cdef list large_regions(list arrays, Parcel parcel):
-    """A parcel's region in each array that has any bytes."""
-    cdef list found = []
-    cdef Rows array
-    for array in arrays:
-        if array.entry.program.size:
-            parts = []
-            if parcel.start < parcel.stop:
-                parts.append(array.take(parcel.listed, parcel.start, parcel.stop))
-            if parcel.first < parcel.end:
-                parts.append(array.take(None, parcel.first, parcel.end))
-            found.append(concatenated(parts))
-    return found
-
-
-cdef Region concatenated(list regions):
-    return regions[0] if len(regions) == 1 else joined(tuple(regions))
-
-
-cdef Pointer staging(list sources, list targets, int64_t nbytes):
+cdef Pointer staging(list arrays, int64_t nbytes):
     """Host memory that the arrays' devices reach. OpenCL copies to any, but a GPU needs its own."""
     chosen = None
-    for each in sources + targets:
+    for each in arrays:
         device = (<Rows>each).first.device
         if device is not None and (chosen is None or device.flat):
             chosen = device

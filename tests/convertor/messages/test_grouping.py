@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convertor.messages.grouping import Grouping
-from convertor.messages.recipes import Runs
 from convertor.messages.whole_numbers import checked_rows
 from tests.support.places import GPU, HOST_AND_DEVICE, put
 
@@ -14,8 +13,6 @@ on_all_places = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 
 
 def as_list(rows):
-    if isinstance(rows, Runs):
-        return [k for a, n in zip(rows.firsts, rows.lengths, strict=True) for k in range(a, a + n)]
     return np.asarray(rows.fetch() if hasattr(rows, "fetch") else rows).tolist()
 
 
@@ -52,7 +49,8 @@ def test_groups(place, seed, most, size, leaving, dtype, in_place):
         leavers = np.flatnonzero(keys != home)
         assert as_list(grouping.leavers) == leavers.tolist()
         assert (
-            as_list(grouping.fillers) == np.flatnonzero(keys == home)[::-1][: len(leavers)].tolist()
+            as_list(grouping.last_stayers(len(leavers)))
+            == np.flatnonzero(keys == home)[::-1][: len(leavers)].tolist()
         )
     if place == "device" and GPU == "cuda" and dtype[0] != ">":
         assert all(hasattr(group, "fetch") for _, group in grouping.groups)

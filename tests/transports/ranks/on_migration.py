@@ -88,7 +88,7 @@ def test_many_steps_in_place(place, seed, kinds, most):
 
 
 def step(*arrays, sent=0, dropped=0, place="host"):
-    """In place. Rank 0 sends its first rows to the last rank, and every rank drops its next ones."""
+    """In place. Rank 0 sends its first rows to the last rank, and each drops its next ones."""
     ranks = np.full(len(arrays[0]), RANK)
     ranks[: sent * (RANK == 0)] = SIZE - 1
     ranks[sent : sent + dropped] = -1

@@ -132,7 +132,7 @@ def test_a_plan_keeps_no_array_and_needs_them_all_in_a_step(via):
     plan, reference = transports.route(world(), NEXT, x, via=via), weakref.ref(x)
     result = plan.apply(x)
     for step in plan, plan.Start, lambda: plan(result), lambda: plan.Startall([plan]):
-        with pytest.raises(ValueError, match="takes its 1 array.* and then as many results"):
+        with pytest.raises(ValueError, match=r"takes its 1 array.* and then as many results"):
             step()
     with pytest.raises(ValueError, match=r"array 1 has shape \(2, 2\)"):
         plan(x, result[:2])
