@@ -9,7 +9,7 @@ from datatypes.layout import Run
 from ..memory.device import Device
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
-from .copies import Copy, Queueing
+from .copies import Arithmetic, Copy, Queueing
 from .instructions import Instruction
 from .kernels import paired
 from .kernels.jobs import Job, Jobs
@@ -39,6 +39,13 @@ class Accelerator(Device, Target):
 
     def combine(self, copy: Copy, stream: Any) -> Completion | None:
         """Start a copy that has an operation and no factor. None leaves that to the host."""
+        return None
+
+    def combine_taken(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
+        """`combine`, without a layout, for an unpack into a `take` by indices on the device.
+
+        Its packed bytes may be in any memory. None leaves the move to `combine`.
+        """
         return None
 
     def encodes(self, copy: Copy, queueing: Queueing) -> bool:

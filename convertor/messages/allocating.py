@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..memcpy import opencl
-from ..memory.array import Array, contiguous
+from ..memory.array import Array
 from .arrays import as_array
 from .protocols import unlabelled
 
@@ -27,11 +28,9 @@ def new_array(
     like = unlabelled(like)
     if isinstance(like, np.ndarray):
         return new_array(like, shape, strides, zeroed, dtype)
-    make = allocator_of(like)
-    array = as_array(like, "an array")
-    dtype = array.dtype if dtype is None else dtype
-    strides = contiguous(array.pointer, shape, dtype).strides if strides is None else strides
-    return make(like, shape, strides, zeroed, dtype)
+    if dtype is None:
+        dtype = as_array(like, "an array").dtype
+    return allocator_of(like)(like, shape, strides, zeroed, dtype)
 
 
 def allocator_of(like: Any) -> Callable[..., Any]:
@@ -75,26 +74,29 @@ def _of_numpy(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool, 
     return array
 
 
-def _of_cupy(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
+def _of_cupy(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool, dtype: Any) -> Any:
     offset, nbytes = _extent(shape, strides, dtype.itemsize)
     with like.device:
-        memory = sys.modules["cupy"].ndarray(max(nbytes, 1), np.uint8)
+        memory = sys.modules["cupy"].cuda.alloc(max(nbytes, 1))
         if zeroed:
-            memory.fill(0)
-        return type(like)(shape, dtype, memory.data + offset, strides)
+            memory.memset_async(0, nbytes)
+        return type(like)(shape, dtype, memory + offset, strides)
 
 
-def _of_torch(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
-    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
+def _of_torch(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool, dtype: Any) -> Any:
+    if any(stride < 0 or stride % dtype.itemsize for stride in strides or ()):
         raise ValueError(f"a tensor cannot have the strides {strides}, in bytes")
     if not dtype.isnative or (theirs := getattr(sys.modules["torch"], dtype.name, None)) is None:
         raise TypeError(f"a tensor cannot have the dtype {dtype}")
-    steps = [stride // dtype.itemsize for stride in strides]
-    tensor = like.new_empty_strided(shape, steps, dtype=theirs)
+    if strides is None:
+        tensor = like.new_empty(shape, dtype=theirs)
+    else:
+        steps = [stride // dtype.itemsize for stride in strides]
+        tensor = like.new_empty_strided(shape, steps, dtype=theirs)
     return tensor.zero_() if zeroed else tensor
 
 
-def _of_opencl(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype: Any) -> Any:
+def _of_opencl(like: Any, shape: Numbers, strides: Numbers | None, zeroed: bool, dtype: Any) -> Any:
     offset, nbytes = _extent(shape, strides, dtype.itemsize)
     kind, where = type(like), like.queue or like.context
     memory = kind(where, max(nbytes, 1), np.uint8, allocator=like.allocator)
@@ -104,9 +106,9 @@ def _of_opencl(like: Any, shape: Numbers, strides: Numbers, zeroed: bool, dtype:
     return kind(where, shape, dtype, "C", *how)
 
 
-def _extent(shape: Numbers, strides: Numbers, itemsize: int) -> tuple[int, int]:
+def _extent(shape: Numbers, strides: Numbers | None, itemsize: int) -> tuple[int, int]:
     """The offset of element 0 in the smallest allocation that holds an array, and its size."""
-    if 0 in shape:
-        return 0, 0
+    if strides is None or 0 in shape:
+        return 0, prod(shape) * itemsize
     lasts = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     return -sum([last for last in lasts if last < 0]), sum(map(abs, lasts)) + itemsize

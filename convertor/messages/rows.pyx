@@ -19,9 +19,9 @@ from ..memcpy.indices import Checked
 cnp.import_array()
 
 cdef enum:
-    FEW_BYTES = 65536  # of consecutive rows, which are moved by a list too
+    FEW_ROWS = 65536  # so many consecutive rows are moved by a list too
 
-cdef object COUNTING = cnp.PyArray_Arange(0, FEW_BYTES, 1, cnp.NPY_INT64)
+cdef object COUNTING = cnp.PyArray_Arange(0, FEW_ROWS, 1, cnp.NPY_INT64)
 cdef Move HOST_MOVE = Move(Run(1), Pointer(None, 0), Pointer(None, 1), 0, 1, True)
 
 
@@ -46,7 +46,7 @@ cdef class Rows:
 
     cdef Region take(self, listed, int64_t start, int64_t stop):
         device = self.first.device
-        if listed is None and (stop - start) * self.entry.program.size > FEW_BYTES:
+        if listed is None and stop - start > FEW_ROWS:
             return self.region(range(start, stop), 0, self.length)
         if listed is None:  # a list shares its kernel with others, and needs no layout of its own
             counting = COUNTING if device is None or not device.flat else counting_on(device)

@@ -3,9 +3,12 @@ from ..messages.region cimport Region
 
 
 cdef class Accumulator:
-    cdef str operation
-    cdef object dtype  # of a host message that has one type of element and no parts; or None
-    cdef list by_type  # the `Elements` of any other message
+    cdef Region region
+    cdef object operation
+    # That of the elements, if there is one type of them, in a host message without parts or in a
+    # `take` by indices on a device. Otherwise it is None.
+    cdef object dtype
+    cdef list by_type  # the `Elements`, where the dtype is not enough
 
     cdef start(self, Move move, list allowed)
     cpdef combine(self, Move move)

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from ..memcpy.program cimport Gather, Joined, Program
+from ..memcpy.program cimport DeviceGather, Gather, Joined, Program
 from ..memcpy.selection cimport aliased, select
 from ..messages.region cimport check_numbers, check_writable
 
@@ -31,6 +31,10 @@ cdef class Accumulator:
         move.fix_stream()
         if allowed:
             select(move, allowed)  # the arithmetic is no module's, but the choice must hold
+        if self.dtype is not None and move.user.device is not None and not aliased(move):
+            arithmetic = Arithmetic(self.dtype, self.operation.name)
+            if (completion := move.user.device.combine_taken(move, arithmetic)) is not None:
+                return completion
         if move.nbytes and (move.packed.device is not move.user.device or aliased(move)):
             completion = bounced(move, self.combine)
             return DONE if move.blocking else completion  # the host's bytes have been read
@@ -38,16 +42,18 @@ cdef class Accumulator:
 
     cpdef combine(self, Move move):
         """`start`, where the packed bytes are in the message's memory, and apart from it."""
-        if self.dtype is not None:
+        if self.dtype is not None and move.user.device is None:
             move.nbytes -= move.nbytes % <int64_t>self.dtype.itemsize
-            engine.combine(move, self.operation, self.dtype)
+            engine.combine(move, self.operation.name, self.dtype)
             return DONE
+        if self.by_type is None:
+            self.by_type = elements_by_type(self.region, self.operation)
         completion = DONE
         for elements in self.by_type:
             if nbytes := bytes_within(elements, move.nbytes):
                 dtype, first, layout, (offset, where) = elements
                 sides = Side(layout, first), Side(where, move.packed + offset)
-                copy = Copy(*sides, 0, nbytes, Arithmetic(dtype, self.operation))
+                copy = Copy(*sides, 0, nbytes, Arithmetic(dtype, self.operation.name))
                 completion = combining.start(copy, move.stream)
         return completion
 
@@ -55,13 +61,17 @@ cdef class Accumulator:
 cdef Accumulator new_accumulator(Region region, operation):
     cdef Accumulator accumulator = Accumulator.__new__(Accumulator)
     cdef Program program = region._program
-    accumulator.operation = operation.name
+    accumulator.region = region
+    accumulator.operation = operation
     if operation.kinds != BITS:
         check_numbers(region)
-    if region._first.device is None and region._element is not None and type(program) is not Joined:
+    is_plain = type(program) is not Joined if region._first.device is None else type(program) is DeviceGather
+    if is_plain and region._element is not None:
         dtype = dtype_for(operation, region._element)
         if type(program) is Gather:  # whose own layout would take time to fold
             program = (<Gather>program).entry
+        elif type(program) is DeviceGather:
+            program = (<DeviceGather>program).entry
         if program.layout.compiled(run_divisor) % dtype.itemsize == 0:
             accumulator.dtype = dtype
             return accumulator

@@ -18,3 +18,4 @@ cdef class Asker:
 
 cpdef Asker asker_of(comm)
 cpdef options_of(comm)
+cpdef connected(Asker asker, options)

@@ -10,11 +10,12 @@ from ..plans.table cimport Table
 
 from mpi4py import MPI
 
+from ..connected.communicator import connect
 from ..core.argument import Options
 from ..node.context import Context
 from ..node.keyvals import keyval
 from ..plans.public import Plan
-from ..wrapped.communicator import Communicator
+from ..wrapped.communicator import Communicator, wrap
 
 cdef object PLAIN = Options(None, None), Intracomm = MPI.Intracomm
 cdef object attribute = None  # the key of a communicator's `Asker`
@@ -90,6 +91,15 @@ cpdef Asker asker_of(comm):
 
 cpdef options_of(comm):
     return comm._options if isinstance(comm, Communicator) else PLAIN
+
+
+cpdef connected(Asker asker, options):
+    """A connected duplicate of the communicator, with some options. The first call is collective."""
+    owned = asker.context.owned
+    if id(asker) not in owned:
+        owned[id(asker)] = connect(asker.comm)
+    comm = owned[id(asker)]
+    return comm if options.gpu_aware is None else wrap(comm, gpu_aware=options.gpu_aware)
 
 
 def ask_pattern(comm, geometry, tuple values, arrays, stream, via, make):

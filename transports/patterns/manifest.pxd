@@ -18,11 +18,13 @@ cdef class Manifest:
     cdef readonly list departures  # the parcels of rows that this rank sends, by rank
     cdef readonly list arrivals  # and those that it gets, as rows of all that come
     cdef readonly int64_t count  # of all those rows
+    cdef readonly bint is_on_devices  # each rank has all its arrays on one
     cdef str call
 
     cpdef read(self, str call, tuple arrays)
     cpdef group(self, destinations, rows, bint drop, bint in_place)
     cdef take(self, tuple arrays)
+    cdef sole_device(self)
     cdef int64_t digest(self) except 0
     cdef bint tell_all(self, int64_t digest) except -1
     cdef bint tell_peers(self, int64_t digest) except -1

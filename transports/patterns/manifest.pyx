@@ -29,6 +29,9 @@ cdef enum:
     FAILED = 0  # in place of a digest
     KEPT_DIGESTS = 256
 
+cdef enum:  # what a rank tells another
+    DIGEST, ROWS, ON_DEVICE, FIELDS
+
 is_always_sparse = False  # so that tests reach on a few ranks what many do
 
 cdef dict digests = {}  # by the call, and the `View` of each array's rows
@@ -55,6 +58,7 @@ cdef class Manifest:
         if error is not None and not isinstance(error, Exception):
             return
         cdef int64_t digest = self.digest() if error is None else FAILED
+        self.is_on_devices = error is None and self.sole_device() is not None
         is_few = self.asker.size <= FEW_RANKS and not is_always_sparse
         if not (self.tell_all(digest) if is_few else self.tell_peers(digest)):
             self.reconcile(error)
@@ -69,10 +73,8 @@ cdef class Manifest:
 
     cpdef group(self, destinations, rows, bint drop, bint in_place):
         """Sort the rows by their destinations. Without this, none is sent."""
-        cdef list devices = self.reading.devices
-        gpu = devices[0]
-        if gpu is not None and not (gpu.flat and devices.count(gpu) == len(devices)):
-            gpu = None
+        device = self.sole_device()
+        gpu = device if device is not None and device.flat else None
         rows = None if rows is None else checked_rows(rows, self.length)
         cdef int64_t count = self.length if rows is None else len(rows)
         self.grouping = Grouping(
@@ -97,6 +99,11 @@ cdef class Manifest:
                 )
             self.length = rows.length
 
+    cdef sole_device(self):
+        """The one that has all arrays, or None."""
+        cdef list devices = self.reading.devices
+        return devices[0] if devices[0] is not None and devices.count(devices[0]) == len(devices) else None
+
     cdef int64_t digest(self) except 0:
         cdef tuple key = tuple([self.call] + [(<Rows>each).entry for each in self.rows])
         if (digest := digests.get(key)) is None:
@@ -107,23 +114,25 @@ cdef class Manifest:
 
     cdef bint tell_all(self, int64_t digest) except -1:
         """Exchange the counts, and say whether all ranks have this digest."""
-        cdef int64_t told[FEW_RANKS][2]
-        cdef int64_t heard[FEW_RANKS][2]
+        cdef int64_t told[FEW_RANKS][FIELDS]
+        cdef int64_t heard[FEW_RANKS][FIELDS]
         cdef int rank, code, nbytes = sizeof(told[0])
         cdef bint are_alike = digest != FAILED
         cdef Parcel parcel
         for rank in range(self.asker.size):
-            told[rank][0] = digest
-            told[rank][1] = 0
+            told[rank][<int>DIGEST] = digest
+            told[rank][<int>ROWS] = 0
+            told[rank][<int>ON_DEVICE] = self.is_on_devices
         for parcel in self.departures:
-            told[parcel.rank][1] = parcel.count()
+            told[parcel.rank][<int>ROWS] = parcel.count()
         with nogil:
             code = mpi.Alltoall(told, nbytes, mpi.BYTE, heard, nbytes, mpi.BYTE, self.asker.handle)
         if code:
             raise MPI.Exception(code)
         for rank in range(self.asker.size):
-            are_alike &= heard[rank][0] == digest
-            self.add_arrival(rank, heard[rank][1])
+            are_alike &= heard[rank][<int>DIGEST] == digest
+            self.is_on_devices &= heard[rank][<int>ON_DEVICE]
+            self.add_arrival(rank, heard[rank][<int>ROWS])
         return are_alike
 
     cdef bint tell_peers(self, int64_t digest) except -1:
@@ -132,19 +141,21 @@ cdef class Manifest:
         One reduction tells each rank how many of those come, and the sum of all digests.
         """
         comm, tag = self.asker.comm, self.asker.context.next_exchange_tag()
-        told, heard = np.zeros((self.asker.size, 2), np.uint64), np.zeros(2, np.uint64)
+        told, heard = np.zeros((self.asker.size, FIELDS), np.uint64), np.zeros(FIELDS, np.uint64)
         cdef Parcel parcel
         cdef list sends = [], counts = []
-        told[:, 0] = digest
+        told[:, DIGEST] = digest
+        told[:, ON_DEVICE] = self.is_on_devices
         for parcel in self.departures:
             if parcel.rank == self.asker.rank:
                 counts.append((parcel.rank, parcel.count()))
             else:
-                told[parcel.rank, 1] = 1
+                told[parcel.rank, ROWS] = 1
                 message = np.array([self.asker.rank, parcel.count()])
                 sends.append(comm.Isend(message, parcel.rank, tag))
         comm.Reduce_scatter_block(told, heard)
-        total, senders = heard.tolist()
+        total, senders, on_devices = heard.tolist()
+        self.is_on_devices = on_devices == self.asker.size
         for message in np.empty((senders, 2), np.int64):
             comm.Recv(message, MPI.ANY_SOURCE, tag)
             counts.append(tuple(message.tolist()))

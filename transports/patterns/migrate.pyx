@@ -9,7 +9,7 @@ from convertor.messages.rows cimport Rows
 
 from ..node.waiting cimport pause
 from ..plans.reading cimport Reading
-from .asking cimport Asker, asker_of, options_of
+from .asking cimport Asker, asker_of, connected, options_of
 from .manifest cimport Manifest
 from .shipment cimport Parcel, Shipment, new_parcel, new_shipment
 
@@ -42,7 +42,10 @@ def migrate(comm, destinations, *arrays, overwrite=False, drop=False):
         for array in manifest.arrays:
             if not cnp.PyArray_Check(array):
                 allocator_of(array)  # which refuses an unknown library
-    cdef Shipment shipment = new_shipment(asker, options_of(comm), MIGRATION_TAG)
+    cdef Shipment shipment = new_shipment(asker, MIGRATION_TAG)
+    shipment.waits = True
+    if manifest.is_on_devices:
+        shipment.connected = connected(asker, options_of(comm))
     if manifest.grouping.in_place:
         return in_place(manifest, shipment)
     results = tuple([new_array(each, (manifest.count, *each.shape[1:])) for each in manifest.arrays])
@@ -55,12 +58,11 @@ cdef deliver(Shipment shipment):
     cdef int64_t polls = 0
     try:
         shipment.post()
-        while not shipment.test():
+        while not shipment.finish():
             pause(&polls)
     except BaseException:
         shipment.abandon(False)
         raise
-    shipment.unpack()
 
 
 cdef tuple in_place(Manifest manifest, Shipment shipment):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from ..plans.reading import Reading, flattened
 from ..plans.results import alone_or_tuple, new_copy
 from ..plans.table import Table
 from .applying import check_starts_from_zeros
-from .asking import Asker, asker_of, options_of
+from .asking import Asker, asker_of, connected, options_of
 from .fields import Direction, Fields
 from .forms import Form
 from .graph import Cells, Graph
@@ -71,7 +71,7 @@ def route(
         streams_by_device(set(manifest.reading.devices), stream)
         manifest.group(destinations, rows, drop, False)
     graph = manifest.departures, manifest.arrivals, manifest.length, manifest.count
-    return Route(asker, choices, number, *graph, _kinds(manifest.reading), FORWARDS).plan()
+    return Route(asker, choices, number, *graph, FORWARDS).of(manifest).plan()
 
 
 class Kind(NamedTuple):
@@ -92,8 +92,15 @@ class Route(NamedTuple):
     arrivals: list[Parcel]
     length: int  # of the arrays that are sent
     arriving: int  # and of the results
-    kinds: list[Kind]
     direction: Direction
+    kinds: Sequence[Kind] = ()
+    connected: Any = None  # as in a `Shipment`
+
+    def of(self, manifest: Manifest) -> Route:
+        """The same for the arrays that all ranks have read. This is collective."""
+        connects = manifest.is_on_devices and self.choices.via is None
+        comm = connected(self.asker, self.choices.options) if connects else None
+        return Route(*self[:-2], _kinds(manifest.reading), comm)
 
     def plan(self) -> RoutePlan:
         """Links take longer to open than many steps save, so only `via` asks for them."""
@@ -165,7 +172,7 @@ class Route(NamedTuple):
             if manifest.length != length:
                 raise ValueError(f"the arrays must have {length} rows, got {manifest.length}")
             _check_operation(_kinds(manifest.reading) if length else [], combining)
-        return self._replace(kinds=_kinds(manifest.reading)).plan()
+        return self.of(manifest).plan()
 
     def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any:
         is_reversed, (operation, zeroes_sends) = self.direction
@@ -190,6 +197,6 @@ def _kinds(arrays: Reading) -> list[Kind]:
     return [Kind(dtype, shape[1:], first.device) for first, shape, _, dtype in arrays.arrays()]
 
 
-def _check_operation(kinds: list[Kind], combining: Combining) -> None:
+def _check_operation(kinds: Sequence[Kind], combining: Combining) -> None:
     for kind in kinds if combining.operation else ():
         is_bundled(kind.dtype, combining.operation)  # which raises if that is not defined for it

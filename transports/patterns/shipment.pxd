@@ -2,9 +2,9 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from convertor.memory.pointer cimport Pointer
+from convertor.messages.region cimport Region
 from convertor.messages.rows cimport Rows
 
-from ..core.argument cimport Options
 from ..node.library cimport Handle
 from .asking cimport Asker
 
@@ -37,10 +37,11 @@ cdef struct Message:
 @cython.final
 cdef class Shipment:
     cdef Asker asker
-    cdef Options options
     cdef int tag
 
     # Its maker may set these.
+    cdef object connected  # if every rank has all arrays on a device, the result of `connected`
+    cdef bint waits  # for a device to unpack, which costs the host less than leaving an event
     cdef dict streams  # by device, or None for the current ones
     cdef object operation  # the name of that of the receives, or None
     cdef bint sides_overlap  # so all sends must be packed before anything is written
@@ -49,7 +50,9 @@ cdef class Shipment:
 
     cdef list sources, targets  # the arrays of each side, as `Rows`
     cdef list sends  # all parcels
-    cdef list unpacks  # each its turn, and the arrays, parcels and packed bytes of a `move`
+    cdef list unpacks  # each its turn; and the arrays, parcels and bytes of a `move`, or a request
+    cdef list freight  # the large parcels for `connected`, and whether each is sent
+    cdef list requests  # of those that have been posted, in that order
     cdef list buffers  # that MPI uses
     cdef Message *messages
     cdef Py_ssize_t count, posted  # of those
@@ -57,15 +60,17 @@ cdef class Shipment:
 
     cdef pack(self, list sources, list sends, list targets, list receives)
     cdef post(self)
-    cdef bint test(self) except -1
-    cdef unpack(self)
+    cdef bint finish(self) except -1
+    cdef bint has_sent(self) except -1
     cdef abandon(self, bint cancels)
 
     cdef pack_small(self, list sends, list receives)
     cdef pack_own(self, Rows source, Parcel sent, Rows target, Parcel received)
     cdef Pointer in_place(self, Rows array, Parcel parcel, bint is_sent)
     cdef Pointer message_of(self, Rows array, Parcel parcel, bint is_sent)
-    cdef bint mpi_reaches(self, device, int rank) except -1
+    cdef post_freight(self, Parcel parcel, bint is_sent)
+    cdef stream_of(self, Region region)
+    cdef bint test(self) except -1
     cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent)
     cdef move(self, list arrays, list parcels, Pointer packed, Way way)
     cdef move_joined(self, list regions, Pointer packed, int64_t end, Way way)
@@ -75,4 +80,4 @@ cdef class Shipment:
 
 
 cdef Parcel new_parcel(int rank, rows, int64_t start, int64_t stop)
-cdef Shipment new_shipment(Asker asker, Options options, int tag)
+cdef Shipment new_shipment(Asker asker, int tag)

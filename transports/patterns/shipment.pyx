@@ -1,7 +1,8 @@
 """Sends rows of some arrays to other ranks once, with no set-up that the ranks would share.
 
 Both ends know the size of a parcel. A small one is one MPI message. All of those share a host
-buffer, so that one launch packs them and one unpacks them. A large one has a message for each array.
+buffer, so that one launch packs them and one unpacks them. A large one has a message for each array;
+or between devices one message of `connect`, whose protocols spare it the way through the host.
 """
 
 cimport cython
@@ -11,7 +12,6 @@ from convertor.memcpy.module cimport Module, Move, RowMove
 from convertor.memory.pointer cimport pointer_to
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport joined
-from convertor.messages.region cimport Region
 from convertor.messages.rows cimport module_for_rows
 from convertor.packing.packer cimport Packer, new_packer
 
@@ -23,11 +23,14 @@ from operator import itemgetter
 import numpy as np
 from mpi4py import MPI
 
+from convertor import pack
+
+from ..core.waits import Testall
 from ..plans.mpi import LARGEST_FRAGMENT
 
 cdef enum:
     SMALL_BYTES = 64 << 10
-    DEVICE_BYTES = 1 << 20  # from here on, a GPU-aware MPI is given device memory (particles)
+    SMALL_DEVICE_BYTES = 512 << 10  # up to here, `connect` has no protocol for them
     OWN = -1  # the turn in which a rank unpacks its own rows. Those of a peer have its rank.
 
 cdef int64_t largest_message = LARGEST_FRAGMENT
@@ -61,7 +64,7 @@ cdef Parcel new_parcel(int rank, rows, int64_t start, int64_t stop):
 
 @cython.final
 cdef class Shipment:
-    """Its user calls `pack` and `post`, `test` until that says yes, and `unpack`.
+    """Its user calls `pack` and `post`, and then `finish` until that says yes.
 
     The last two may be called again if a signal handler's exception has cut them short.
     """
@@ -74,33 +77,36 @@ cdef class Shipment:
         cdef list small_sends = [], small_receives = []
         cdef Parcel parcel, own = None
         cdef Pointer buffer
+        cdef int64_t small_bytes = SMALL_BYTES if self.connected is None else SMALL_DEVICE_BYTES
         self.sources = sources
         self.targets = targets
         self.sends = sends
         for parcel in receives:
             is_own = parcel.rank == self.asker.rank
-            if bytes_of(targets, parcel) <= SMALL_BYTES:
+            if bytes_of(targets, parcel) <= small_bytes:
                 small_receives.insert(0 if is_own else len(receives), parcel)
             elif is_own:
                 own = parcel
+            elif self.connected is not None:
+                self.freight.append((parcel, False))
             else:
                 for array in targets:
                     if (buffer := self.message_of(array, parcel, False)) is not None:
                         self.unpacks.append((parcel.rank, [array], [parcel], buffer))
         for parcel in sends:
             is_own = parcel.rank == self.asker.rank
-            if bytes_of(sources, parcel) <= SMALL_BYTES:
+            if bytes_of(sources, parcel) <= small_bytes:
                 small_sends.insert(len(sends) if is_own else 0, parcel)
             elif is_own:
                 for source, target in zip(sources, targets):
                     self.pack_own(source, parcel, target, own)
+            elif self.connected is not None:
+                self.freight.insert(0, (parcel, True))
             else:
                 for array in sources:
                     if (buffer := self.message_of(array, parcel, True)) is not None:
                         self.move([array], [parcel], buffer, FOR_MPI)
         self.pack_small(small_sends, small_receives)
-        if self.targets_repeat:
-            self.unpacks.sort(key=itemgetter(0))
 
     cdef pack_small(self, list sends, list receives):
         """The buffer has the sends, this rank's own parcel and the receives, in that order."""
@@ -156,17 +162,12 @@ cdef class Shipment:
             first.check(not is_sent)
         elif device is None:
             first = buffer = scratch(None, nbytes)
-        elif nbytes >= DEVICE_BYTES and self.mpi_reaches(device, parcel.rank):
-            first = buffer = device.scratch(nbytes)
         else:
             first = buffer = device.pinned(nbytes)
         self.buffers.append(first)
         self.add_message(first.address, nbytes, parcel.rank, is_sent)
         self.has_large = True
         return buffer
-
-    cdef bint mpi_reaches(self, device, int rank) except -1:
-        return self.options.reads(device) and not self.asker.context.node.ipc_has_failed(rank)
 
     cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent):
         cdef int64_t length
@@ -213,15 +214,16 @@ cdef class Shipment:
 
     cdef move_joined(self, list regions, Pointer packed, int64_t end, Way way):
         """Move regions of one memory whose bytes `end` so far after `packed`, and forget them."""
-        cdef Region whole = regions[0] if len(regions) == 1 else joined(tuple(regions))
+        cdef Region whole = concatenated(regions)
         cdef bint packing = way != FROM_BUFFER
         cdef Packer packer = new_packer(whole, not packing, None if packing else self.operation)
         device = device_of(whole)
-        stream = None if self.streams is None else self.streams[device]
+        stream = self.stream_of(whole)
         cdef Move move = packer.move(packed.shifted(end - packer.nbytes), 0, packer.nbytes, packing, stream)
-        move.watched = move.blocking = device is None or way == FOR_MPI
+        cdef bint waits = device is None or way == FOR_MPI or (way == FROM_BUFFER and self.waits)
+        move.watched = move.blocking = waits
         started = packer.start(move)
-        if device is None or way == FOR_MPI:
+        if waits:
             started.wait()
         regions.clear()
 
@@ -234,6 +236,33 @@ cdef class Shipment:
             code = self.post_messages()
         if code:
             raise MPI.Exception(code)
+        for parcel, is_sent in self.freight[len(self.requests) :] if self.freight else ():
+            self.post_freight(parcel, is_sent)
+        if self.targets_repeat:
+            self.unpacks.sort(key=itemgetter(0))
+
+    cdef post_freight(self, Parcel parcel, bint is_sent):
+        """The sends come first, so each has been packed before a receive can write."""
+        cdef list parts = []
+        cdef Rows array
+        for array in self.sources if is_sent else self.targets:
+            if array.entry.program.size and parcel.start < parcel.stop:
+                parts.append(array.take(parcel.listed, parcel.start, parcel.stop))
+            if array.entry.program.size and parcel.first < parcel.end:
+                parts.append(array.take(None, parcel.first, parcel.end))
+        cdef Region region = concatenated(parts)
+        stream = self.stream_of(region)
+        if not is_sent:
+            request = self.connected.Irecv(region, parcel.rank, self.tag, op=self.operation, stream=stream)
+            self.unpacks.append((parcel.rank, request))
+        else:
+            is_changed = region._program.contiguous and (self.sides_overlap or self.zeroes_sends)
+            message = pack(region, None, stream) if is_changed else region  # while MPI reads it
+            request = self.connected.Isend(message, parcel.rank, self.tag, stream=stream)
+        self.requests.append(request)
+
+    cdef stream_of(self, Region region):
+        return None if self.streams is None else self.streams[device_of(region)]
 
     cdef int post_messages(self) noexcept nogil:
         cdef Message *message
@@ -280,19 +309,32 @@ cdef class Shipment:
         are_complete[0] = True
         return 0
 
-    cdef unpack(self):
+    cdef bint finish(self) except -1:
+        """Unpack in turn what has come, and say whether all is done."""
         cdef Py_ssize_t i
+        cdef tuple unpack
+        if not self.test():
+            return False
         if self.zeroes_sends:
             self.zero_sends()
         for i in range(len(self.unpacks)):
-            if self.unpacks[i] is not None:
-                _, arrays, parcels, packed = <tuple>self.unpacks[i]
-                self.move(arrays, parcels, packed, FROM_BUFFER)
-                self.unpacks[i] = None
+            if (unpack := self.unpacks[i]) is None:
+                continue
+            if len(unpack) > 2:
+                self.move(unpack[1], unpack[2], unpack[3], FROM_BUFFER)
+            elif not unpack[1].Test():
+                return False
+            self.unpacks[i] = None
+        return not self.requests or self.has_sent()
+
+    cdef bint has_sent(self) except -1:
+        """Whether no peer needs this rank any longer."""
+        sends = [request for request, (_, is_sent) in zip(self.requests, self.freight) if is_sent]
+        return self.test() and Testall(sends)
 
     cdef zero_sends(self):
         """By way of a shipment that has no operation, and only unpacks."""
-        cdef Shipment zeros = new_shipment(self.asker, self.options, self.tag)
+        cdef Shipment zeros = new_shipment(self.asker, self.tag)
         zeros.streams = self.streams
         zeros.targets_repeat = True
         for parcel in self.sends:
@@ -305,6 +347,11 @@ cdef class Shipment:
         cdef Message message
         cdef Py_ssize_t posted = self.posted
         self.count = self.posted = 0
+        for request, (_, is_sent) in zip(self.requests, self.freight):
+            if request and cancels and not is_sent:
+                request.Cancel()
+        self.requests = []
+        self.unpacks = []
         for message in self.messages[:posted]:
             if message.is_active:
                 request = MPI.Request.fromhandle(message.request)
@@ -313,12 +360,13 @@ cdef class Shipment:
                 abandon(request, (self.asker, self.buffers))
 
 
-cdef Shipment new_shipment(Asker asker, Options options, int tag):
+cdef Shipment new_shipment(Asker asker, int tag):
     cdef Shipment shipment = Shipment.__new__(Shipment)
     shipment.asker = asker
-    shipment.options = options
     shipment.tag = tag
     shipment.unpacks = []
+    shipment.freight = []
+    shipment.requests = []
     shipment.buffers = []
     return shipment
 
@@ -328,6 +376,10 @@ cdef int64_t bytes_of(list arrays, Parcel parcel) noexcept:
     for each in arrays:
         row_bytes += (<Rows>each).entry.program.size
     return parcel.count() * row_bytes
+
+
+cdef Region concatenated(list regions):
+    return regions[0] if len(regions) == 1 else joined(tuple(regions))
 
 
 cdef inline device_of(Region region):

@@ -21,7 +21,7 @@ cdef class Shipper:
     """It stands for a `Channel`, but has no links and no memory. So a rank makes it alone."""
 
     cdef Asker asker
-    cdef object options, direction
+    cdef object connected, direction
     cdef int tag
     cdef dict streams
     cdef list sends, receives
@@ -33,7 +33,7 @@ cdef class Shipper:
 
     def __init__(self, route, Reading own):
         self.asker = route.asker
-        self.options = route.choices.options
+        self.connected = route.connected
         self.tag = self.asker.context.new_tag()
         self.direction = route.direction
         self.streams = streams_by_device(set(own.devices), route.choices.stream)
@@ -56,20 +56,20 @@ cdef class Shipper:
         ours, results = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
         return (results, ours) if self.direction.is_reversed else (ours, results)
 
-    cdef start(self, list arrays, bint overlap):
-        cdef Shipment shipment = new_shipment(self.asker, self.options, self.tag)
+    cdef Shipment packed(self, list arrays, bint overlap):
+        cdef Shipment shipment = new_shipment(self.asker, self.tag)
         operation, shipment.zeroes_sends = self.direction.combining
+        shipment.connected = self.connected
         shipment.streams = self.streams
         shipment.operation = operation and operation.name
         shipment.sides_overlap = overlap
         shipment.targets_repeat = self.direction.is_reversed or operation is not None
         sources, targets = self.sides(arrays)
         shipment.pack(sources, self.sends, targets, self.receives)
-        self.shipment = shipment
-        shipment.post()
+        return shipment
 
     def are_under_way(self):
-        return self.shipment is not None and not self.shipment.test()
+        return self.shipment is not None and not self.shipment.has_sent()
 
     def lines(self):
         """As `Channel.lines`."""
@@ -115,7 +115,9 @@ cdef class Sending(Instruction):
             for i, rows in enumerate(self.arrays):
                 first = step.firsts[1 + i]
                 arrays.append(rows.at(first.shifted(rows.first.address + step.shifts[1 + i] - first.address)))
-            self.shipper.start(arrays, self.overlap)
+            if self.shipper.shipment is None:  # or else an exception has cut its posting short
+                self.shipper.shipment = self.shipper.packed(arrays, self.overlap)
+            self.shipper.shipment.post()
         except BaseException as error:
             return step.fail(error)
         return FINISHED
@@ -134,9 +136,9 @@ cdef class Receiving(Instruction):
 
     cdef int receive(self, Step step) noexcept with gil:
         try:
-            if not self.shipper.shipment.test():
+            self.shipper.shipment.waits = step.blocking
+            if not self.shipper.shipment.finish():
                 return NOT_YET
-            self.shipper.shipment.unpack()
         except BaseException as error:
             return step.fail(error)
         self.shipper.shipment = None

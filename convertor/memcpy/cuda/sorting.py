@@ -13,6 +13,7 @@ from ..indices import Checked
 from ..kernels.jobs import Job
 from ..kernels.source import text
 from ..module import Move
+from ..program import Program
 
 WARP, THREADS = 32, 256
 LEAST_TILE_ROWS = 128
@@ -23,6 +24,7 @@ KEYS = {np.dtype(f"i{size}"): f"signed {name}" for size, name in INTEGERS.items(
 KEYS |= {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in INTEGERS.items()}
 KEYS |= {np.dtype("f4"): "float", np.dtype("f8"): "double"}
 
+NOTHING = Program(EMPTY)
 JOB = struct.Struct("13q")  # as in sorting.cuh
 
 
@@ -46,16 +48,18 @@ def rows_by_key(
     tallies, totals = gpu.scratch(8 * (buckets * tiles + 1)), gpu.pinned(16 * buckets)
     sizes = count, stride, size, home, tile_rows, tiles, totals.address
 
-    def run(stage: str, job: bytes, results: Pointer, waits: bool) -> None:
+    def run(stage: str, job: bytes, results: Pointer | None) -> None:
+        """The wait for a stage that has `results` also keeps the memory of the one before it."""
         kernel = gpu.kernel(source, stage, "int" if stage == "SUM" else KEYS[dtype])
         blocks = buckets if stage == "SUM" else -(-tiles * WARP // THREADS)
-        move = Move(EMPTY, tallies, first, 0, 0, False, None, watched=False)
-        move.blocking = waits
+        kept = tallies if results else Pointer(None, tallies.address, gpu, False, "lasting")
+        move = Move(NOTHING, kept, first, 0, 0, False, None, watched=False)
+        move.blocking = results is not None
         gpu.launch(Job(kernel, blocks, 1, THREADS, job, 0, 0, ()), move, results)
 
     job = JOB.pack(*sizes, *[0] * 6)
-    run("COUNT", job, totals, waits=False)
-    run("SUM", job, totals, waits=True)
+    run("COUNT", job, None)
+    run("SUM", job, totals)
     found = host_bytes(totals, 16 * buckets).view(np.int64).tolist()
     (*counts, negative, wrong), starts = found[::2], found[1::2]
     if wrong or (negative and not drop):
@@ -69,7 +73,7 @@ def rows_by_key(
     if len(order):
         lists = rows.address if rows else 0, order.address, stayers.address
         job = JOB.pack(*sizes, *lists, leavers.address if in_place else 0, staying, kept)
-        run("PLACE", job, order.pointer, waits=True)
+        run("PLACE", job, order.pointer)
     groups = {key: order[starts[key] : starts[key] + n] for key, n in enumerate(counts) if n}
     if staying and not in_place:
         groups[home] = stayers

@@ -1,5 +1,6 @@
 """The arithmetic that a GPU's kernels have. Nothing here needs a device."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..copies import Arithmetic
@@ -36,6 +37,7 @@ class Computation(NamedTuple):
     is_atomic: bool  # since the target may have an element twice
 
     @classmethod
+    @lru_cache(maxsize=256)
     def of(cls, arithmetic: Arithmetic, may_repeat: bool) -> "Computation | None":
         """None for long doubles, and where no atomic instruction is wide enough."""
         dtype = computed_as(arithmetic.operation or "scale", arithmetic.dtype)

@@ -2,6 +2,7 @@
 // the pieces may lie anywhere, and nothing is uploaded or kept. It is given:
 //
 //   BATCH_BYTES       the room for the pieces
+//   BY_ELEMENT        for an unpack with an operation, as in paired.h
 
 typedef struct {
     Address user, packed;
@@ -41,8 +42,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Tables tables = TABLES_OF(piece->chain, user_tables);
     locate(&piece->chain, tables, piece->user, &user);
 
-    Word word[WORDS];
     Word* packed = (Word*)piece->packed + mine;
+#ifdef BY_ELEMENT
+    EACH(k) if (HAS(k)) move_element(user.address[k], (const char*)(packed + k * LANES), false, 0);
+#else
+    Word word[WORDS];
     if (head.packing) {
         EACH(k) word[k] = WORD_AT(user.address[k]);
         EACH(k) if (HAS(k)) packed[k * LANES] = word[k];
@@ -50,4 +54,5 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         EACH(k) word[k] = packed[HAS(k) ? k * LANES : 0];
         EACH(k) if (HAS(k)) WORD_AT(user.address[k]) = word[k];
     }
+#endif
 }

@@ -2,5 +2,10 @@ from typing import Any
 
 from ..kernels.jobs import Job
 from ..module import Move
+from .arithmetic import Computation
 
 def enqueue_job(gpu: Any, job: Job, move: Move, stream: int) -> list[object]: ...
+def can_combine(move: Move, size: int) -> bool: ...
+def enqueue_combination(
+    gpu: Any, move: Move, computation: Computation, stream: int
+) -> list[object]: ...

@@ -31,6 +31,8 @@ cdef enum:
     # for stores that straddle the bus's packets (fft-pencil into a pinned NumPy array: 84%).
     LARGE_BYTES = 4 << 20
     PACKET_BYTES = 128
+    # Within a device, a `take` stays in a batch up to this size, since its own job would be new.
+    LARGEST_PIECE = 1 << 30
     # The parameters of a batch. On an H200 a launch costs 3.8 us up to the first size, and 6.3
     # with the second, which needs compute capability 7.
     SMALL_BATCH = 4000
@@ -168,10 +170,13 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
     cdef Batch batch = None
     cdef Kernels kernels
     cdef Part part
+    cdef int64_t most
     for move in moves:
         part.nbytes = 0
         while move.advance(&part):
-            if not part.nbytes == (<Program>part.program).size < LARGE_BYTES:
+            is_gather = type(<Program>part.program) is DeviceGather and move.packed.device is not None
+            most = LARGEST_PIECE if is_gather else LARGE_BYTES
+            if not part.nbytes == (<Program>part.program).size < most:
                 enqueue_alone(gpu, move.only(&part), stream, memory)
                 continue
             kernels = piece_of(<Program>part.program, gpu)
@@ -225,11 +230,34 @@ def enqueue_job(gpu, job, Move move, uintptr_t stream):
     return [each for chain in job.chains for each in chain.memory]
 
 
+def can_combine(Move move, int64_t size):
+    """Whether `enqueue_combination` serves a move, whose elements have some size."""
+    if type(move.program) is not DeviceGather or not move.nbytes == move.program.size < LARGEST_PIECE:
+        return False
+    cdef DeviceGather gather = <DeviceGather>move.program
+    cdef int64_t bits = move.user.address | gather.stride | <int64_t>gather.entry.layout.reach.grain
+    return size >= 4 and bits % size == 0  # an atomic on a narrower element touches its neighbours
+
+
+def enqueue_combination(gpu, Move move, computation, uintptr_t stream):
+    """Launch an unpack with an operation into a `take`, and return the memory that it needs."""
+    cdef Kernels kernels = piece_of(move.program, gpu)
+    cdef Batch batch = Batch(gpu, kernels, False, stream)
+    cdef Part part
+    part.nbytes = 0
+    move.advance(&part)
+    batch.computation = computation
+    batch.add(kernels, &part)
+    batch.launch()
+    return kernels.memory
+
+
 @cython.final
 cdef class Batch:
     """Whole pieces whose kernels have one shape, as many to a launch as there is room for."""
 
     cdef object gpu, shape
+    cdef object computation  # of an unpack with an operation, whose words are elements
     cdef uintptr_t stream
     cdef unsigned[2] head  # `Head` in batch.cuh: how many there are, and whether they are packed
     cdef char *pieces
@@ -256,9 +284,9 @@ cdef class Batch:
         self.head[0] += 1
 
     cdef launch(self):
-        cdef int64_t word = lowest_bit(self.bits)
+        cdef int64_t word = lowest_bit(self.bits) if self.computation is None else self.computation.size
         room = SMALL_BATCH if self.head[0] * self.size <= SMALL_BATCH else LARGE_BATCH
-        function, threads, per_block = batch_kernel(self.shape, word, room, self.gpu)
+        function, threads, per_block = batch_kernel(self.shape, word, room, self.computation, self.gpu)
         make_room(self.gpu, self.stream, LARGE_BATCH_ENTRIES if room == LARGE_BATCH else 1)
         cdef unsigned i, blocks = 0, block_words = per_block, word_bytes = word
         cdef Piece *piece

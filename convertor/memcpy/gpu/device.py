@@ -20,7 +20,7 @@ from ...memory.pointer import Pointer
 from ...memory.stream import Stream
 from ...memory.watching import wait_for_peers, watch_collector
 from ..accelerator import Accelerator
-from ..copies import Copy, Queueing, Side
+from ..copies import Arithmetic, Copy, Queueing, Side
 from ..instructions import Instruction
 from ..kernels import paired
 from ..kernels.jobs import Job
@@ -155,6 +155,14 @@ class Gpu(Launcher, Accelerator):
         job = paired.job(target.layout, source.layout, words, computation.paired(), self)
         move = Move(target.layout, target.first, source.first, 0, nbytes, False, stream, False)
         return self.launch(job, move)
+
+    def combine_taken(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
+        computation = Computation.of(arithmetic, True)
+        is_near = move.packed.device is self or move.packed.producer == "pinned"
+        if not (computation and is_near and commands.can_combine(move, computation.size)):
+            return None
+        work = partial(commands.enqueue_combination, self, move, computation)
+        return self.ordered([move.user, move.packed], move, work)
 
     def _is_aligned(self, target: Side, computation: Computation) -> bool:
         """Whether the elements are, and an atomic on a narrow one stays within its allocation."""

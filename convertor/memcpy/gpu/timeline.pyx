@@ -14,8 +14,8 @@ cdef enum:
     UNCOUNTED_ENTRIES = 16  # that a caller without the GIL queues before it takes that
 
 cdef object is_finalizing = sys.is_finalizing
-# Each timeline's memory. The collector would finalise that along with a cycle that holds the
-# timeline, and so before the queued work is done.
+# Each timeline's memory and last stream. The collector would finalise those along with a cycle that
+# holds the timeline, and so before the queued work is done.
 cdef dict kept = {}
 
 
@@ -68,6 +68,8 @@ cdef class GpuTimeline(Timeline):
             if not is_capturing(self.last_from_anywhere()):
                 event = self.gpu.Event(self.last_from_anywhere())
                 runtime.streamWaitEvent(self.stream, event.ptr)
+        if owner is not self.owner:
+            kept[id(self)] = self.memory, owner
         self.last, self.owner, self.thread = self.stream, owner, thread
 
     cdef uintptr_t last_from_anywhere(self) noexcept:

@@ -81,6 +81,9 @@ def test_paired_kernels_compile(nvrtc, shape):
 def test_batch_kernels_compile(nvrtc, shape):
     for word, room in (1, 4000), (8, 32000), (16, 4000):
         assert compiles(nvrtc, batch_source(DIALECT, shape, word, room))
+    for element in "float32", "uint64":
+        each = next(each for each in computations(element) if each.is_atomic)
+        assert compiles(nvrtc, batch_source(DIALECT, shape, each.size, 4000, each))
 
 
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])

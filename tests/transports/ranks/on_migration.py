@@ -27,7 +27,7 @@ from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 
 kinds = st.lists(dtypes, min_size=1, max_size=3)
-sizes = st.sampled_from([1, 50, 3000, 70_000])
+sizes = st.sampled_from([1, 50, 3000, 150_000])
 
 
 def destinations(rng, counts, leaving, drop):
@@ -125,7 +125,7 @@ def test_only_the_returned_array_has_room_to_spare():
         (grown,) = step(other if is_last else other.copy(), sent=1)
         assert not (is_last and np.shares_memory(grown, second))
     assert (second == kept).all()
-    second.shape = -1, 1  # so it is no longer what was returned
+    second.resize((len(second), 1))  # so it is no longer what was returned
     (third,) = step(second, sent=1)
     assert third.shape == (len(second) + is_last - (RANK == 0), 1)
 

@@ -4,6 +4,7 @@ import gc
 import itertools
 import threading
 import time
+import weakref
 from functools import partial
 
 import numpy as np
@@ -301,3 +302,17 @@ def test_a_dropped_plan_keeps_its_staging_until_the_stream_has_read_it(cupy, str
             host_bytes(gpus.current().pinned(sent.nbytes), sent.nbytes).fill(255)
     streams[0].synchronize()
     assert np.array_equal(u.get(), sent)
+
+
+def test_a_plan_and_its_stream_may_be_collected_together(cupy):
+    u, stream = cupy.zeros(64), cupy.cuda.Stream(non_blocking=True)
+    cycle = [world().Exchange_init([(u[:32], NEXT)], [(u[32:], PREVIOUS)], stream=stream), stream]
+    cycle[0]()
+    cycle.append(cycle)
+    kept = weakref.ref(stream)
+    del stream, cycle
+    gc.collect()
+    assert kept() is not None  # or the pending work would ask CUDA about a stream that has gone
+    cupy.cuda.Device().synchronize()
+    pending.sweep(thorough=True)
+    assert kept() is None

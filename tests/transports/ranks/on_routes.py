@@ -80,7 +80,7 @@ def test_out_and_back(place, via, seed, kinds, most):
 
 
 @on_every_route
-@pytest.mark.parametrize("count", [7, 20_000])
+@pytest.mark.parametrize("count", [7, 90_000])
 def test_the_adjoint_is_the_transpose(place, via, count):
     rng = np.random.default_rng(RANK)
     x = rng.integers(9, size=(count, 2)).astype(float)
@@ -113,7 +113,7 @@ def test_sums_repeat_bit_for_bit_whatever_the_transport_and_the_sizes(place, via
 
 @either_way
 @on_all_places
-@pytest.mark.parametrize("count", [4, 20_000])
+@pytest.mark.parametrize("count", [4, 90_000])
 def test_results_may_lie_in_the_array_that_is_sent(place, via, count):
     start = np.arange(2.0 * count) + RANK / 8
     x = put(start, place)
