@@ -153,7 +153,7 @@ cdef class Grouping:
 
 
 cdef inline bint is_plain(cnp.ndarray keys) noexcept:
-    return cnp.PyArray_NDIM(keys) == 1 and (cnp.PyArray_ISINTEGER(keys) or cnp.PyArray_ISFLOAT(keys))
+    return keys.ndim == 1 and (cnp.PyArray_ISINTEGER(keys) or cnp.PyArray_ISFLOAT(keys))
 
 
 cdef device_of(rows):

@@ -16,7 +16,9 @@ cdef class Rows:
 
     cdef Rows at(self, Pointer first)
     cdef Region take(self, listed, int64_t start, int64_t stop)
-    cdef bint move(self, Module module, listed, int64_t start, int64_t stop, RowMove *move) except -1
+    cdef bint move(
+        self, Module module, listed, int64_t start, int64_t stop, RowMove *move
+    ) except -1
     cdef Pointer block(self, int64_t start)
     cdef Region region(self, chosen, int64_t offset, int64_t length)
 

@@ -57,7 +57,9 @@ cdef class Rows:
             listed = listed.fetch()
         return self.region(listed, 0, self.length)
 
-    cdef bint move(self, Module module, listed, int64_t start, int64_t stop, RowMove *move) except -1:
+    cdef bint move(
+        self, Module module, listed, int64_t start, int64_t stop, RowMove *move
+    ) except -1:
         """Fill in the rest of a move that has its packed side, and carry it out; or else say no.
 
         The `module` is that of `module_for_rows`.

@@ -65,8 +65,8 @@ cdef Accumulator new_accumulator(Region region, operation):
     accumulator.operation = operation
     if operation.kinds != BITS:
         check_numbers(region)
-    is_plain = type(program) is not Joined if region._first.device is None else type(program) is DeviceGather
-    if is_plain and region._element is not None:
+    is_whole_on_host = region._first.device is None and type(program) is not Joined
+    if (is_whole_on_host or type(program) is DeviceGather) and region._element is not None:
         dtype = dtype_for(operation, region._element)
         if type(program) is Gather:  # whose own layout would take time to fold
             program = (<Gather>program).entry

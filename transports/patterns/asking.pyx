@@ -94,7 +94,7 @@ cpdef options_of(comm):
 
 
 cpdef connected(Asker asker, options):
-    """A connected duplicate of the communicator, with some options. The first call is collective."""
+    """A connected duplicate of the communicator. The first call is collective."""
     owned = asker.context.owned
     if id(asker) not in owned:
         owned[id(asker)] = connect(asker.comm)

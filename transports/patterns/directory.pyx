@@ -1,10 +1,7 @@
 """Finds the owners of rows by their global numbers. Each rank keeps the entries of some numbers."""
 
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Free
 from libc.stdint cimport int64_t, uint64_t
-
-from convertor.memcpy.instructions cimport zeroed
 
 import numpy as np
 
@@ -17,6 +14,9 @@ cdef enum:
     AHEAD = 16  # entries, whose slots are prefetched
 
 cdef uint64_t GOLDEN = 0x9e3779b97f4a7c15  # Knuth's multiplier for hashing
+# The bits of a slot that have 1 + its entry's place. The others mark its number, so that a probe
+# seldom has to fetch that.
+cdef uint64_t PLACE = (1ULL << 44) - 1
 
 
 cdef inline uint64_t mixed(int64_t number) noexcept:
@@ -36,27 +36,53 @@ def keepers_of(cnp.ndarray ids, int64_t size):
     return keepers
 
 
-def first_entries(cnp.ndarray ids):
-    """For each of some contiguous int64, the place of the first one that equals it."""
-    cdef Py_ssize_t i, count = len(ids)
-    cdef cnp.ndarray places = np.empty(count, np.int64)
+def find_owners(cnp.ndarray ids, cnp.ndarray rows):
+    """Two lists of places among some entries, which are given as contiguous int64.
+
+    The first entry of an id whose row is not negative owns it. The first list has all other
+    entries, and the second their owners, or -1.
+    """
+    cdef int64_t i, count = len(ids), used = 0
     cdef const int64_t *numbers = <int64_t *>cnp.PyArray_DATA(ids)
-    cdef int64_t *firsts = <int64_t *>cnp.PyArray_DATA(places)
-    # The low bits choose a slot, since the high ones have chosen this rank.
-    cdef uint64_t slot, mask = (1 << int(count + count // 2).bit_length()) - 1
-    cdef int64_t *slots = <int64_t *>zeroed(mask + 1, sizeof(int64_t))  # 1 + a place, or 0
+    cdef const int64_t *row = <int64_t *>cnp.PyArray_DATA(rows)
+    cdef uint64_t mask = (1 << int(count + count // 2).bit_length()) - 1
+    table, found = np.zeros(mask + 1, np.uint64), np.empty((2, count), np.int64)
+    cdef uint64_t *slots = <uint64_t *>cnp.PyArray_DATA(table)
+    cdef int64_t *others = <int64_t *>cnp.PyArray_DATA(found)
+    cdef uint64_t *slot
     for i in range(count):
         if i + AHEAD < count:
             __builtin_prefetch(slots + slot_of(numbers[i + AHEAD], mask))
-        slot = slot_of(numbers[i], mask)
-        while slots[slot] and numbers[slots[slot] - 1] != numbers[i]:
-            slot = (slot + 1) & mask
-        slots[slot] = slots[slot] or 1 + i
-        firsts[i] = slots[slot] - 1
-    PyMem_Free(slots)
-    return places
+        if row[i] >= 0 and not (slot := probe(slots, mask, numbers, numbers[i]))[0]:
+            slot[0] = mark_of(numbers[i]) | <uint64_t>(1 + i)
+        else:
+            others[used] = i
+            used += 1
+    for i in range(used):
+        if i + AHEAD < used:
+            __builtin_prefetch(slots + slot_of(numbers[others[i + AHEAD]], mask))
+        slot = probe(slots, mask, numbers, numbers[others[i]])
+        others[count + i] = <int64_t>(slot[0] & PLACE) - 1
+    return found[:, :used]
+
+
+cdef inline uint64_t *probe(
+    uint64_t *slots, uint64_t mask, const int64_t *numbers, int64_t number
+) noexcept:
+    """The slot of a number's owner, or the empty one that would be that."""
+    cdef uint64_t at = slot_of(number, mask), mark = mark_of(number)
+    while slots[at]:
+        if slots[at] & ~PLACE == mark and numbers[(slots[at] & PLACE) - 1] == number:
+            break
+        at = (at + 1) & mask
+    return slots + at
+
+
+cdef inline uint64_t mark_of(int64_t number) noexcept:
+    return <uint64_t>number * GOLDEN & ~PLACE
 
 
 cdef inline uint64_t slot_of(int64_t number, uint64_t mask) noexcept:
+    """By the low bits, since the high ones have chosen this rank."""
     cdef uint64_t bits = mixed(number)
     return (bits ^ bits >> 29) & mask

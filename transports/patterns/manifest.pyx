@@ -102,7 +102,7 @@ cdef class Manifest:
     cdef sole_device(self):
         """The one that has all arrays, or None."""
         cdef list devices = self.reading.devices
-        return devices[0] if devices[0] is not None and devices.count(devices[0]) == len(devices) else None
+        return devices[0] if devices.count(devices[0]) == len(devices) else None
 
     cdef int64_t digest(self) except 0:
         cdef tuple key = tuple([self.call] + [(<Rows>each).entry for each in self.rows])

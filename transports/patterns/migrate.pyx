@@ -28,11 +28,11 @@ cdef enum:
 
 
 def migrate(comm, destinations, *arrays, overwrite=False, drop=False):
-    """Send row k of every array to rank `destinations[k]`, and return those that this rank has then.
+    """Send row k of every array to rank `destinations[k]`, and return this rank's rows after that.
 
-    The results are new arrays, in order of source rank and then of row. With `overwrite`, the arrays
-    may be destroyed: only the rows that move are copied, and the results have them in any order.
-    With `drop`, a negative destination drops its row. The call is collective.
+    The results are new arrays, in order of source rank and then of row. With `overwrite`, the
+    arrays may be destroyed: only rows that move are copied, and the order of the results' rows is
+    unspecified. With `drop`, a negative destination drops its row. The call is collective.
     """
     cdef Asker asker = asker_of(comm)
     cdef Manifest manifest = Manifest.__new__(Manifest, asker)
@@ -48,7 +48,7 @@ def migrate(comm, destinations, *arrays, overwrite=False, drop=False):
         shipment.connected = connected(asker, options_of(comm))
     if manifest.grouping.in_place:
         return in_place(manifest, shipment)
-    results = tuple([new_array(each, (manifest.count, *each.shape[1:])) for each in manifest.arrays])
+    results = tuple([new_array(a, (manifest.count, *a.shape[1:])) for a in manifest.arrays])
     shipment.pack(manifest.rows, manifest.departures, Reading(results).rows(), manifest.arrivals)
     deliver(shipment)
     return results
@@ -73,7 +73,8 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
     """
     holes = manifest.grouping.leavers
     cdef int64_t length = manifest.length, leaving = len(holes), coming = manifest.count
-    cdef int64_t count = length - leaving + coming, moved = min(leaving - coming, length - leaving)
+    cdef int64_t count = length - leaving + coming
+    cdef int64_t moved = min(leaving - coming, length - leaving)  # from the end into holes
     cdef list sends = manifest.departures, receives = []
     cdef Parcel arrival, parcel
     for arrival in manifest.arrivals:
@@ -86,11 +87,12 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
         parcel.end = length + max(stop - leaving, 0)
         receives.append(parcel)
     if moved > 0:
-        sends.append(new_parcel(manifest.asker.rank, manifest.grouping.last_stayers(moved), 0, moved))
+        fillers = manifest.grouping.last_stayers(moved)
+        sends.append(new_parcel(manifest.asker.rank, fillers, 0, moved))
         receives.append(new_parcel(manifest.asker.rank, holes, coming, coming + moved))
 
     cdef Reading reading = manifest.reading
-    cdef list stores = [], targets = []
+    cdef list stores = [], targets = [], results = []
     cdef Py_ssize_t i
     cdef Store store
     unsafe = reading.tangled or ()
@@ -99,11 +101,13 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
     for i in range(reading.count):
         store = store_for(manifest.arrays[i], manifest.rows[i], max(length, count), i in unsafe)
         stores.append(store)
-        targets.append(store.rows)
+        targets.append(manifest.rows[i] if store is None else store.rows)
     shipment.sides_overlap = True
     shipment.pack(manifest.rows, sends, targets, receives)
     deliver(shipment)
-    return tuple([(<Store>stores[i]).result(manifest.arrays[i], count) for i in range(reading.count)])
+    for array, store in zip(manifest.arrays, stores):
+        results.append(array[:count] if store is None else store.result(array, count))
+    return tuple(results)
 
 
 cdef dict stores_by_id = {}  # of the arrays that have been returned and still live
@@ -111,19 +115,17 @@ cdef dict stores_by_id = {}  # of the arrays that have been returned and still l
 
 @cython.final
 cdef class Store:
-    """An array whose leading rows are a result. Only that very result may grow into the others."""
+    """An array with room to spare, whose leading rows are a result. Only that may grow into it."""
 
-    cdef object array  # which the program has no name for, so cannot change
+    cdef object array
     cdef Rows rows  # of that array
-    cdef bint is_allocated  # here, and not the program's
     cdef object key  # the `id` of the result
     cdef object reference  # a weak one to the result
     cdef int64_t length  # of the result
 
-    def __cinit__(self, array, bint is_allocated):
-        self.array = array
-        self.rows = Reading((array,)).rows()[0]
-        self.is_allocated = is_allocated
+    def __cinit__(self, like, int64_t room):
+        self.array = new_array(like, (room, *like.shape[1:]))
+        self.rows = Reading((self.array,)).rows()[0]
 
     def forget(self, _):
         stores_by_id.pop(self.key, None)
@@ -134,7 +136,8 @@ cdef class Store:
         cdef Rows own = self.rows
         if rows.length != self.length or rows.entry is not own.entry:
             return False
-        return not rows.length or (rows.first.address == own.first.address and rows.stride == own.stride)
+        is_in_place = rows.first.address == own.first.address and rows.stride == own.stride
+        return is_in_place or not rows.length
 
     cdef result(self, like, int64_t length):
         """Its leading rows, with the attributes of the array that they replace."""
@@ -150,14 +153,16 @@ cdef class Store:
 
 
 cdef Store store_for(array, Rows rows, int64_t length, bint is_unsafe):
-    """One that has an array's rows, and room for so many. It is the array's own memory, if it can."""
+    """One that has an array's rows and room for so many; or None if the array itself will do."""
     cdef int64_t room = length + max(length // SPARE_SHARE, <int64_t>LEAST_SPARE)
     cdef Store store = stores_by_id.get(id(array))
-    if store is None or not store.holds(rows):
-        store = Store(array[:], False)
-    is_wasteful = store.is_allocated and store.rows.length > MOST_SLACK * room
-    if store.rows.length < length or is_wasteful or is_unsafe or rows.first.readonly:
-        store = Store(new_array(array, (room, *array.shape[1:])), True)
-        if rows.length:
-            copy(store.array[: rows.length], array)
+    if not (is_unsafe or rows.first.readonly):
+        if store is None or not store.holds(rows):
+            if length <= rows.length:
+                return None
+        elif length <= store.rows.length <= MOST_SLACK * room:
+            return store
+    store = Store(array, room)
+    if rows.length:
+        copy(store.array[: rows.length], array)
     return store

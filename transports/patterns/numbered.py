@@ -11,7 +11,7 @@ from datatypes.layout import Indices
 
 from ..node.context import Context
 from ..plans.reading import Reading
-from .directory import first_entries, keepers_of
+from .directory import find_owners, keepers_of
 from .fields import Fields
 from .forms import read_arrays
 from .graph import Cells, Geometry
@@ -76,30 +76,20 @@ class Numbered(Geometry):
         def rank_of(entries: Any) -> Any:
             return np.array(writers, np.int64)[np.searchsorted(ends, entries, "right")]
 
-        firsts = first_entries(ids)
-        later = np.flatnonzero(firsts != np.arange(len(ids)))
-        if not self._is_declared:
-            ghosts, owners = later, firsts[later]
-            return np.array([rank_of(ghosts), rows[ghosts], rank_of(owners), rows[owners]])
-
-        # For the first entry of each number, the owned one: that entry, or else a later one.
-        claims = later[rows[later] >= 0]
-        claimed, owner_of = firsts[claims], firsts.copy()
-        owner_of[claimed] = claims
-        rivals = np.where(rows[claimed] >= 0, claimed, owner_of[claimed])
-        for one, other in zip(rivals[rivals != claims], claims[rivals != claims], strict=True):
+        ghosts, owners = find_owners(ids, rows)
+        for rival in np.flatnonzero(rows[ghosts] >= 0) if self._is_declared else ():
+            one, other = owners[rival], ghosts[rival]
             raise ValueError(
                 f"the id {ids[one].view(self._dtype)} is owned by row {rows[one]} of rank "
                 f"{rank_of(one)}, and by row {rows[other]} of rank {rank_of(other)}"
             )
-        ghosts = np.flatnonzero(rows < 0)
-        owners = owner_of[firsts[ghosts]]
-        for ghost in ghosts[rows[owners] < 0]:
+        for ghost in ghosts[owners < 0]:
             raise ValueError(
                 f"no rank owns the id {ids[ghost].view(self._dtype)}, which row {~rows[ghost]} "
                 f"of rank {rank_of(ghost)} has"
             )
-        return np.array([rank_of(ghosts), ~rows[ghosts], rank_of(owners), rows[owners]])
+        their_rows = ~rows[ghosts] if self._is_declared else rows[ghosts]
+        return np.array([rank_of(ghosts), their_rows, rank_of(owners), rows[owners]])
 
 
 def _read_ids(given: Any) -> tuple[Indices, type]:

@@ -5,8 +5,8 @@ from convertor.memory.pointer cimport Pointer
 from convertor.messages.region cimport Region
 from convertor.messages.rows cimport Rows
 
-from ..node.library cimport Handle
 from .asking cimport Asker
+from .posting cimport Posting
 
 
 @cython.final
@@ -27,17 +27,10 @@ cdef enum Way:  # of a move. The host waits for a device only before MPI reads t
     FROM_BUFFER
 
 
-cdef struct Message:
-    int64_t address
-    int nbytes, rank
-    bint is_sent, is_active
-    Handle request
-
-
 @cython.final
 cdef class Shipment:
     cdef Asker asker
-    cdef int tag
+    cdef Posting posting
 
     # Its maker may set these.
     cdef object connected  # if every rank has all arrays on a device, the result of `connected`
@@ -53,10 +46,6 @@ cdef class Shipment:
     cdef list unpacks  # each its turn; and the arrays, parcels and bytes of a `move`, or a request
     cdef list freight  # the large parcels for `connected`, and whether each is sent
     cdef list requests  # of those that have been posted, in that order
-    cdef list buffers  # that MPI uses
-    cdef Message *messages
-    cdef Py_ssize_t count, posted  # of those
-    cdef bint has_large  # messages, for whose copies the GIL is released
 
     cdef pack(self, list sources, list sends, list targets, list receives)
     cdef post(self)
@@ -70,13 +59,9 @@ cdef class Shipment:
     cdef Pointer message_of(self, Rows array, Parcel parcel, bint is_sent)
     cdef post_freight(self, Parcel parcel, bint is_sent)
     cdef stream_of(self, Region region)
-    cdef bint test(self) except -1
-    cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent)
     cdef move(self, list arrays, list parcels, Pointer packed, Way way)
     cdef move_joined(self, list regions, Pointer packed, int64_t end, Way way)
     cdef zero_sends(self)
-    cdef int post_messages(self) noexcept nogil
-    cdef int test_messages(self, bint *are_complete) noexcept nogil
 
 
 cdef Parcel new_parcel(int rank, rows, int64_t start, int64_t stop)

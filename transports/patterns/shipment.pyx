@@ -1,12 +1,12 @@
 """Sends rows of some arrays to other ranks once, with no set-up that the ranks would share.
 
 Both ends know the size of a parcel. A small one is one MPI message. All of those share a host
-buffer, so that one launch packs them and one unpacks them. A large one has a message for each array;
-or between devices one message of `connect`, whose protocols spare it the way through the host.
+buffer, so that one launch packs them and one unpacks them. A large one has a message for each
+array. Between devices it is *freight* instead: one message of `connect`, whose protocols spare it
+the way through the host.
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Realloc
 
 from convertor.memcpy.module cimport Module, Move, RowMove
 from convertor.memory.pointer cimport pointer_to
@@ -15,32 +15,25 @@ from convertor.messages.parsing cimport joined
 from convertor.messages.rows cimport module_for_rows
 from convertor.packing.packer cimport Packer, new_packer
 
-from ..core.transfer cimport abandon
-from ..node.library cimport Post, Status, mpi
-
 from operator import itemgetter
 
 import numpy as np
-from mpi4py import MPI
 
 from convertor import pack
 
 from ..core.waits import Testall
-from ..plans.mpi import LARGEST_FRAGMENT
 
 cdef enum:
     SMALL_BYTES = 64 << 10
     SMALL_DEVICE_BYTES = 512 << 10  # up to here, `connect` has no protocol for them
     OWN = -1  # the turn in which a rank unpacks its own rows. Those of a peer have its rank.
 
-cdef int64_t largest_message = LARGEST_FRAGMENT
-
 
 @cython.final
 @cython.no_gc
 @cython.freelist(64)
 cdef class Parcel:
-    """The rows that go one way between two ranks, as one end numbers them. There is at least one."""
+    """The one or more rows that go one way between two ranks, as one end numbers them."""
 
     @property
     def rows(self):
@@ -68,9 +61,6 @@ cdef class Shipment:
 
     The last two may be called again if a signal handler's exception has cut them short.
     """
-
-    def __dealloc__(self):
-        PyMem_Free(self.messages)
 
     cdef pack(self, list sources, list sends, list targets, list receives):
         """Read the parcels that are sent. The arrays of both sides are given as `Rows`."""
@@ -119,19 +109,20 @@ cdef class Shipment:
         if not nbytes:
             return
         cdef Pointer buffer = staging(self.sources + self.targets, nbytes)
-        self.buffers.append(buffer)
+        self.posting.kept.append(buffer)
         self.move(self.sources, sends, buffer, FOR_MPI)
         for parcel in sends:
             if parcel.rank != self.asker.rank:
                 nbytes = bytes_of(self.sources, parcel)
-                self.add_message(buffer.address + at, nbytes, parcel.rank, True)
+                self.posting.add(buffer.address + at, nbytes, parcel.rank, True)
                 at += nbytes
         if not self.targets_repeat:
             self.unpacks.append((OWN, self.targets, receives, buffer.shifted(at)))
         for parcel in receives:
             is_own = parcel.rank == self.asker.rank
             if not is_own:
-                self.add_message(buffer.address + at, bytes_of(self.targets, parcel), parcel.rank, False)
+                nbytes = bytes_of(self.targets, parcel)
+                self.posting.add(buffer.address + at, nbytes, parcel.rank, False)
             for array in self.targets:
                 if self.targets_repeat:
                     turn = OWN if is_own else parcel.rank
@@ -153,7 +144,7 @@ cdef class Shipment:
         return array.block(parcel.first) if is_sent or self.operation is None else None
 
     cdef Pointer message_of(self, Rows array, Parcel parcel, bint is_sent):
-        """Add that of one array's part of a large parcel. The result is its buffer, if it has one."""
+        """Add the message for one array of a large parcel, and return its buffer if it has one."""
         cdef int64_t nbytes = parcel.count() * array.entry.program.size
         device = array.first.device
         cdef Pointer first = self.in_place(array, parcel, is_sent) if device is None else None
@@ -164,23 +155,9 @@ cdef class Shipment:
             first = buffer = scratch(None, nbytes)
         else:
             first = buffer = device.pinned(nbytes)
-        self.buffers.append(first)
-        self.add_message(first.address, nbytes, parcel.rank, is_sent)
-        self.has_large = True
+        self.posting.kept.append(first)
+        self.posting.add(first.address, nbytes, parcel.rank, is_sent)
         return buffer
-
-    cdef add_message(self, int64_t address, int64_t nbytes, int rank, bint is_sent):
-        cdef int64_t length
-        cdef void *longer
-        while nbytes:
-            if (longer := PyMem_Realloc(self.messages, (self.count + 1) * sizeof(Message))) == NULL:
-                raise MemoryError
-            length = min(nbytes, largest_message)
-            self.messages = <Message *>longer
-            self.messages[self.count] = Message(address, length, rank, is_sent, False, 0)
-            self.count += 1
-            address += length
-            nbytes -= length
 
     cdef move(self, list arrays, list parcels, Pointer packed, Way way):
         """Pack or unpack parcels that lie one after another, each with one array after another."""
@@ -217,10 +194,10 @@ cdef class Shipment:
         cdef Region whole = concatenated(regions)
         cdef bint packing = way != FROM_BUFFER
         cdef Packer packer = new_packer(whole, not packing, None if packing else self.operation)
-        device = device_of(whole)
-        stream = self.stream_of(whole)
-        cdef Move move = packer.move(packed.shifted(end - packer.nbytes), 0, packer.nbytes, packing, stream)
-        cdef bint waits = device is None or way == FOR_MPI or (way == FROM_BUFFER and self.waits)
+        cdef Pointer first = packed.shifted(end - packer.nbytes)
+        cdef Move move = packer.move(first, 0, packer.nbytes, packing, self.stream_of(whole))
+        cdef bint waits = way == FOR_MPI or (way == FROM_BUFFER and self.waits)
+        waits |= device_of(whole) is None
         move.watched = move.blocking = waits
         started = packer.start(move)
         if waits:
@@ -228,14 +205,7 @@ cdef class Shipment:
         regions.clear()
 
     cdef post(self):
-        cdef int code
-        if self.has_large:
-            with nogil:
-                code = self.post_messages()
-        else:
-            code = self.post_messages()
-        if code:
-            raise MPI.Exception(code)
+        self.posting.post()
         for parcel, is_sent in self.freight[len(self.requests) :] if self.freight else ():
             self.post_freight(parcel, is_sent)
         if self.targets_repeat:
@@ -251,69 +221,24 @@ cdef class Shipment:
             if array.entry.program.size and parcel.first < parcel.end:
                 parts.append(array.take(None, parcel.first, parcel.end))
         cdef Region region = concatenated(parts)
-        stream = self.stream_of(region)
+        envelope, stream = (parcel.rank, self.posting.tag), self.stream_of(region)
         if not is_sent:
-            request = self.connected.Irecv(region, parcel.rank, self.tag, op=self.operation, stream=stream)
+            request = self.connected.Irecv(region, *envelope, op=self.operation, stream=stream)
             self.unpacks.append((parcel.rank, request))
         else:
             is_changed = region._program.contiguous and (self.sides_overlap or self.zeroes_sends)
             message = pack(region, None, stream) if is_changed else region  # while MPI reads it
-            request = self.connected.Isend(message, parcel.rank, self.tag, stream=stream)
+            request = self.connected.Isend(message, *envelope, stream=stream)
         self.requests.append(request)
 
     cdef stream_of(self, Region region):
         return None if self.streams is None else self.streams[device_of(region)]
 
-    cdef int post_messages(self) noexcept nogil:
-        cdef Message *message
-        cdef Post post
-        cdef int code
-        while self.posted < self.count:
-            message = self.messages + self.posted
-            post = mpi.Isend if message.is_sent else mpi.Irecv
-            code = post(
-                <void *>message.address, message.nbytes, mpi.BYTE, message.rank, self.tag,
-                self.asker.handle, &message.request,
-            )
-            if code:
-                return code
-            message.is_active = True
-            self.posted += 1
-        return 0
-
-    cdef bint test(self) except -1:
-        cdef bint are_complete
-        cdef int code
-        if self.has_large:
-            with nogil:
-                code = self.test_messages(&are_complete)
-        else:
-            code = self.test_messages(&are_complete)
-        if code:
-            raise MPI.Exception(code)
-        return are_complete
-
-    cdef int test_messages(self, bint *are_complete) noexcept nogil:
-        cdef Message *message
-        cdef Status status
-        cdef Py_ssize_t i
-        cdef int code, is_complete
-        are_complete[0] = False
-        for i in range(self.posted):
-            message = self.messages + i
-            if message.is_active:
-                code = mpi.Test(&message.request, &is_complete, &status)
-                message.is_active = not (code or is_complete)
-                if code or not is_complete:
-                    return code
-        are_complete[0] = True
-        return 0
-
     cdef bint finish(self) except -1:
         """Unpack in turn what has come, and say whether all is done."""
         cdef Py_ssize_t i
         cdef tuple unpack
-        if not self.test():
+        if not self.posting.test():
             return False
         if self.zeroes_sends:
             self.zero_sends()
@@ -330,11 +255,11 @@ cdef class Shipment:
     cdef bint has_sent(self) except -1:
         """Whether no peer needs this rank any longer."""
         sends = [request for request, (_, is_sent) in zip(self.requests, self.freight) if is_sent]
-        return self.test() and Testall(sends)
+        return self.posting.test() and Testall(sends)
 
     cdef zero_sends(self):
         """By way of a shipment that has no operation, and only unpacks."""
-        cdef Shipment zeros = new_shipment(self.asker, self.tag)
+        cdef Shipment zeros = new_shipment(self.asker, self.posting.tag)
         zeros.streams = self.streams
         zeros.targets_repeat = True
         for parcel in self.sends:
@@ -343,31 +268,25 @@ cdef class Shipment:
         self.zeroes_sends = False
 
     cdef abandon(self, bint cancels):
-        """Leave the messages to the pending work. Unless it `cancels` them, peers can finish."""
-        cdef Message message
-        cdef Py_ssize_t posted = self.posted
-        self.count = self.posted = 0
+        """See `Posting.abandon`. A request of `connect` goes on by itself when it is dropped."""
+        self.posting.abandon(cancels)
         for request, (_, is_sent) in zip(self.requests, self.freight):
             if request and cancels and not is_sent:
                 request.Cancel()
         self.requests = []
         self.unpacks = []
-        for message in self.messages[:posted]:
-            if message.is_active:
-                request = MPI.Request.fromhandle(message.request)
-                if cancels and not message.is_sent:
-                    request.Cancel()
-                abandon(request, (self.asker, self.buffers))
 
 
 cdef Shipment new_shipment(Asker asker, int tag):
     cdef Shipment shipment = Shipment.__new__(Shipment)
     shipment.asker = asker
-    shipment.tag = tag
+    shipment.posting = Posting.__new__(Posting)
+    shipment.posting.comm = asker.handle
+    shipment.posting.tag = tag
+    shipment.posting.kept = [asker]
     shipment.unpacks = []
     shipment.freight = []
     shipment.requests = []
-    shipment.buffers = []
     return shipment
 
 

@@ -73,16 +73,17 @@ cdef class Shipper:
 
     def lines(self):
         """As `Channel.lines`."""
-        cdef list sizes = [(<Rows>each).entry.program.size for each in self.sides(self.own.rows())[0]]
-        edges = [(each.rank, 0, len(each.rows)) for each in self.sends]
-        edges += [(each.rank, 1, len(each.rows)) for each in self.receives]
-        return [
-            f"the edge {('to', 'from')[way]} rank {rank}: {len(sizes) - sizes.count(0)} piece(s), "
-            f"{rows * sum(sizes)} bytes, "
-            + ("local" if rank == self.asker.rank else "mpi (a route takes another only with via=)")
-            for rank, way, rows in sorted(edges)
-            if any(sizes)
-        ]
+        sources, _ = self.sides(self.own.rows())
+        sizes = [(<Rows>each).entry.program.size for each in sources]
+        edges = [(each.rank, False, len(each.rows)) for each in self.sends]
+        edges += [(each.rank, True, len(each.rows)) for each in self.receives]
+        lines = []
+        for rank, is_received, rows in sorted(edges) if any(sizes) else ():
+            edge = f"the edge {'from' if is_received else 'to'} rank {rank}"
+            how = "local" if rank == self.asker.rank else "mpi (a route has links only with via=)"
+            pieces = len(sizes) - sizes.count(0)
+            lines.append(f"{edge}: {pieces} piece(s), {rows * sum(sizes)} bytes, {how}")
+        return lines
 
     def cancel(self):
         """Nothing, since no stream waits for a peer."""
@@ -114,7 +115,8 @@ cdef class Sending(Instruction):
         try:
             for i, rows in enumerate(self.arrays):
                 first = step.firsts[1 + i]
-                arrays.append(rows.at(first.shifted(rows.first.address + step.shifts[1 + i] - first.address)))
+                address = rows.first.address + step.shifts[1 + i]
+                arrays.append(rows.at(first.shifted(address - first.address)))
             if self.shipper.shipment is None:  # or else an exception has cut its posting short
                 self.shipper.shipment = self.shipper.packed(arrays, self.overlap)
             self.shipper.shipment.post()

@@ -51,7 +51,8 @@ static __device__ void walk_tile(const Ends& ends, const Job& job)
     i64 stayed = tallies[job.home * job.tiles];
     const i64 end = min(job.count, (tile + 1) * job.tile_rows);
     for (i64 k = tile * job.tile_rows + lane; k - lane < end; k += 32) {
-        const i64 bucket = k < end ? bucket_of(*(const KEY*)(ends.keys + k * job.stride), job.size) : -1;
+        const KEY* key = (const KEY*)(ends.keys + k * job.stride);
+        const i64 bucket = k < end ? bucket_of(*key, job.size) : -1;
         const unsigned stayers = __ballot_sync(all, bucket == job.home);
         const bool leaves = bucket >= 0 && bucket != job.home;
         unsigned alike = 0;  // the lanes that leave for this one's bucket

@@ -174,8 +174,8 @@ cdef enqueue(gpu, list moves, uintptr_t stream, list memory):
     for move in moves:
         part.nbytes = 0
         while move.advance(&part):
-            is_gather = type(<Program>part.program) is DeviceGather and move.packed.device is not None
-            most = LARGEST_PIECE if is_gather else LARGE_BYTES
+            is_gather = type(<Program>part.program) is DeviceGather
+            most = LARGEST_PIECE if is_gather and move.packed.device is not None else LARGE_BYTES
             if not part.nbytes == (<Program>part.program).size < most:
                 enqueue_alone(gpu, move.only(&part), stream, memory)
                 continue
@@ -232,7 +232,8 @@ def enqueue_job(gpu, job, Move move, uintptr_t stream):
 
 def can_combine(Move move, int64_t size):
     """Whether `enqueue_combination` serves a move, whose elements have some size."""
-    if type(move.program) is not DeviceGather or not move.nbytes == move.program.size < LARGEST_PIECE:
+    cdef bint is_one_piece = move.nbytes == move.program.size < LARGEST_PIECE
+    if not (is_one_piece and type(move.program) is DeviceGather):
         return False
     cdef DeviceGather gather = <DeviceGather>move.program
     cdef int64_t bits = move.user.address | gather.stride | <int64_t>gather.entry.layout.reach.grain
@@ -284,9 +285,10 @@ cdef class Batch:
         self.head[0] += 1
 
     cdef launch(self):
-        cdef int64_t word = lowest_bit(self.bits) if self.computation is None else self.computation.size
+        computation = self.computation
+        cdef int64_t word = lowest_bit(self.bits) if computation is None else computation.size
         room = SMALL_BATCH if self.head[0] * self.size <= SMALL_BATCH else LARGE_BATCH
-        function, threads, per_block = batch_kernel(self.shape, word, room, self.computation, self.gpu)
+        function, threads, per_block = batch_kernel(self.shape, word, room, computation, self.gpu)
         make_room(self.gpu, self.stream, LARGE_BATCH_ENTRIES if room == LARGE_BATCH else 1)
         cdef unsigned i, blocks = 0, block_words = per_block, word_bytes = word
         cdef Piece *piece

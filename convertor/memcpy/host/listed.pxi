@@ -59,7 +59,8 @@ cdef void move_share_of_rows(const void *job, int64_t share) noexcept nogil:
     cdef int64_t table[ROWS_AT_ONCE]
     cdef Node node = node_over(listed.row, TABLE, min(move.count - start, <int64_t>ROWS_AT_ONCE))
     cdef char *packed = <char *>move.packed + start * listed.row.size
-    if is_dense(listed) and 0 <= rows[node.count - 1] - rows[0] < node.count + node.count // LONG_RUN:
+    cdef int64_t span = rows[node.count - 1] - rows[0]
+    if is_dense(listed) and 0 <= span < node.count + node.count // LONG_RUN:
         move_runs_of_rows(move, rows, node.count, packed)
         return
     for i in range(node.count):

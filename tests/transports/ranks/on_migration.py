@@ -130,6 +130,15 @@ def test_only_the_returned_array_has_room_to_spare():
     assert third.shape == (len(second) + is_last - (RANK == 0), 1)
 
 
+@pytest.mark.skipif(SIZE == 1, reason="rows must come from somewhere")
+def test_rows_that_a_result_has_left_behind_are_the_programs_again():
+    whole = np.arange(100)
+    (result,) = step(whole, dropped=10)
+    whole[90:] = -1
+    step(result, sent=5)
+    assert (whole[90:] == -1).all()
+
+
 def test_a_store_goes_with_its_result_and_shrinks_with_its_rows():
     (u,) = step(np.broadcast_to(1.0, 100_000))
     store = weakref.ref(u.base)

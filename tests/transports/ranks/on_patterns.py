@@ -1,6 +1,7 @@
 """Each pattern beside a serial model."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -202,6 +203,17 @@ def test_ghosts_by_id(place, seed, kind, owning):
     assert_mirrors(plan, arrays, [model], [origins])
     if place != "opencl" or seed % 8 == 0:
         assert_sums_back(plan, arrays, [model], [origins])
+
+
+def test_the_memory_for_ghosts_by_id_follows_a_ranks_own_rows():
+    count = 50_000
+    ids = np.r_[np.arange(count) * SIZE + RANK, NEXT] * 2**40
+    u = ids * (np.arange(count + 1) < count)
+    tracemalloc.start()
+    transports.ghosts(world(), u, ids=ids, owned=count)()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert u[-1] == ids[-1] and peak < 150 * count
 
 
 @on_all_places
