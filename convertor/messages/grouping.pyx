@@ -5,6 +5,9 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
+from ..memory.pointer cimport host_bytes
+from ..memory.pool cimport scratch
+
 import numpy as np
 
 from ..memcpy.indices import Checked
@@ -26,6 +29,7 @@ ctypedef fused Key:
 
 cdef enum:
     BLOCK = 64  # the keys that one word has a bit for
+    POOLED_ROWS = 16384  # malloc may give a longer list fresh pages, which are slow to fill
     CHUNK = 64  # blocks are compared so many at a time, in a loop without a branch on their keys
 
 
@@ -73,7 +77,8 @@ cdef class Grouping:
                 return self.upload(gpu)
             keys = on_one_axis(keys, name)
         if len(keys) != count:
-            raise ValueError(f"there are {len(keys)} {name}, but {count} rows")
+            which = "rows" if self.rows is None else "rows that `rows` chooses"
+            raise ValueError(f"there are {len(keys)} {name}, but {count} {which}")
         if not cnp.PyArray_Check(keys):
             array = as_array(keys, name)
             device = array.pointer.device
@@ -172,8 +177,11 @@ cdef cnp.ndarray as_keys(cnp.ndarray keys, int64_t size):
     return cnp.PyArray_FROMANY(keys, kind, 1, 1, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST)
 
 
-cdef inline cnp.ndarray new_table(cnp.npy_intp length):
-    return cnp.PyArray_EMPTY(1, &length, cnp.NPY_INT64, 0)
+cdef cnp.ndarray new_table(cnp.npy_intp length):
+    if length < POOLED_ROWS:
+        return cnp.PyArray_EMPTY(1, &length, cnp.NPY_INT64, 0)
+    cdef int64_t nbytes = length * sizeof(int64_t)
+    return host_bytes(scratch(None, nbytes), nbytes).view(np.int64)
 
 
 cdef inline int64_t *entries(cnp.ndarray table) noexcept:
@@ -240,12 +248,23 @@ cdef class Leavers:
         cdef const int64_t *leavers = entries(self.table)
         cdef cnp.ndarray table = new_table(self.rows - self.count)
         cdef int64_t *found = entries(table)
-        cdef int64_t i, row, stop, start = 0
-        for i in range(self.count + 1):
-            stop = leavers[i] if i < self.count else self.rows
-            for row in range(start, stop):
-                found[row - i] = row
-            start = stop + 1
+        cdef int64_t i, start = 0, used = 0, passed = 0
+        cdef uint64_t staying
+        while start < self.rows:  # by blocks, since a branch for each leaver would be mispredicted
+            staying = ~0ULL >> max(start + BLOCK - self.rows, 0)
+            while passed < self.count and leavers[passed] < start + BLOCK:
+                staying ^= 1ULL << (leavers[passed] - start)
+                passed += 1
+            if staying == ~0ULL:
+                for i in range(BLOCK):
+                    found[used + i] = start + i
+                used += BLOCK
+                staying = 0
+            while staying:
+                found[used] = start + lowest_bit(staying)
+                used += 1
+                staying &= staying - 1
+            start += BLOCK
         return table
 
     cdef last_stayers(self, int64_t most):

@@ -65,6 +65,8 @@ def unlabelled(source: Any) -> Any:
     if xarray and isinstance(source, xarray.DataArray):
         data, again = source.data, source.data
     elif pandas and isinstance(source, pandas.Series | pandas.Index):
+        if source.dtype.kind in "biu" and source.hasnans:  # which NumPy would get as floats
+            raise TypeError(f"a column of {source.dtype} would lose its missing values; fill them")
         data, again = source.to_numpy(), source.to_numpy()
     else:
         return source

@@ -29,7 +29,7 @@ def whole_numbers(given: Any, name: str) -> Indices:
     """A new array of int64 on the host, from anything that NumPy makes whole numbers of."""
     values = as_numpy(given, name)
     if values.dtype.kind == "f":
-        is_whole = (values == np.floor(values)) & (abs(values) < LIMIT)
+        is_whole = (values == np.floor(values)) & (abs(values) < np.float64(LIMIT))
         if not is_whole.all():
             raise ValueError(f"{name} must be whole numbers, got {values[~is_whole][0]}")
     elif values.dtype.kind != "i":

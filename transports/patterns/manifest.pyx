@@ -69,6 +69,8 @@ cdef class Manifest:
         self.call = call
         if not (arrays and cnp.PyArray_Check(arrays[0])):
             _, arrays = read_arrays(arrays)
+            if any([isinstance(each, (int, float, list)) for each in arrays]):
+                raise TypeError("rows must come in arrays, not in lists; call numpy.array first")
         self.take(tuple([as_given(each) for each in arrays]))
 
     cpdef group(self, destinations, rows, bint drop, bint in_place):

@@ -24,7 +24,9 @@ cdef enum:
     # A new store has room for an eighth more rows, and for some at least.
     SPARE_SHARE = 8
     LEAST_SPARE = 64
-    MOST_SLACK = 4  # one that is so many times too long is replaced
+    # A result leaves an array that is so many times too long for it, and by more than a few rows.
+    MOST_SLACK = 4
+    FEW_ROWS = 4096
 
 
 def migrate(comm, destinations, *arrays, overwrite=False, drop=False):
@@ -106,7 +108,10 @@ cdef tuple in_place(Manifest manifest, Shipment shipment):
     shipment.pack(manifest.rows, sends, targets, receives)
     deliver(shipment)
     for array, store in zip(manifest.arrays, stores):
-        results.append(array[:count] if store is None else store.result(array, count))
+        result = array[:count] if store is None else store.result(array, count)
+        if (length if store is None else store.rows.length) > MOST_SLACK * count + FEW_ROWS:
+            result = Store(result, count, count).result(result, count)
+        results.append(result)
     return tuple(results)
 
 
@@ -123,9 +128,13 @@ cdef class Store:
     cdef object reference  # a weak one to the result
     cdef int64_t length  # of the result
 
-    def __cinit__(self, like, int64_t room):
+    def __cinit__(self, like, int64_t length, int64_t least):
+        """It has the rows of an array of some `length`, and room for at `least` so many."""
+        room = least + max(least // SPARE_SHARE, <int64_t>LEAST_SPARE)
         self.array = new_array(like, (room, *like.shape[1:]))
         self.rows = Reading((self.array,)).rows()[0]
+        if length:
+            copy(self.array[:length], like)
 
     def forget(self, _):
         stores_by_id.pop(self.key, None)
@@ -154,15 +163,9 @@ cdef class Store:
 
 cdef Store store_for(array, Rows rows, int64_t length, bint is_unsafe):
     """One that has an array's rows and room for so many; or None if the array itself will do."""
-    cdef int64_t room = length + max(length // SPARE_SHARE, <int64_t>LEAST_SPARE)
     cdef Store store = stores_by_id.get(id(array))
-    if not (is_unsafe or rows.first.readonly):
-        if store is None or not store.holds(rows):
-            if length <= rows.length:
-                return None
-        elif length <= store.rows.length <= MOST_SLACK * room:
-            return store
-    store = Store(array, room)
-    if rows.length:
-        copy(store.array[: rows.length], array)
+    if store is not None and not store.holds(rows):
+        store = None
+    if is_unsafe or rows.first.readonly or length > (rows if store is None else store.rows).length:
+        return Store(array, rows.length, length)
     return store

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from convertor.messages.whole_numbers import as_numpy, whole_numbers
+from datatypes.arguments import listed
 from datatypes.layout import Indices
 
 from ..node.context import Context
@@ -94,6 +95,7 @@ class Numbered(Geometry):
 
 def _read_ids(given: Any) -> tuple[Indices, type]:
     """Their bits as int64, and the type that the program knows them by."""
+    given = given if hasattr(given, "shape") else listed("ids", given, "integers")
     ids = as_numpy(given, "ids")
     if ids.ndim != 1:
         raise ValueError(f"ids must have one axis, got shape {ids.shape}")
@@ -113,7 +115,7 @@ def _read_owned(given: Any, count: int, fields: Fields) -> np.ndarray[Any, Any]:
     """The mask of the owned rows, among so many."""
     if (mask := as_mask(given, "owned", fields)) is not None:
         return mask
-    leading = whole_numbers(given, "owned")
+    leading = whole_numbers(-1 if isinstance(given, bool | np.bool_) else given, "owned")
     if leading.ndim or not 0 <= leading <= count:
         raise ValueError(f"owned must be a mask, or a number of rows from 0 to {count}")
     return np.arange(count) < leading

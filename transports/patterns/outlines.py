@@ -43,6 +43,9 @@ def outline_of(
         orders.append(filled and axes_in_memory(grid_first(filled, its_axes)))
     alike["the direction is"] = "backwards" if direction.is_reversed else "forwards"
     if dtypes:
+        alike["the number of fields is"] = len(dtypes)
+    has_no_rows = set(axes) == {(0,)} and not any(array.shape[0] for array in arrays)
+    if dtypes and not has_no_rows:
         alike["the dtypes are"] = ", ".join(dtypes)
         alike["the shapes, with * along the grid, are"] = ", ".join(shapes)
     return alike, (memory_of(fields.devices[SOURCES]), memory_of(fields.devices[TARGETS])), orders

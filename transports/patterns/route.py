@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
@@ -157,10 +158,11 @@ class Route(NamedTuple):
                 lambda: is_reversed and has_repeats([each.rows for each in self.departures]),
             )
             _check_operation(self.kinds, combining)
-            number = 2 * self.number + is_reversed
+            operation = combining.operation.name if combining.operation else ""
+            number = crc32(f"{self.number} {is_reversed} {is_adjoint} {operation}".encode())
             agreeing.numbers = [number, -number]
         if sum(agreeing.numbers):
-            raise ValueError("the ranks differ in the plan that they reverse")
+            raise ValueError("the ranks differ in the plan that they reverse, or in op")
         return self._replace(direction=Direction(not is_reversed, combining)).plan()
 
     def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan:

@@ -131,7 +131,11 @@ cdef class Shipment:
 
     cdef pack_own(self, Rows source, Parcel sent, Rows target, Parcel received):
         """One array's part of a large parcel that stays on this rank."""
-        cdef Pointer buffer = self.in_place(target, received, False)
+        cdef Pointer buffer = None if self.zeroes_sends else self.in_place(source, sent, True)
+        if buffer is not None:
+            self.unpacks.append((OWN, [target], [received], buffer))
+            return
+        buffer = self.in_place(target, received, False)
         if buffer is None:
             buffer = scratch(source.first.device, sent.count() * source.entry.program.size)
             self.unpacks.append((OWN, [target], [received], buffer))

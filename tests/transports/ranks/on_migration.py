@@ -144,11 +144,13 @@ def test_a_store_goes_with_its_result_and_shrinks_with_its_rows():
     store = weakref.ref(u.base)
     gc.disable()
     try:
-        (u,) = step(*step(u, dropped=99_000))
+        (u,) = step(u, dropped=99_000)
         assert store() is None and u.base.nbytes < 10_000 and u.tolist() == [1] * 1000
         store = weakref.ref(u.base)
         del u
         assert store() is None
+        (u,) = step(np.ones(100_000), dropped=100_000)
+        assert u.base.nbytes < 10_000
     finally:
         gc.enable()
 

@@ -1,5 +1,7 @@
 """The arguments of patterns as people write them, and their mistakes."""
 
+import warnings
+
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -101,6 +103,8 @@ MISTAKES = [
     ("migrate", {"destinations": SIZE, "drop": True}, f"rank 1, destinations .* got {SIZE}"),
     ("migrate", {"destinations": np.full(6, -0.5), "drop": True}, "rank 1, .* whole numbers"),
     ("migrate", {"destinations": np.full(6, 2**63, "u8"), "drop": True}, "rank 1, .* got 92233"),
+    ("migrate", {"arrays": [[1.0] * 6]}, "rank 1, rows must come in arrays"),
+    ("ids", {"owned": True}, "rank 1, owned must be a mask, or a number"),
     ("route", {"rows": [2, 6]}, "rank 1, index 6 is out of range"),
     ("route", {"rows": [2]}, "rank 1, there are 2 destinations, but 1 rows"),
     ("route", {"rows": [True, True]}, "rank 1, rows is a mask of length 2"),
@@ -239,7 +243,9 @@ def test_labelled_arrays_stand_for_their_data(ring):
     transports.halo(ring, [w := np.full(4, RANK)], starts=starts, periods=[2 * SIZE])()
     assert w.tolist() == [PREVIOUS, RANK, RANK, NEXT]
     with pytest.raises(ValueError, match="read-only"):
-        transports.halo(ring, pandas.Series([1, None, 3, 4], dtype="Int64"))
+        transports.halo(ring, pandas.Series([1, None, 3, 4], dtype="Float64"))
+    with pytest.raises(ValueError, match="would lose its missing values"):
+        transports.migrate(ring, NEXT, pandas.Series([2**60 + 1, None], dtype="Int64"))
 
 
 def test_rows_as_a_mask_and_whole_floats():
@@ -249,6 +255,8 @@ def test_rows_as_a_mask_and_whole_floats():
     )()
     assert u[2:].tolist() == [10 * NEXT + 1, 10 * NEXT]
     assert transports.migrate(world(), np.full(4, NEXT + 0.5) // 1, u)[0][0] == 10 * PREVIOUS
+    with warnings.catch_warnings(action="error"):
+        assert transports.route(world(), NEXT, u, rows=np.float16([0])).apply(u) == 10 * PREVIOUS
 
 
 def test_a_subclass_comes_back_as_from_indexing(ring):

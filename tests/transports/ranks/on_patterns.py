@@ -205,6 +205,12 @@ def test_ghosts_by_id(place, seed, kind, owning):
         assert_sums_back(plan, arrays, [model], [origins])
 
 
+def test_ghosts_on_a_rank_without_rows_may_have_any_dtype():
+    ids, u = ([], np.array([])) if RANK == 1 else (iter([7]), np.full((1, 2), RANK, "i2"))
+    transports.ghosts(world(), u, ids=ids)()
+    assert not u.any()
+
+
 def test_the_memory_for_ghosts_by_id_follows_a_ranks_own_rows():
     count = 50_000
     ids = np.r_[np.arange(count) * SIZE + RANK, NEXT] * 2**40

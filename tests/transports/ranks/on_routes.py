@@ -185,6 +185,8 @@ def test_mistakes_in_a_reverse_raise_on_all_ranks():
     if SIZE > 1:
         with pytest.raises(ValueError, match="differ in the plan"):
             (other if RANK else plan).reversed()
+        with pytest.raises(ValueError, match="or in op"):
+            other.reversed("sum" if RANK else None)
 
 
 def test_plans_run_at_once_and_end_in_any_order():
