@@ -15,7 +15,7 @@ VENV ?= .venv-$(MPI)
 
 EXTRAS := $(filter-out system,$(MPI)) $(addprefix cuda,$(filter-out none,$(CUDA))) $(if $(OPENCL),opencl)
 COMPILED := $(shell find convertor transports -name '*.p[yx][xdi]' ! -name '*.pyi') \
-	$(wildcard convertor/memcpy/host/*.[ch] convertor/messages/*.h transports/node/*.h) convertor/memcpy/kernels/operations.h \
+	$(wildcard convertor/memcpy/host/*.[ch] convertor/messages/*.h transports/*/*.h) convertor/memcpy/kernels/operations.h \
 	setup.py pyproject.toml
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 
@@ -85,7 +85,7 @@ UNDER_SANITIZERS := LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -prin
 
 sanitize: $(call installed,dev)
 	CONVERTOR_SANITIZE=1 $(RUN) setup.py -q build -j 4 -b build/sanitized --build-lib build/sanitized/lib
-	cp --parents $(filter-out transports/node/% transports/plans/% transports/patterns/%,$(wildcard transports/*/*.so)) build/sanitized/lib
+	cp --parents $(filter-out transports/node/% transports/plans/% transports/patterns/% transports/frameworks/%,$(wildcard transports/*/*.so)) build/sanitized/lib
 	$(UNDER_SANITIZERS) $(RUN) -m pytest -o pythonpath= --capture=sys $(SANITIZED) \
 		-k "not (opencl or numpy- or cuda or header_compiles)" $(ARGS)
 	$(UNDER_SANITIZERS) $(RUN) scripts/mpirun.py 2 -m pytest -xq -rN -o pythonpath= --capture=sys \

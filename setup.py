@@ -9,7 +9,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-HOST, NODE = "convertor/memcpy/host", "transports/node"
+HOST, NODE, INCLUDE = "convertor/memcpy/host", "transports/node", "transports/include"
 OPERATIONS = "convertor/memcpy/kernels/operations.h"
 # For `make sanitize`.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -18,13 +18,13 @@ sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
 
 def extension(source: str) -> Extension:
     is_engine = source.startswith(HOST)
-    headers = [*glob(f"{NODE}/*.h"), *glob(f"{Path(source).parent}/*.h")]
+    headers = [h for folder in (NODE, INCLUDE, Path(source).parent) for h in glob(f"{folder}/*.h")]
     optimized = ["-O3" if is_engine else "-O2", "-g0"]
     return Extension(
         ".".join(Path(source).with_suffix("").parts),
         sources=[source, *sorted(glob(f"{HOST}/*.c") if is_engine else [])],
         depends=sorted([*glob(f"{HOST}/*.h"), OPERATIONS] if is_engine else headers),
-        include_dirs=[HOST, NODE, str(Path(source).parent), numpy.get_include()],
+        include_dirs=[HOST, NODE, INCLUDE, str(Path(source).parent), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=[
             "-fvisibility=hidden",
@@ -38,7 +38,7 @@ def extension(source: str) -> Extension:
 
 
 # `make sanitize` takes the rest from the plain build.
-PLANS = [NODE, "transports/plans", "transports/patterns"]
+PLANS = [NODE, "transports/plans", "transports/patterns", "transports/frameworks"]
 packages = ["convertor", *PLANS] if sanitized else ["convertor", "transports"]
 sources = sorted(each for name in packages for each in glob(f"{name}/**/*.pyx", recursive=True))
 sources.sort(key=lambda source: not source.startswith(HOST))  # it takes longest, so starts first

@@ -29,6 +29,7 @@ from .exchanges import exchanges
 from .external import external
 from .files import files
 from .fragments import fragments
+from .frameworks import frameworks
 from .halo import halo
 from .indexed import indexed
 from .layouts import LAYOUTS
@@ -55,7 +56,9 @@ TABLES = {"layouts": LAYOUTS, "sweep": SWEEP, "shapes": SHAPES}
 # Layouts that we did not choose.
 OUTSIDE = {each.__name__: each for each in (applications, views, permutations)}
 # Steps of plans, each beside its best peer.
-STEPS = {each.__name__: each for each in (plans, transposes, indexed, particles, blocks)}
+STEPS = {
+    each.__name__: each for each in (plans, transposes, indexed, particles, blocks, frameworks)
+}
 OTHERS = {
     each.__name__: each
     for each in (

@@ -10,6 +10,7 @@ from libraries import ARRAY_LIBRARIES  # takes a GPU, which comes before startin
 
 # isort: split
 import numpy as np
+from blocking import block_of
 from mpi4py import MPI
 from stopwatch import report
 
@@ -39,10 +40,7 @@ def step(cart, h, u, v):
 def solved(xp, comm):
     """The grid, this rank's cells in it, and its fields after all steps."""
     cart = comm.Create_cart(MPI.Compute_dims(comm.size, 2), PERIODS)
-    cells = tuple(
-        slice(length * at // count, length * (at + 1) // count)
-        for length, at, count in zip(SHAPE, cart.coords, cart.dims, strict=True)
-    )
+    cells = block_of(cart, SHAPE)
     x, y = np.ogrid[cells]
     h = xp.asarray(np.pad(np.exp(-((x - 3) ** 2 + (y - 45) ** 2) / 50), 1))
     u, v = xp.zeros((len(h) + 1, h.shape[1])), xp.zeros((len(h), h.shape[1] + 1))

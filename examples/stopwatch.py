@@ -3,7 +3,6 @@
 import statistics
 import time
 
-import numpy as np
 from mpi4py import MPI
 
 
@@ -15,7 +14,7 @@ def microseconds(xp, calls, rounds):
             MPI.COMM_WORLD.Barrier()
             start = time.perf_counter()
             call()
-            if xp is not np:
+            if xp.__name__ == "cupy":
                 xp.cuda.get_current_stream().synchronize()
             times[name].append(time.perf_counter() - start)
     return ", ".join(f"{name} {1e6 * statistics.median(t):.0f} us" for name, t in times.items())

@@ -32,7 +32,9 @@ def check_contents(wheel: Path) -> None:
         path
         for path in files
         if path.suffix in (".py", ".pyi", ".typed", ".cuh")
-        or (path.suffix == ".h" and path.parent.name not in ("host", "node"))  # not compiled in
+        or (
+            path.suffix == ".h" and path.parent.name not in ("host", "messages", "node")
+        )  # not compiled in
     ]
     if missing := {path.as_posix() for path in needed} - set(zipfile.ZipFile(wheel).namelist()):
         sys.exit(f"the wheel lacks {', '.join(sorted(missing))}")

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import NO_GPU, needs_opencl
+from tests.support.places import NO_GPU, needs_opencl, needs_package
 from tests.support.processes import run_on_two
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS = {
+    "opencl.md": needs_opencl,
+    "frameworks.md": [*map(needs_package, ["numba", "jax", "torch"])],
+}
 
 
 def snippets(page):
@@ -21,7 +25,7 @@ def snippets(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[needs_opencl] * (page.name == "opencl.md"))
+        pytest.param(page, id=page.name, marks=NEEDS.get(page.name, ()))
         for page in PAGES
         if snippets(page)
     ],

@@ -9,6 +9,7 @@ if not _is_command():
 
     from .connected.communicator import connect
     from .core.request import Prequest, Request
+    from .frameworks import get_include
     from .patterns.ghosts import ghosts
     from .patterns.halo import halo
     from .patterns.migrate import migrate
@@ -29,6 +30,7 @@ __all__ = [
     "Request",
     "Window",
     "connect",
+    "get_include",
     "ghosts",
     "halo",
     "migrate",

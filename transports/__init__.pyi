@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack, overload
 from mpi4py import MPI
 
 from .core.request import Prequest, Request
+from .frameworks import get_include
 from .patterns.ghosts import ghosts
 from .patterns.halo import halo
 from .patterns.migrate import migrate
@@ -25,6 +26,7 @@ __all__ = [
     "Request",
     "Window",
     "connect",
+    "get_include",
     "ghosts",
     "halo",
     "migrate",

@@ -26,6 +26,7 @@ cdef class Step:
     cdef bint captured  # by a graph
     cdef bint waits  # the caller waits for the step, and does not just test it
     cdef bint blocking  # the caller stays until the step ends, or else makes instructions `leave`
+    cdef void *stream  # as the caller has named it
     cdef int64_t *shifts  # by base: how far the array lies from its first place. Base 0 stays.
     cdef list firsts  # by base: the array's pointer, for memory that is more than an address
     cdef object error

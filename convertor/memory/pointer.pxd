@@ -15,6 +15,7 @@ cdef class Pointer:
     cdef aim_at(self, array)
     cpdef hold(self, source)
     cpdef check(self, bint writes=*)
+    cdef note_write(self)
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer)

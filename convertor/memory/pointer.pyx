@@ -5,6 +5,8 @@ cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.weakref cimport PyWeakref_NewRef
 
+from .owners cimport Owner
+
 from .owners import CtypesObject
 
 cnp.import_array()
@@ -20,8 +22,8 @@ cdef class Pointer:
 
     The `producer` says whose memory it is, which decides how a move is ordered against their work:
     "cupy", "torch", "cuda_array_interface", "dlpack" or "opencl"; "several" for a concat of those;
-    "temporary" for our own from CuPy's pool; "lasting" for what a `Timeline` orders and keeps; or one
-    of our pools: "scratch" on a device, "pinned" by CUDA, or "mapped" by OpenCL.
+    "temporary" for our own from CuPy's pool; "lasting" for what a `Timeline` orders and keeps; or
+    one of our pools: "scratch" on a device, "pinned" by CUDA, or "mapped" by OpenCL.
     """
 
     def __init__(self, owner, int64_t address, device=None, bint readonly=False, producer=None):
@@ -85,9 +87,14 @@ cdef class Pointer:
         """Refuse memory that has moved. Its owners are told of a use that `writes`."""
         if self.owners is not None:
             for each in self.owners:
-                each.check()
-                if writes:
-                    each.note_write()
+                (<Owner?>each).check()
+        if writes:
+            self.note_write()
+
+    cdef note_write(self):
+        if self.owners is not None:
+            for each in self.owners:
+                (<Owner?>each).note_write()
 
 
 cdef Pointer new_pointer(owner, int64_t address, device, bint readonly, producer):

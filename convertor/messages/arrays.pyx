@@ -131,6 +131,8 @@ cdef tuple as_tuple(const Py_ssize_t *numbers, int count):
 
 cdef dict modules = sys.modules
 
+include "tensors.pxi"
+
 
 cdef bint is_cupys(source) except -1:
     cupy = modules.get("cupy")
@@ -151,6 +153,9 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
             axes.shape[axis], axes.strides[axis] = array.shape[axis], array.strides[axis]
         return array.descr
 
+    cdef cnp.dtype dtype
+    if type(source) is tensor_class and (dtype := read_tensor(source, first, axes)) is not None:
+        return dtype
     if is_cupys(source):
         memory = source.data
         first.owner, first.address, first.producer = source, memory.ptr, "cupy"
@@ -158,10 +163,11 @@ cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
     elif type(source) is not Array and (data := unlabelled(source)) is not source:
         return read_array(data, name, first, axes)
     else:
-        source = from_protocol(source, name)
+        given, source = source, from_protocol(source, name)
+        remember_tensor(given, source)
         first.assign(source.pointer)
     cdef tuple shape = source.shape, strides = source.strides
-    cdef cnp.dtype dtype = source.dtype
+    dtype = source.dtype
     refuse_objects(dtype, name)
     if len(shape) > MOST_AXES:
         raise ValueError(f"an array may have {MOST_AXES} axes, got {len(shape)}")

@@ -9,7 +9,7 @@ from datatypes.numpy_types import interface_dtype
 
 from ..memcpy import gpus, opencl
 from ..memory.array import Array, contiguous
-from ..memory.owners import Tensor, TensorStorage
+from ..memory.owners import Tensor
 from ..memory.pointer import Pointer, host_bytes, pointer_to
 from . import dlpack
 
@@ -75,11 +75,19 @@ def unlabelled(source: Any) -> Any:
     return data
 
 
+def framework_of(source: Any) -> str | None:
+    """The name of JAX's or PyTorch's module, for an array or a tracer of theirs."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if torch and isinstance(source, torch.Tensor):
+        return "torch"
+    return "jax" if jax and isinstance(source, jax.Array) else None
+
+
 def refuse_tracer(source: Any, name: str) -> None:
     if (jax := sys.modules.get("jax")) and isinstance(source, jax.core.Tracer):
         raise TypeError(
-            f"{name} is a traced JAX array, which has no memory yet; make this call outside "
-            "jax.jit, vmap and grad, or from jax.experimental.io_callback"
+            f"{name} is a traced JAX array, which has no memory yet; make a plan outside "
+            "jax.jit, vmap and grad, and call its apply inside"
         )
 
 
@@ -104,11 +112,16 @@ def _from_torch(tensor: Any, name: str) -> Array:
             "resolve_conj() first"
         )
     if tensor.requires_grad:
-        raise BufferError(f"{name} requires a gradient, which would be lost; pass tensor.detach()")
+        raise BufferError(
+            f"{name} requires a gradient, which would be lost; pass tensor.detach(), or call a "
+            "plan's apply, which has gradients"
+        )
     if tensor.layout is not torch.strided or tensor.is_meta:
         raise BufferError(f"{name} must be a dense tensor in memory")
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise BufferError(f"{name} has no memory, since its storage has been resized")
     array = _from_export(dlpack.read(tensor, torch.utils.dlpack.to_dlpack(tensor)), "torch")
-    array.pointer.owners = [TensorStorage(tensor.untyped_storage()), Tensor(tensor)]
+    array.pointer.owners = [Tensor(tensor, tensor.data_ptr())]
     return array
 
 

@@ -1,6 +1,7 @@
 """The memories that a buffer can live in, and the pairs of them that each module serves."""
 
 import os
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,10 @@ QUEUE, NO_OPENCL = _opencl_queue()
 if NO_OPENCL and os.environ.get("TESTS_NEED_OPENCL"):
     raise RuntimeError(f"TESTS_NEED_OPENCL is set, but {NO_OPENCL}")
 needs_opencl = pytest.mark.skipif(NO_OPENCL is not None, reason=f"needs OpenCL: {NO_OPENCL}")
+
+
+def needs_package(name):
+    return pytest.mark.skipif(not find_spec(name), reason=f"needs {name}")
 
 
 def needs(*places):

@@ -15,10 +15,12 @@ PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_f
 
 
 @pytest.mark.parametrize(
-    ("ranks", "chosen"), [(2, ""), (4, "not (opencl or tensors)")], ids=["2", "4"]
+    ("ranks", "chosen"),
+    [(2, ""), (4, "not (opencl or tensors or numba or inductor)")],
+    ids=["2", "4"],
 )
 def test_ranks(ranks, chosen):
-    """Only the count differs on four ranks, where OpenCL and importing PyTorch are slow."""
+    """Only the count differs on four ranks, where OpenCL and the compilers are slow."""
     output = mpirun(ranks, *PYTEST, "tests/transports/ranks", *["-k", chosen] * bool(chosen))
     assert output.count(" passed") == ranks
 

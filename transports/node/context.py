@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -63,6 +63,8 @@ class Context:
         is_grid = comm.Get_topology() == MPI.CART
         self.grid = Grid(*MPI.Cartcomm(comm).Get_topo()) if is_grid else Grid([], [], [])
         self.nccl: Any = None
+        # For each framework that runs steps later, on a thread of its own, a wait for those.
+        self.dispatchers: list[Callable[[], None]] = []
         self._exchanges, self._numbers = count(), count()
         # They start at random, since MPI may hand a freed communicator's messages to a new one.
         self._tags = count(name)
@@ -75,6 +77,11 @@ class Context:
             comm.Set_attr(key, context := Context(comm))
         assert isinstance(context, Context)
         return context
+
+    def wait_for_dispatched(self) -> None:
+        """Come before a call that communicates, so that all calls run in the program's order."""
+        for wait in self.dispatchers:
+            wait()
 
     def new_tag(self) -> int:
         """A plan's own. Tags come round again, which is harmless since plans start in one order."""

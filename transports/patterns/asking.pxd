@@ -11,8 +11,10 @@ cdef class Asker:
     cdef object comm  # the context's
     cdef Handle handle  # of that
     cdef int rank, size
+    cdef list dispatchers  # the context's
     cdef Entries entries
 
+    cdef wait_for_dispatched(self)
     cdef plan(self, tuple source, tuple values, arrays, Reading reading, stream, make, call)
 
 

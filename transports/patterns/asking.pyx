@@ -32,7 +32,12 @@ cdef class Asker:
         self.handle = context.comm.handle
         self.rank = context.rank
         self.size = context.size
+        self.dispatchers = context.dispatchers
         self.entries = Entries()
+
+    cdef wait_for_dispatched(self):
+        if self.dispatchers:
+            self.context.wait_for_dispatched()
 
     cdef plan(self, tuple source, tuple values, arrays, Reading reading, stream, make, call):
         """The plan for a call with some `values` and `arrays`, which are nested in any lists.
@@ -46,10 +51,11 @@ cdef class Asker:
         cdef Entry entry
         cdef Table table
         key = None
+        self.wait_for_dispatched()
         try:
             add_arrays(encoded, arrays, found)
             if reading is None:
-                reading = Reading(tuple(found))
+                reading = Reading(tuple(found), None, True)
             add_value(encoded, values)
             encoded += reading.shapes
             own = bytes(encoded), reading.overlaps, source and source[0]
@@ -67,6 +73,8 @@ cdef class Asker:
         cdef Exchange plan = (<PyTypeObject *>Exchange).tp_new(Plan, <PyObject *>NO_ARGUMENTS, NULL)
         plan._prepare(table)
         plan._given = tuple(found)
+        if table.arrays.are_named:  # it keeps none of them, but `apply` needs their framework
+            plan._given = tuple(table.arrays.own.frameworks.values())[:1] * len(found)
         plan._asker = self
         plan.entry = entry
         return plan
@@ -103,7 +111,7 @@ cpdef connected(Asker asker, options):
 
 
 def ask_pattern(comm, geometry, tuple values, arrays, stream, via, make):
-    """The plan of a pattern. `make` is called with its arguments, and its communicator's options."""
+    """The plan of a pattern. `make` gets its arguments, and its communicator's options."""
     cdef Asker asker = asker_of(comm)
     options = options_of(comm)
     call = geometry, values, arrays, options, stream, via

@@ -26,7 +26,7 @@ class Fields:
         sources, targets = forms[0], forms[-1]
         self.forms = forms
         if reading is None or (given and reading.count != len(given)):
-            reading = Reading(given, self.name_of)
+            reading = Reading(given, self.name_of, True)
         self.reading = reading
         self.arrays = reading.arrays()
         count = sources.fields if sources.blocks or len(forms) == 1 else targets.fields

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..plans.results import alone_or_tuple
-
 
 class Form(NamedTuple):
     """That of one side, or of both where a plan works in place.
@@ -28,12 +26,10 @@ class Form(NamedTuple):
             return "fields[{}][{}]".format(*divmod(number, self.blocks))
         return f"{self.name}[{number}]"
 
-    def grouped(self, arrays: list[Any]) -> Any:
-        """Some arrays in this form, as `apply` returns them."""
-        if self.is_listed:
-            count = self.blocks
-            arrays = [arrays[field * count : (field + 1) * count] for field in range(self.fields)]
-        return alone_or_tuple(arrays) if arrays else None
+    @property
+    def nesting(self) -> tuple[int, ...] | None:
+        """The lengths of the lists that its arrays come in, if they do."""
+        return (self.blocks,) * self.fields if self.is_listed else None
 
 
 Given = tuple[tuple[Form, ...], tuple[Any, ...]]  # the form of each side, and all their arrays

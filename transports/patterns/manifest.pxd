@@ -20,8 +20,9 @@ cdef class Manifest:
     cdef readonly int64_t count  # of all those rows
     cdef readonly bint is_on_devices  # each rank has all its arrays on one
     cdef str call
+    cdef bint from_shapes
 
-    cpdef read(self, str call, tuple arrays)
+    cpdef read(self, str call, tuple arrays, bint from_shapes)
     cpdef group(self, destinations, rows, bint drop, bint in_place)
     cdef take(self, tuple arrays)
     cdef sole_device(self)
@@ -30,3 +31,4 @@ cdef class Manifest:
     cdef bint tell_peers(self, int64_t digest) except -1
     cdef add_arrival(self, int rank, int64_t count)
     cdef reconcile(self, failure)
+    cdef adopt(self, list kinds)

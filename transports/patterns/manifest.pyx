@@ -8,6 +8,7 @@ from convertor.messages.rows cimport Rows
 
 from ..node.library cimport mpi
 from ..node.pending cimport progress
+from ..plans.reading cimport as_given
 from .shipment cimport Parcel, new_parcel
 
 import hashlib
@@ -15,8 +16,8 @@ import hashlib
 import numpy as np
 from mpi4py import MPI
 
+from convertor.memory.array import contiguous
 from convertor.messages.allocating import new_array
-from convertor.messages.protocols import unlabelled
 from convertor.messages.whole_numbers import checked_rows
 
 from .forms import read_arrays
@@ -47,6 +48,7 @@ cdef class Manifest:
     """
 
     def __cinit__(self, Asker asker not None):
+        asker.wait_for_dispatched()
         self.asker = asker
         self.departures = []
         self.arrivals = []
@@ -64,9 +66,13 @@ cdef class Manifest:
             self.reconcile(error)
         progress(True)
 
-    cpdef read(self, str call, tuple arrays):
-        """Check the arrays of a `call`, which is given in words that all ranks must have alike."""
+    cpdef read(self, str call, tuple arrays, bint from_shapes):
+        """Check the arrays of a `call`, which is given in words that all ranks must have alike.
+
+        A plan is made `from_shapes`, as in a `Reading`.
+        """
         self.call = call
+        self.from_shapes = from_shapes
         if not (arrays and cnp.PyArray_Check(arrays[0])):
             _, arrays = read_arrays(arrays)
             if any([isinstance(each, (int, float, list)) for each in arrays]):
@@ -90,7 +96,7 @@ cdef class Manifest:
         cdef Py_ssize_t number
         cdef Rows rows
         self.arrays = arrays
-        self.reading = Reading(arrays, name_of)
+        self.reading = Reading(arrays, name_of, self.from_shapes)
         self.rows = self.reading.rows()
         for number, rows in enumerate(self.rows):
             if rows is None:
@@ -189,17 +195,17 @@ cdef class Manifest:
                     f"{in_words(kinds)}"
                 )
             if rank is not None and own != kinds:
-                pairs = zip(self.arrays, kinds)
-                self.take(tuple([new_array(a, (0, *shape), dtype=d) for a, (d, shape) in pairs]))
+                self.adopt(kinds)
 
-
-cpdef as_given(array):
-    """An array without its labels. One with no rows may have any dtype, even that of objects."""
-    if not cnp.PyArray_Check(array):
-        array = unlabelled(array)
-    if cnp.PyArray_Check(array) and cnp.PyArray_TYPE(array) == cnp.NPY_OBJECT and not array.size:
-        return np.empty_like(array, float) if array.shape[0] == 0 else array
-    return array
+    cdef adopt(self, list kinds):
+        """Replace the arrays, which have no rows, with some of other dtypes and row shapes."""
+        cdef list arrays = []
+        for array, first, (dtype, shape) in zip(self.arrays, self.reading.pointers, kinds):
+            if self.from_shapes:
+                arrays.append(contiguous(first, (0, *shape), dtype))
+            else:
+                arrays.append(new_array(array, (0, *shape), dtype=dtype))
+        self.take(tuple(arrays))
 
 
 cpdef list kinds_of(Reading reading):

@@ -39,7 +39,7 @@ def migrate(comm, destinations, *arrays, overwrite=False, drop=False):
     cdef Asker asker = asker_of(comm)
     cdef Manifest manifest = Manifest.__new__(Manifest, asker)
     with manifest:
-        manifest.read("migrate", arrays)
+        manifest.read("migrate", arrays, False)
         manifest.group(destinations, None, drop, overwrite)
         for array in manifest.arrays:
             if not cnp.PyArray_Check(array):

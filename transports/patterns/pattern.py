@@ -10,14 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from convertor.messages.allocating import dense_strides
+
 from ..node.context import Context
+from ..plans.application import Application, two_sided
 from ..plans.arrays import Arrays
 from ..plans.channel import as_via
 from ..plans.opening import Choices, open_table
 from ..plans.public import Combining, Origin, Plan
 from ..plans.reading import Reading
 from ..plans.table import Table
-from .applying import applied
 from .asking import ask_plan
 from .fields import Direction, Fields
 from .forms import Form, read_like
@@ -44,8 +46,17 @@ class Pattern(Origin):
     def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan:
         return ask_plan(plan, ("like",), arrays, _like_table)
 
-    def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any:
-        return applied(plan, arrays, self.forms, self.direction, self.graph)
+    def application(self, own: Reading) -> Application:
+        is_reversed, combining = self.direction
+        if len(self.forms) == 1:
+            return Application(own, range(own.count), "all arrays", nesting=self.forms[0].nesting)
+        found = two_sided(own, self.forms[0].size, is_reversed, combining)
+        return found._replace(
+            takes=f"only {self.forms[is_reversed].name}",
+            zeroed=found.zeroed or not all(each.covers for each in self.graph.cells),
+            strides=[dense_strides(own.arrays()[number]) for number in found.results],
+            nesting=self.forms[not is_reversed].nesting,
+        )
 
     def receives_overlap(self, arrays: Reading) -> bool:
         if not (self.direction.is_reversed or arrays.overlaps):

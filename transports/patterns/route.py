@@ -13,22 +13,20 @@ from convertor.memory.array import contiguous
 from convertor.memory.device import Device
 from convertor.memory.pointer import Pointer
 from convertor.memory.pool import scratch
-from convertor.messages.allocating import new_array
 from convertor.tables import is_bundled
 
+from ..plans.application import Application, two_sided
 from ..plans.arrays import NamedArrays
 from ..plans.channel import as_via, streams_by_device
 from ..plans.opening import Choices, open_table
 from ..plans.public import Combining, Plan
-from ..plans.reading import Reading, flattened
-from ..plans.results import alone_or_tuple, new_copy
+from ..plans.reading import Reading
 from ..plans.table import Table
-from .applying import check_starts_from_zeros
 from .asking import Asker, asker_of, connected, options_of
 from .fields import Direction, Fields
 from .forms import Form
 from .graph import Cells, Graph
-from .manifest import Manifest, as_given
+from .manifest import Manifest
 from .outlines import outline_of
 from .pattern import FORWARDS
 from .pieces import FieldPieces
@@ -68,7 +66,7 @@ def route(
     number = asker.context.new_number()
     with Manifest(asker) as manifest:
         choices = Choices(options_of(comm), stream, as_via(via))
-        manifest.read(f"route with via={choices.via!r}", arrays)
+        manifest.read(f"route with via={choices.via!r}", arrays, from_shapes=True)
         streams_by_device(set(manifest.reading.devices), stream)
         manifest.group(destinations, rows, drop, False)
     graph = manifest.departures, manifest.arrivals, manifest.length, manifest.count
@@ -151,6 +149,7 @@ class Route(NamedTuple):
 
     def reversed(self, plan: Plan, op: Any, is_adjoint: bool) -> Plan:
         is_reversed, combining = self.direction
+        self.asker.context.wait_for_dispatched()
         with self.asker.context.raise_on_all_ranks([0, 0]) as agreeing:
             combining = combining.reversed(
                 op,
@@ -168,7 +167,9 @@ class Route(NamedTuple):
     def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan:
         is_reversed, combining = self.direction
         with Manifest(self.asker) as manifest:
-            manifest.read(f"like of route {self.number}{', reversed' * is_reversed}", arrays)
+            manifest.read(
+                f"like of route {self.number}{', reversed' * is_reversed}", arrays, from_shapes=True
+            )
             streams_by_device(set(manifest.reading.devices), self.choices.stream)
             length = self.arriving if is_reversed else self.length
             if manifest.length != length:
@@ -176,23 +177,8 @@ class Route(NamedTuple):
             _check_operation(_kinds(manifest.reading) if length else [], combining)
         return self.of(manifest).plan()
 
-    def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any:
-        is_reversed, (operation, zeroes_sends) = self.direction
-        check_starts_from_zeros(operation)
-        given = list(map(as_given, flattened(arrays)))
-        if len(given) != len(self.kinds):
-            raise ValueError(
-                f"apply takes only the {len(self.kinds)} array(s) that are sent, got {len(given)}"
-            )
-        length = self.length if is_reversed else self.arriving
-        zeroed = is_reversed or operation is not None
-        results = [
-            new_array(like, (length, *shape), None, zeroed, dtype)
-            for like, (dtype, shape, _) in zip(given, self.kinds, strict=True)
-        ]
-        given = list(map(new_copy, given)) if zeroes_sends else given
-        plan(*((results, given) if is_reversed else (given, results)))
-        return alone_or_tuple(results)
+    def application(self, own: Reading) -> Application:
+        return two_sided(own, len(self.kinds), *self.direction)
 
 
 def _kinds(arrays: Reading) -> list[Kind]:

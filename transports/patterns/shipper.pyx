@@ -1,12 +1,14 @@
 """The channel and the instructions of a route whose every step is a `Shipment`."""
 
 cimport cython
+from libc.stdint cimport uintptr_t
 
 from convertor.memcpy.instructions cimport FINISHED, NOT_YET, Instruction, Step
 from convertor.memory.pointer cimport Pointer
 from convertor.messages.rows cimport Rows
 
 from ..plans.reading cimport Reading
+from ..plans.table cimport CURRENT_STREAM
 from .asking cimport Asker
 from .shipment cimport Shipment, new_shipment
 
@@ -42,7 +44,7 @@ cdef class Shipper:
         if self.direction.is_reversed:
             self.sends, self.receives = self.receives, self.sends
         self.own = own
-        self.setting = SimpleNamespace(held={}, timelines={})
+        self.setting = SimpleNamespace(context=self.asker.context, held={}, timelines={})
         self.links = self.transports = ()
         started_steps.messages.add(self)
 
@@ -56,11 +58,16 @@ cdef class Shipper:
         ours, results = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
         return (results, ours) if self.direction.is_reversed else (ours, results)
 
-    cdef Shipment packed(self, list arrays, bint overlap):
+    cdef Shipment packed(self, list arrays, bint overlap, void *stream):
         cdef Shipment shipment = new_shipment(self.asker, self.tag)
         operation, shipment.zeroes_sends = self.direction.combining
         shipment.connected = self.connected
         shipment.streams = self.streams
+        if stream != CURRENT_STREAM:  # a compiled caller's
+            shipment.streams = {
+                device: <uintptr_t>stream if device is not None and device.flat else own
+                for device, own in self.streams.items()
+            }
         shipment.operation = operation and operation.name
         shipment.sides_overlap = overlap
         shipment.targets_repeat = self.direction.is_reversed or operation is not None
@@ -118,7 +125,7 @@ cdef class Sending(Instruction):
                 address = rows.first.address + step.shifts[1 + i]
                 arrays.append(rows.at(first.shifted(address - first.address)))
             if self.shipper.shipment is None:  # or else an exception has cut its posting short
-                self.shipper.shipment = self.shipper.packed(arrays, self.overlap)
+                self.shipper.shipment = self.shipper.packed(arrays, self.overlap, step.stream)
             self.shipper.shipment.post()
         except BaseException as error:
             return step.fail(error)

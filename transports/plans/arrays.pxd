@@ -18,15 +18,19 @@ cdef class Arrays:
     cdef char *is_written
     cdef char *is_on_gpu
     cdef dict owners  # by an `Owner` and whether its memory is no array's: whether a step writes it
+    cdef bint has_owners
     cdef dict watched  # see `pointers_on`
 
     cdef adopt(self, Reading own)
     cdef let_go(self)
     cdef bind(self, Reading other)
     cdef unbind(self)
-    cdef check(self, bint writes)
+    cdef check(self, bint writes, bint is_fresh=*)
     cdef int64_t shift_to(self, void *const *addresses, const int64_t *origins) noexcept nogil
     cdef list in_use(self)
+    cdef bint is_plain(self) noexcept nogil
+    cdef bint are_independent(self) noexcept
+    cdef unnamed_error(self)
 
     cpdef check_like(self, Reading other)
     cdef aim_at(self, Reading arrays)

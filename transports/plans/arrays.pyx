@@ -46,6 +46,10 @@ cdef class Arrays:
     cdef adopt(self, Reading own):
         """Make some arrays the plan's own."""
         cdef Py_ssize_t i
+        for i, framework in own.frameworks.items() if own.frameworks else ():
+            if not own.is_unowned and (framework == "torch" or self.is_written[i]):
+                own = own.unowned()  # no step can use them, and a reference hinders JAX's donation
+        self.are_named = own.is_unowned
         self.own = own
         self.aim_at(own)
         for i in range(self.count):
@@ -55,12 +59,14 @@ cdef class Arrays:
         """Keep no array."""
         self.own = self.now = None
         self.owners.clear()
+        self.has_owners = False
         for first in self.firsts:
             (<Pointer>first).assign(NOWHERE)
 
     cdef watch(self, Pointer pointer, bint is_fixed, bint is_written):
         if pointer.owners is not None:
             for owner in pointer.owners:
+                self.has_owners = True
                 key = owner, is_fixed
                 self.owners[key] = is_written or self.owners.get(key, False)
 
@@ -87,11 +93,15 @@ cdef class Arrays:
         cdef Py_ssize_t i
         for i in range(self.count):
             if self.is_written[i] and (<Pointer>arrays.pointers[i]).readonly:
-                raise BufferError(f"array {i} is read-only, and the plan receives into it")
+                raise BufferError(
+                    f"array {i} is read-only, and the plan receives into it; apply returns new ones"
+                )
 
     cdef check_strides(self, Reading other):
         """Refuse arrays of the right shapes that lie as the plan cannot serve them."""
         if other.overlaps and not self.own.overlaps:
+            if not any([self.is_written[<Py_ssize_t>each[0]] for each in other.overlaps]):
+                return
             numbers = ", ".join([str(each[0]) for each in other.overlaps[:8]])
             raise ValueError(f"one of the arrays {numbers} overlaps another, unlike the originals")
 
@@ -121,8 +131,26 @@ cdef class Arrays:
         """What keeps all the memory of this step."""
         return [self.now]
 
-    cdef check(self, bint writes):
-        """Refuse memory that has moved. If the step `writes` now, tell the owners that it does."""
+    cdef bint is_plain(self) noexcept nogil:
+        """Whether a step can take the own arrays without a `check`."""
+        return not (self.are_named or self.has_owners)
+
+    cdef bint are_independent(self) noexcept:
+        """Whether any arrays that are like the own ones and apart pass `check_strides`."""
+        return True
+
+    cdef unnamed_error(self):
+        """That of a step without arrays, if they `are_named`."""
+        return BufferError(
+            "the plan was made from JAX's arrays or from tensors that need gradients, which no "
+            "step may change in place; call its apply, or pass other arrays"
+        )
+
+    cdef check(self, bint writes, bint is_fresh=False):
+        """Refuse memory that has moved. If the step `writes` now, tell the owners that it does.
+
+        Other arrays whose reading `is_fresh` have had no time to move.
+        """
         cdef bint is_bound = self.now is not self.own
         cdef Py_ssize_t i
         if self.owners:
@@ -132,9 +160,11 @@ cdef class Arrays:
                     owner.check_base()
                     if writes and is_written:
                         owner.note_write()
-        if is_bound:
-            for i in range(self.count):
-                (<Pointer>self.firsts[i]).check(writes and self.is_written[i])
+        for i in range(self.count if is_bound else 0):
+            if not is_fresh:
+                (<Pointer>self.firsts[i]).check()
+            if writes and self.is_written[i]:
+                (<Pointer>self.firsts[i]).note_write()
 
 
 cdef class NamedArrays(Arrays):
@@ -145,14 +175,13 @@ cdef class NamedArrays(Arrays):
 
     def disown(self):
         """Keep the own arrays no longer, once the table has been made."""
-        self.are_named = True
         self.adopt(self.own.unowned())
 
     cpdef check_like(self, Reading other):
         if other.is_like(self.own):
             return
         if other.count != self.count:
-            raise named_arrays_error(self.count, other.count)
+            raise self.unnamed_error()
         for number, (now, then) in enumerate(zip(other.arrays(), self.own.arrays())):
             if not (is_alike(now, then) or now.shape[:1] == then.shape[:1] == (0,)):
                 raise unlike(number, now, then)
@@ -162,12 +191,11 @@ cdef class NamedArrays(Arrays):
             if self.is_written[<Py_ssize_t>number]:
                 check_writable(Region(other.arrays()[number]))
 
-
-def named_arrays_error(count, given):
-    return ValueError(
-        f"a step of a route takes its {count // 2} array(s) and then as many results, got {given} "
-        "in all; or call apply for new results"
-    )
+    cdef unnamed_error(self):
+        return ValueError(
+            f"a step of a route takes its {self.count // 2} array(s) and then as many results; or "
+            "call apply for new results"
+        )
 
 
 cdef bint is_alike(now, then) except -1:

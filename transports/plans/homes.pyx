@@ -141,6 +141,9 @@ cdef class Homes(Arrays):
     cdef list in_use(self):
         return [self.now, self.fixed]
 
+    cdef bint are_independent(self) noexcept:
+        return not (self.fixed or self.tied)
+
     cdef check_strides(self, Reading other):
         cdef Py_ssize_t i
         if other.strides != self.own.strides:

@@ -10,6 +10,7 @@ from mpi4py import MPI
 from convertor.tables import checked_operation, parts_of, scaling
 
 from ..node.context import Context
+from .application import Application
 from .channel import VIA, Channel, as_via
 from .graph import Edge
 from .homes import Homes
@@ -19,8 +20,7 @@ from .overlaps import has_byte_twice, with_overlaps
 from .parts import Group, Part
 from .pieces import Entry, read_pieces
 from .public import Combining, Origin, Plan
-from .reading import Reading, flattened
-from .results import alone_or_tuple, new_copy
+from .reading import Reading
 from .transport import Placed
 
 VIAS = [None, *VIA]
@@ -117,16 +117,13 @@ class Lists(Origin):
     def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan:
         raise TypeError("like needs the plan of a pattern; call Exchange_init for other fields")
 
-    def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any:
-        own, given = self.homes.own, flattened(arrays)
+    def application(self, own: Reading) -> Application:
         if not self.homes.hold_all_pieces:
             raise ValueError("apply needs a plan whose arrays= hold all its pieces")
         if own.overlaps:
             raise ValueError("apply needs a plan whose arrays do not overlap")
-        self.homes.check_like(Reading(given))
-        results = [new_copy(a, like.strides) for a, like in zip(given, own.arrays(), strict=True)]
-        plan(*results)
-        return alone_or_tuple(results)
+        strides = [each.strides for each in own.arrays()]
+        return Application(own, range(own.count), "those of arrays=", strides=strides)
 
 
 class Matched(NamedTuple):
@@ -143,6 +140,7 @@ class Matched(NamedTuple):
 
 
 def _planned(context: Context, read: Callable[[], Lists]) -> Plan:
+    context.wait_for_dispatched()
     with context.exchanging([0, 0]) as matching:
         lists = read()
         via = VIAS.index(lists.choices.via)

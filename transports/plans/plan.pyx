@@ -6,13 +6,18 @@ from convertor.memcpy.instructions cimport NOT_YET
 
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE
 from ..node.pending cimport sweep
+from ..node.waiting cimport claim
 from .table cimport BUSY, CURRENT_STREAM
+
+import zlib
 
 from mpi4py import MPI
 
 from .errors import PlanError
 
 cdef object EMPTY_STATUS = MPI.Status()  # which is only ever copied
+
+named = {}  # the plans whose `_name` has been asked for
 
 
 cdef class Exchange(Transfer):
@@ -24,6 +29,19 @@ cdef class Exchange(Transfer):
         self.starts_itself = True
         self.status = EMPTY_STATUS
 
+    @property
+    def _name(self):
+        """One that stands for it for good, in a compiled graph that can keep no Python object.
+
+        Such graphs are cached on disk. So it repeats in another run, if the shapes do.
+        """
+        if self.name is None:
+            own, *numbers = self._applied()
+            digest = zlib.crc32(repr((own.shapes, own.dtypes, numbers)).encode())
+            self.name = f"plan {len(named)}, {digest:08x}"
+            named[self.name] = self
+        return self.name
+
     def Start(self, *arrays):
         """Start a step, on the plan's own arrays or on as many others."""
         self.start_on(arrays, False)
@@ -32,9 +50,11 @@ cdef class Exchange(Transfer):
         """`Start`, and then `Wait`. Where its peers do the same, large pieces need no memory."""
         cdef Table table = self._table
         self.start_on(arrays, True)
+        self.is_blocking = True
         try:
             self.complete(None, True, False)
         finally:
+            self.is_blocking = False
             leave(table)
 
     def Cancel(self):
@@ -45,7 +65,11 @@ cdef class Exchange(Transfer):
 
     def Free(self):
         """Give back all that it holds. A step that has begun completes during later calls."""
+        if self._table is not None and self._caller is not None and not self.is_freed:
+            self._table.wait_for_dispatched()  # which the program has called before this
         self.is_freed = True
+        if self._table is not None and not claim(&self.is_called):
+            return  # compiled code is running it in another thread, and frees it afterwards
         Transfer.Free(self)
         sweep()
 
@@ -57,6 +81,7 @@ cdef class Exchange(Transfer):
         cdef int answer
         if table is None:
             raise PlanError("the plan has been freed")
+        table.wait_for_dispatched()
         if table.failure is not None:
             raise table.failure
         cdef bint is_new = self.state == INACTIVE
@@ -86,7 +111,8 @@ cdef class Exchange(Transfer):
         if self.state != ACTIVE or self.error is not None:
             return True
         try:
-            table.arrays.check(False)
+            if not self.is_blocking:  # or else the program has had no chance to touch the arrays
+                table.arrays.check(False)
             if table.listing.is_long and table.is_active:
                 with nogil:
                     answer = table.test(waits)
@@ -96,7 +122,8 @@ cdef class Exchange(Transfer):
                 return False
             if answer < 0:
                 raise table.take_error(answer)
-            table.arrays.check(True)  # autograd may have saved a tensor since `Start`
+            if not self.is_blocking:
+                table.arrays.check(True)  # autograd may have saved a tensor since `Start`
         except MPI.Exception as error:
             self.error = error
         except BufferError as error:
@@ -127,9 +154,12 @@ cdef class Exchange(Transfer):
         if table is not None:
             table.unbind()
             self.hold_table(False)
+        if self.holds_operands:
+            self.holds_operands = False
+            self._caller.end_step()
         if not self.persistent:
             entry, self.entry = self.entry, None
-            self._table = self._given = self._asker = None
+            self._table = self._given = self._asker = self._application = self._adjoint = None
             is_kept = table is not None and entry is not None and entry.keep(table)
             if table is not None and self.is_freed and not is_kept:
                 table.channel.free()
@@ -138,6 +168,8 @@ cdef class Exchange(Transfer):
         cdef Exchange other = Exchange.__new__(Exchange)
         other._table, self._table = self._table, None
         other.holds_table, self.holds_table = self.holds_table, False
+        other.holds_operands, self.holds_operands = self.holds_operands, False
+        other._caller = self._caller
         other.is_freed = self.is_freed
         other.state = self.state
         other.error = self.error

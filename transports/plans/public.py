@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, Self
 from convertor.tables import Operation, checked_operation
 
 from ..core.request import Prequest
+from .application import SUM, THE_CALLERS, Application, nested
+from .caller import Caller
 from .errors import PlanError
 from .plan import Exchange
-
-SUM = checked_operation("sum")
+from .reading import Reading, as_given, flattened
 
 
 class Combining(NamedTuple):
@@ -44,7 +45,8 @@ class Origin(ABC):
     def like(self, plan: Plan, arrays: tuple[Any, ...]) -> Plan: ...
 
     @abstractmethod
-    def apply(self, plan: Plan, arrays: tuple[Any, ...]) -> Any: ...
+    def application(self, own: Reading) -> Application:
+        """What `apply` does for a plan with some own arrays. It raises if it cannot serve."""
 
 
 class Plan(Exchange, Prequest):
@@ -52,7 +54,17 @@ class Plan(Exchange, Prequest):
 
     __slots__ = ()
 
+    __hash__ = object.__hash__  # so that it can be a static argument of `jax.jit`
+
     cancel, free = Exchange.Cancel, Exchange.Free
+
+    @property
+    def table(self) -> int:
+        """The address of its `transports_table`, for the C header. It lasts as long as the plan."""
+        if self._caller is None:
+            self._caller = Caller(self)
+        address: int = self._caller.address
+        return address
 
     def __enter__(self) -> Self:
         return self
@@ -83,10 +95,25 @@ class Plan(Exchange, Prequest):
     def apply(self, *arrays: Any) -> Any:
         """New arrays, as a step would leave the given ones, which do not change.
 
-        One comes alone, and several as a tuple. The plan of a `redistribute` takes the side that it
-        reads, and returns the side that it writes.
+        One comes alone, and several as a tuple. The plan of a `redistribute` or a `route` takes the
+        side that it reads, and returns the side that it writes. On JAX's and PyTorch's arrays it
+        has gradients, and can be compiled.
         """
-        return self._made_from().apply(self, arrays)
+        return self._apply(arrays)
+
+    def _apply(self, arrays: tuple[Any, ...]) -> Any:
+        """`transports.frameworks` replaces it with one that first looks for their arrays."""
+        application = self._applied()
+        given = list(map(as_given, flattened(arrays)))
+        return nested(application.run(self, given, THE_CALLERS), application.nesting)
+
+    def _applied(self) -> Application:
+        if self._application is None:
+            origin = self._made_from()
+            assert self._table
+            self._application = origin.application(self._table.arrays.own)
+        application: Application = self._application
+        return application
 
     def explain(self, steps: bool = False) -> str:
         """A line for each peer and direction: its pieces, bytes and transport.

@@ -16,6 +16,8 @@ cdef class Reading:
     cdef readonly bytearray strides  # and likewise, its item size and then its strides
     cdef readonly tuple overlaps  # of each that may meet another: its number, and where it lies
     cdef readonly bint is_plain  # all lie in host memory, and no byte is in them twice
+    cdef dict frameworks  # of JAX's arrays and of tensors that need gradients, by number; or None
+    cdef bint is_unowned
     cdef list tangled  # the numbers of those that may have a byte twice, or None
     cdef list described  # each as an `Array`, once that has been asked for
 
@@ -30,3 +32,4 @@ cdef class Reading:
 
 
 cpdef tuple flattened(tuple arrays)
+cpdef as_given(array)

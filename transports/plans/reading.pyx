@@ -15,7 +15,10 @@ from .spans cimport Span
 
 from functools import lru_cache
 
+import numpy as np
+
 from convertor.memory.array import Array
+from convertor.messages.protocols import framework_of, unlabelled
 from convertor.messages.recipes import strided
 from datatypes.clusters import any_meet
 
@@ -33,6 +36,15 @@ cpdef tuple flattened(tuple arrays):
     return tuple(found)
 
 
+cpdef as_given(array):
+    """An array without its labels. One with no rows may have any dtype, even that of objects."""
+    if not cnp.PyArray_Check(array):
+        array = unlabelled(array)
+    if cnp.PyArray_Check(array) and cnp.PyArray_TYPE(array) == cnp.NPY_OBJECT and not array.size:
+        return np.empty_like(array, float) if array.shape[0] == 0 else array
+    return array
+
+
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
@@ -48,9 +60,13 @@ cdef class Name:
 
 @cython.final
 cdef class Reading:
-    """Some arrays of any library. It keeps their memory. `name_of` names one by its number."""
+    """Some arrays of any library. It keeps their memory. `name_of` names one by its number.
 
-    def __init__(self, tuple given, name_of=None):
+    A plan that is made `from_shapes` takes JAX's arrays and tensors that need gradients too, though
+    only `apply` can serve it then.
+    """
+
+    def __init__(self, tuple given, name_of=None, bint from_shapes=False):
         cdef Name name = Name.__new__(Name)
         cdef Spans spans = Spans(len(given)) if len(given) > 1 else None
         cdef Pointer first
@@ -64,7 +80,14 @@ cdef class Reading:
         for array in given:
             name.number = self.count
             first = Pointer.__new__(Pointer)
+            is_foreign = from_shapes and not cnp.PyArray_Check(array)
+            framework = framework_of(array) if is_foreign else None
+            if framework == "jax" or (framework == "torch" and array.requires_grad):
+                self.frameworks = self.frameworks or {}
+                self.frameworks[self.count] = framework
+                array = array if framework == "jax" else array.detach()
             dtype = read_array(array, name, first, &axes)
+            first.readonly &= framework is None
             self.pointers.append(first)
             self.dtypes.append(dtype)
             self.devices.append(first.device)
@@ -115,6 +138,8 @@ cdef class Reading:
     cpdef Reading unowned(self):
         """The same, without keeping the memory. So nothing may be moved through its pointers."""
         cdef Reading other = Reading.__new__(Reading)
+        other.is_unowned = True
+        other.frameworks = self.frameworks
         other.count = self.count
         other.pointers = [Pointer(None, first.address, first.device) for first in self.pointers]
         other.dtypes = self.dtypes

@@ -13,6 +13,6 @@ cdef class Spans:
     cdef Span *spans
     cdef Py_ssize_t count
 
-    cdef void sort(self) noexcept
+    cdef void sort(self) noexcept nogil
     cdef Py_ssize_t below(self, int64_t high) noexcept
     cdef Py_ssize_t next_above(self, int64_t low, Py_ssize_t *at) noexcept

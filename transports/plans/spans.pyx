@@ -18,7 +18,7 @@ cdef class Spans:
     def __dealloc__(self):
         PyMem_Free(self.spans)
 
-    cdef void sort(self) noexcept:
+    cdef void sort(self) noexcept nogil:
         cdef Py_ssize_t i
         qsort(self.spans, self.count, sizeof(Span), compare)
         for i in range(self.count):

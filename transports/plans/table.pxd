@@ -46,6 +46,8 @@ cdef class Table:
     cdef readonly Arrays arrays
     cdef readonly object origin  # what it was made from
     cdef readonly object channel
+    cdef readonly object context
+    cdef list dispatchers  # the context's
     cdef tuple key  # of a pattern's plan: all that it follows from on this rank, but the strides
     cdef dict held  # its bytes, by memory
     cdef list pause_words  # the address of each link's
@@ -71,6 +73,7 @@ cdef class Table:
     cdef void leave(self) noexcept nogil
     cdef bint cancel(self, error) except -1
     cdef take_error(self, int answer)
+    cdef wait_for_dispatched(self)
     cdef bind(self, tuple given)
     cdef unbind(self)
     cdef bint pause(self) except -1
@@ -88,7 +91,6 @@ cdef class Table:
     cdef int choose_listing(self, int64_t alignment) noexcept with gil
     cdef int prepare_device(self, bint captured) noexcept with gil
     cdef int refuse_second_start(self) noexcept with gil
-    cdef int refuse_no_arrays(self) noexcept with gil
     cdef int refuse_half_capture(self) noexcept with gil
     cdef void note_error(self, bint is_final) noexcept with gil
     cdef int give_up(self) noexcept with gil

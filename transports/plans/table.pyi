@@ -3,6 +3,7 @@ from typing import Any
 
 from convertor.tables import Instruction
 
+from ..node.context import Context
 from .arrays import Arrays
 from .channel import Channel
 from .reading import Reading
@@ -12,6 +13,7 @@ Lower = Callable[[int], tuple[list[Instruction], list[Instruction]]]
 class Table:
     origin: Any
     channel: Channel
+    context: Context
     arrays: Arrays
     def __init__(
         self, origin: object, channel: Channel, arrays: Arrays, place: Callable[[Reading], Lower]

@@ -18,7 +18,6 @@ from .reading cimport flattened
 from mpi4py import MPI
 
 from ..node.pending import is_forked_child
-from .arrays import named_arrays_error
 from .errors import PlanError
 
 cdef enum:
@@ -84,6 +83,8 @@ cdef class Table:
 
     def __init__(self, origin, channel, Arrays arrays, place):
         self.origin = origin
+        self.context = channel.setting.context
+        self.dispatchers = self.context.dispatchers
         self.held = channel.setting.held
         self.step = arrays.step
         self.arrays = arrays
@@ -115,13 +116,21 @@ cdef class Table:
         self.placements.append(placement)
         return placement
 
+    cdef wait_for_dispatched(self):
+        if self.dispatchers:
+            self.context.wait_for_dispatched()
+
     cdef bind(self, tuple given):
         """Take other arrays for a step, or the plan's own. If they do not fit, nothing changes."""
         try:
-            if given or self.arrays.are_named:
+            if given:
                 self.arrays.bind(Reading(flattened(given)))
                 self.placement = self.placement_for(self.arrays.now)
-            self.arrays.check(True)
+            elif self.arrays.are_named:
+                raise self.arrays.unnamed_error()
+            else:
+                self.placement = self.own_placement  # which a compiled caller may have changed
+            self.arrays.check(True, True)
         except BaseException:
             self.unbind()
             raise
@@ -164,6 +173,7 @@ cdef class Table:
         cdef int answer = FINISHED
         if not claim(&self.is_busy):
             return BUSY
+        self.step.stream = stream
         self.stream = stream if self.timelines.count == 1 else CURRENT_STREAM
         if self.failure is not None:
             answer = FAILED
@@ -231,8 +241,6 @@ cdef class Table:
         cdef int64_t shifted = self.arrays.shift_to(arrays, self.placement.origins) | WIDEST_WORD
         cdef bint captured = False
         cdef PyObject *timeline
-        if arrays == NULL and self.arrays.are_named:
-            return self.refuse_no_arrays()
         if shifted & -shifted != self.listing.alignment or self.listed is not self.placement:
             if self.choose_listing(shifted & -shifted) == FAILED:
                 return FAILED
@@ -332,9 +340,6 @@ cdef class Table:
     cdef int refuse_second_start(self) noexcept with gil:
         return self.step.fail(self.take_error(BUSY))
 
-    cdef int refuse_no_arrays(self) noexcept with gil:
-        return self.step.fail(named_arrays_error(self.arrays.count, 0))
-
     cdef int refuse_half_capture(self) noexcept with gil:
         error = BufferError("a graph must capture both the Start and the Wait of a plan")
         return self.step.fail(error)
@@ -355,28 +360,3 @@ cdef class Table:
             for instruction in self.listing.kept:
                 (<Instruction>instruction).abandon(arrays)
         return self.step.fail(self.failure)
-
-
-cdef api int transports_start(void *table, void *const *arrays, void *stream) noexcept nogil:
-    """Start a step, and return 0 or an error below 0.
-
-    `arrays` has the address of each array's element 0, or is null for the plan's own arrays.
-    """
-    return min(0, (<Table>table).start(arrays, stream, False))
-
-
-cdef api int transports_test(void *table) noexcept nogil:
-    """Go on with the step. It returns 1 if that has ended, 0 if not, or an error below 0."""
-    return (<Table>table).test(False)
-
-
-cdef api int transports_run(void *table, void *const *arrays, void *stream) noexcept nogil:
-    """A whole step. It returns 0 or an error below 0."""
-    cdef int64_t polls = 0
-    cdef int answer = (<Table>table).start(arrays, stream, True)
-    while answer == NOT_YET:
-        spin(&polls)
-        answer = (<Table>table).test(True)
-    if answer == FAILED:
-        (<Table>table).leave()
-    return min(0, answer)

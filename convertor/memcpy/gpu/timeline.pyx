@@ -131,6 +131,11 @@ cdef class Ending:
 
     def __call__(self):
         try:
+            if type(self.owner) is int:  # nothing keeps that stream, so it may be gone
+                if not self.gpu.may_wait():
+                    return False
+                self.gpu.as_current(runtime.deviceSynchronize)
+                return True
             if self.event is None:
                 if is_capturing(self.stream):
                     return False

@@ -25,6 +25,13 @@ WAYS = {
 
 
 @pytest.fixture
+def ring():
+    cart = MPI.COMM_WORLD.Create_cart([MPI.COMM_WORLD.size], [True])
+    yield cart
+    cart.Free()
+
+
+@pytest.fixture
 def plain():
     comm = MPI.COMM_WORLD.Dup()
     yield comm

@@ -21,13 +21,6 @@ from transports.plans import remembered
 with_a_peer = pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 
 
-@pytest.fixture
-def ring():
-    cart = MPI.COMM_WORLD.Create_cart([SIZE], [True])
-    yield cart
-    cart.Free()
-
-
 def field(shape=(4, 3), dtype="f8", offset=0):
     return np.full(shape, RANK + offset, dtype)
 

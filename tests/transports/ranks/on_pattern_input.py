@@ -117,13 +117,6 @@ MISTAKES = [
 ]
 
 
-@pytest.fixture
-def ring():
-    cart = MPI.COMM_WORLD.Create_cart([SIZE], [True])
-    yield cart
-    cart.Free()
-
-
 @pytest.mark.skipif(SIZE == 1, reason="it takes two to disagree")
 @pytest.mark.parametrize(("name", "mistake", "text"), MISTAKES)
 def test_the_mistake_of_one_rank_raises_on_all(ring, name, mistake, text):

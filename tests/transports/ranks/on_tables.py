@@ -15,19 +15,17 @@ from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from tests.transports.ranks.on_plans import field, has_arrived, ring
 from transports.node import pending
 from transports.node.segment import MemoryFile
-from transports.plans import table
 from transports.plans.errors import PlanError
 
 LARGE = 600, 1000
 with_a_peer = pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 
 
-def exported(name, *arguments):
-    """One of the C functions. ctypes calls it without the GIL."""
-    api, capsule = ctypes.pythonapi, ctypes.py_object(table.__pyx_capi__[f"transports_{name}"])
-    api.PyCapsule_GetName.restype = api.PyCapsule_GetPointer.restype = ctypes.c_void_p
-    address = api.PyCapsule_GetPointer(capsule, ctypes.c_void_p(api.PyCapsule_GetName(capsule)))
-    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * len(arguments))(address)(*arguments)
+def exported(name, table, *arguments):
+    """One of the functions of a `transports_table`. ctypes calls it without the GIL."""
+    address = (ctypes.c_void_p * 3).from_address(table)[["start", "test", "run"].index(name)]
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (1 + len(arguments)))
+    return kind(address)(table, *arguments)
 
 
 def large_ring(**options):
@@ -45,7 +43,7 @@ def test_compiled_callers_run_steps_on_any_arrays(place, via):
     arrays = [put(field(RANK) + k, place) for k in range(4)]
     plan = ring(arrays[0], arrays=arrays[:1], via=via)
     addresses = [ctypes.c_void_p(convertor.Region(each)._origin) for each in arrays]
-    others, handle = [ctypes.addressof(each) for each in addresses], id(plan._table)
+    others, handle = [ctypes.addressof(each) for each in addresses], plan.table
     assert exported("run", handle, others[1], 0) == 0
     assert exported("start", handle, others[2], 0) == 0
     assert exported("start", handle, others[2], 0) < 0
