@@ -1,6 +1,5 @@
-from convertor.tables import Instruction
+from convertor.tables import Instruction, Step
 
-PAUSED: int
 STATE: int
 CLOSED: int
 BROKEN: int
@@ -12,3 +11,5 @@ class Raise(Instruction):
 
 class Await(Instruction):
     def __init__(self, counters: list[tuple[int, int]], by_stream: bool) -> None: ...
+
+def ends_before(counter: int, step: Step, number: int) -> bool: ...

@@ -72,7 +72,7 @@ cdef class Await(Counting):
         if step.captured:
             return FINISHED
         for counter in self.counters[:self.count]:
-            is_over = has_ended(counter.word, step)
+            is_over = ends_before(<uintptr_t>counter.word, step, step.number)
             is_broken = is_over and acquire(counter.word + <int>STATE) & BROKEN
             if has_started(counter.word, step) and not (is_broken and self.by_stream):
                 continue
@@ -81,6 +81,14 @@ cdef class Await(Counting):
             if not (self.by_stream and step.waits):
                 return NOT_YET
         return FINISHED
+
+
+cpdef bint ends_before(uintptr_t counter, Step step, uint32_t number) noexcept nogil:
+    """Whether the end with a counter will not raise it to a number, if it has not done so yet."""
+    cdef const uint32_t *words = <uint32_t *>counter
+    if acquire(words + <int>STATE):
+        return True
+    return has_ended(words, step) and <int32_t>(acquire(words + <int>LAST) - number) < 0
 
 
 cdef int peer_has_left(Step step, int rank) noexcept with gil:

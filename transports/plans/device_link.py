@@ -11,7 +11,7 @@ from convertor.tables import Step
 
 from ..node.keepers import keepers
 from ..node.waiting import load, store
-from .counters import BROKEN, CLOSED, LEFT, PAUSED
+from .counters import BROKEN, CLOSED, LEFT, ends_before
 from .graph import Edge
 from .link import END_WORDS, Link, Links
 
@@ -62,9 +62,8 @@ class DeviceLink(Link):
 
     def peer_has_left(self) -> bool:
         """Whether our stream waits for a peer that will never come."""
-        if not self.awaits_peer():
-            return False
-        return bool(self.their_state) or load(self.address(self.theirs + PAUSED)) == self._step.use
+        step = self._step
+        return self.awaits_peer() and ends_before(self.address(self.theirs), step, step.awaited)
 
     def _is_behind(self, counter: int, step: int) -> bool:
         if not self.is_in_plan or self._is_released or self.state & LEFT:

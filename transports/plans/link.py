@@ -27,12 +27,12 @@ from ..node import pending
 from ..node.keepers import Keeper
 from ..node.peers import cannot_share
 from ..node.waiting import load, store
-from .counters import CLOSED, FREED, LEFT, PAUSED, STATE, Await
+from .counters import CLOSED, FREED, LEFT, STATE, Await
 from .graph import Edge
 from .transport import Setting, Slots, Transport
 
 # The words of a link. Each end has two cache lines, which begin with its counter, a word that
-# releases the other end's stream from that, and its state. See also `PAUSED`.
+# releases the other end's stream from that, and its state. counters.pxd has the others.
 END_WORDS = 32
 LINK_BYTES = 4 * 4 * END_WORDS
 
@@ -70,11 +70,6 @@ class Link(pending.Work):
         if not self.state & LEFT:  # after which the flags may be another link's
             self.state |= state
             store(self.address(self.ours + STATE), self.state)
-
-    @property
-    def pause_word(self) -> int:
-        """Where this end says that no later step will come in one use of a remembered plan."""
-        return self.address(self.ours + PAUSED)
 
     def leave(self) -> None:
         """This end has finished with the memory. A finaliser calls this."""

@@ -50,7 +50,7 @@ cdef class Table:
     cdef list dispatchers  # the context's
     cdef tuple key  # of a pattern's plan: all that it follows from on this rank, but the strides
     cdef dict held  # its bytes, by memory
-    cdef list pause_words  # the address of each link's
+    cdef list counters  # the address of this end's, for each link
     cdef object place  # makes the `lower` of a placement
     cdef list placements
     cdef Placement own_placement

@@ -13,6 +13,7 @@ from convertor.memory.timeline cimport Timeline
 
 from ..node.pending cimport progress
 from ..node.waiting cimport claim, probe, release, spin
+from .counters cimport mark_paused
 from .reading cimport flattened
 
 from mpi4py import MPI
@@ -91,7 +92,7 @@ cdef class Table:
         self.channel = channel
         self.place = place
         self.placements = []
-        self.pause_words = [link.pause_word for link in channel.links]
+        self.counters = [link.address(link.ours) for link in channel.links]
         self.timelines = Listing(channel.setting.timelines.values())
         self.placement = self.own_placement = self.listed = self.placement_for(arrays.own)
         self.listing = self.listed.listings[WIDEST_WORD]
@@ -143,8 +144,8 @@ cdef class Table:
         """End its use by one plan, so that it keeps no array. False if it can serve no other."""
         if self.failure is not None or self.is_active or self.was_captured or is_forked_child():
             return False
-        for word in self.pause_words:
-            release(<uint32_t *><uintptr_t>word, self.step.use)
+        for counter in self.counters:
+            mark_paused(<uint32_t *><uintptr_t>counter, self.step)
         self.arrays.let_go()
         return True
 

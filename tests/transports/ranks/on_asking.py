@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mpi4py import MPI
 
 import transports
+from tests.support.gpu import busy
 from tests.support.patterns import assert_all_equal, laid, on_all_places, seeds, together
 from tests.support.places import NO_GPU, get, needs, needs_cuda, put
 from tests.support.plans import committed, on_every_route, on_one_node, world
@@ -238,6 +239,23 @@ def test_a_remembered_plan_runs_on_the_stream_that_is_asked_for(ring):
         del plan
         assert is_filled(u, step)
     assert len(set(channels)) == 3 and channels[:3] == channels[3:]
+
+
+@needs_cuda
+@on_one_node
+def test_a_peer_may_drop_its_plan_before_its_stream_has_reached_the_step(ring):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for step in range(3):
+            plan = transports.halo(ring, u := cupy.asarray(field(offset=step)))
+            with busy(stream):
+                for turn in range(SIZE):
+                    if turn == RANK:
+                        plan()
+                        del plan
+                    ring.Barrier()
+            assert is_filled(u, step)
 
 
 def test_with_frees_a_plan(ring):
