@@ -59,7 +59,7 @@ def _both_passes(exchange: Any, x: Any, seed: Any) -> tuple[Any, Any]:
 
 
 def rows(xp: Any) -> Iterator[Row]:
-    cart = world.Create_cart([2, 1, 1], [True] * 3)
+    cart, in_place = world.Create_cart([2, 1, 1], [True] * 3), []
     for side, depth in CUBES:
         start, case = cube(side, depth, world.rank), f"{side}^3-{depth}"
         x = torch.tensor(start, device="cpu" if xp is np else "cuda", requires_grad=True)
@@ -72,4 +72,5 @@ def rows(xp: Any) -> Iterator[Row]:
         if side <= 32:
             array = xp.asarray(seed)  # the same memory
             steps = {"tensor": partial(plan, seed), "array": partial(plan, array)}
-            yield Row(case, "step", 0, steps_in_turns(xp, steps))
+            in_place.append(Row(case, "step", 0, steps_in_turns(xp, steps)))
+    yield from in_place

@@ -79,7 +79,7 @@ cdef class Tensor(Owner):
         global increment_version
         if increment_version is None:
             increment_version = sys.modules["torch"].autograd.graph.increment_version
-        increment_version((self.source,))
+        increment_version(self.source)
 
     def forbid_resizing(self):
         storage_as_numpy(self.storage)
