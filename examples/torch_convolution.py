@@ -22,7 +22,9 @@ class SplitConvolution(torch.nn.Conv2d):
 
     def forward(self, block):
         padded = torch.nn.functional.pad(block, (1, 1, 1, 1))
-        return super().forward(transports.halo(self.cart, padded, axes=(1, 2)).apply(padded))
+        # To ask again is cheap. For `torch.compile(fullgraph=True)`, make it beforehand instead.
+        halo = transports.halo(self.cart, padded, axes=(1, 2))
+        return super().forward(halo.apply(padded))
 
 
 def trained(comm, device):

@@ -14,7 +14,7 @@ from ..connected.communicator import connect
 from ..core.argument import Options
 from ..node.context import Context
 from ..node.keyvals import keyval
-from ..plans.public import Plan
+from ..plans.public import Plan, untraced
 from ..wrapped.communicator import Communicator, wrap
 
 cdef object PLAIN = Options(None, None), Intracomm = MPI.Intracomm
@@ -66,7 +66,7 @@ cdef class Asker:
             entry, table = agreed
         else:
             self.entries.make_way()
-            table = make(call, self.context, reading)
+            table = untraced(make)(call, self.context, reading)
             table.key = None if source is NO_KEY else key
             table.held[None] = table.held.get(None, 0) + len(encoded)
             entry = self.entries.add(table)

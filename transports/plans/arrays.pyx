@@ -205,8 +205,9 @@ cdef bint is_alike(now, then) except -1:
 
 def unlike(number, now, then):
     """The error for an `Array` that cannot take the place of another."""
+    by_strides = is_alike(now, then)
     now, then = (
-        f"shape {shape}, strides {strides} and dtype {dtype} in {first.place}"
+        f"strides {strides}" if by_strides else f"shape {shape} and dtype {dtype} in {first.place}"
         for first, shape, strides, dtype in (now, then)
     )
     return ValueError(f"array {number} has {now}, but the plan was made for {then}")

@@ -19,7 +19,7 @@ from .opening import Choices, open_table
 from .overlaps import has_byte_twice, with_overlaps
 from .parts import Group, Part
 from .pieces import Entry, read_pieces
-from .public import Combining, Origin, Plan
+from .public import Combining, Origin, Plan, untraced
 from .reading import Reading
 from .transport import Placed
 
@@ -59,7 +59,8 @@ def Exchange_init(
             Combining(checked_operation(op)),
         )
 
-    return _planned(context, read)
+    plan: Plan = untraced(_planned)(context, read)
+    return plan
 
 
 class Lists(Origin):

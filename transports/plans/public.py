@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from convertor.tables import Operation, checked_operation
 
@@ -65,6 +66,12 @@ class Plan(Exchange, Prequest):
             self._caller = Caller(self)
         address: int = self._caller.address
         return address
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a plan is linked to other ranks, so it cannot be pickled or copied; keep it outside "
+            "what you copy, or ask for it in each step"
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -130,3 +137,8 @@ class Plan(Exchange, Prequest):
             raise PlanError("the plan has been freed")
         origin: Origin = self._table.origin
         return origin
+
+
+def untraced(make: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that makes a plan, hidden from `torch.compile`, which gets NumPy's calls wrong."""
+    return sys.modules["torch"].compiler.disable(make) if "torch._dynamo" in sys.modules else make

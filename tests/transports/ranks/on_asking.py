@@ -1,5 +1,6 @@
 """Plans that are asked for again, and what else a pattern's plan can be asked for."""
 
+import copy
 import gc
 import time
 import weakref
@@ -256,6 +257,11 @@ def test_a_peer_may_drop_its_plan_before_its_stream_has_reached_the_step(ring):
                         del plan
                     ring.Barrier()
             assert is_filled(u, step)
+
+
+def test_a_plan_cannot_be_copied(ring):
+    with pytest.raises(TypeError, match="a plan is linked to other ranks"):
+        copy.deepcopy(transports.halo(ring, field()))
 
 
 def test_with_frees_a_plan(ring):

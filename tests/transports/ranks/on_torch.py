@@ -113,6 +113,14 @@ def test_compiled_with_a_full_graph(ring, zeros, backend):
         assert all(map(torch.allclose, got, wanted))
 
 
+def test_a_compiled_function_that_breaks_its_graph_may_make_the_plan(ring, zeros):
+    def filled(x):
+        ids = [2 * RANK, 2 * RANK + 1, 2 * NEXT]
+        return transports.ghosts(ring, x, ids=ids, owned=2).apply(x + RANK)
+
+    assert torch.compile(filled, backend="aot_eager")(zeros(3)).tolist() == [RANK, RANK, NEXT]
+
+
 def test_large_and_permuted_tensors_keep_their_order_of_axes(ring, zeros):
     u = (zeros(3, 300, 400) + RANK).permute(1, 2, 0).requires_grad_()
     result = transports.halo(ring, u).apply(u)
