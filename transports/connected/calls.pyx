@@ -4,7 +4,8 @@ from convertor.messages.parsing cimport item_at, length
 
 from ..core.argument cimport SEND, Argument, Options, argument_of
 from ..core.forms cimport ordinary, placed, staged_send
-from ..core.keeping cimport keeping
+from ..core.handles cimport immediate
+from ..core.keeping cimport kept_request
 from ..core.overlap cimport is_derived, overwrites
 from ..core.own cimport is_mpi4pys, span_of
 from ..core.traits cimport with_sound_types
@@ -20,6 +21,7 @@ from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm
 from ..core.request import Prequest
 
 cdef object PROC_NULL = MPI.PROC_NULL, send = Comm.Send, isend = Comm.Isend, wait = MPI.Request.Wait
+cdef object MpiRequest = MPI.Request
 
 
 cdef Argument outgoing(Channel channel, Options options, message, dest, stream):
@@ -65,7 +67,7 @@ def Isend(self, buf, dest, tag=0, *, stream=None):
     progress(False)
     if argument is None or (request := channel.depart(argument, options, dest, tag)) is None:
         message = whole(channel, options, argument, buf, dest)
-        request = keeping(isend(channel.comm, message, dest, tag))
+        request = kept_request(isend, channel.comm, message, dest, tag)
         if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
     return request
@@ -162,7 +164,8 @@ cdef tuple exchanging(
             placed(options, sent, comm, dest)
         if recv is not None and dest != PROC_NULL and overwrites(options, sendbuf, sent, None, recv):
             sent = staged_send(options, sendbuf, stream)
-        request = isend(channel.comm, whole(channel, options, sent, sendbuf, dest), dest, sendtag)
+        message = whole(channel, options, sent, sendbuf, dest)
+        request = immediate(isend, MpiRequest, channel.comm, message, dest, sendtag)
     cdef Receive receive = new_receive(channel, recv, source, recvtag)
     receive.post(blocks)
     return request, receive

@@ -10,6 +10,7 @@ from convertor.memory.pointer cimport Pointer
 
 from ..core.argument cimport RECEIVE, Options, argument_of
 from ..core.forms cimport ordinary, placed
+from ..core.handles cimport immediate
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status
 from ..core.truncation cimport fitting, shielded
 from ..node.pending cimport progress
@@ -26,6 +27,7 @@ from datatypes.layout import Run
 from ..core.request import Prequest, Request
 
 cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
+cdef object MpiRequest = MPI.Request
 cdef object irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait, get_elements = Status.Get_elements
 cdef object DESCRIPTOR = Run(DESCRIPTOR_BYTES)
 cdef int TRUNCATE = MPI.ERR_TRUNCATE
@@ -73,7 +75,9 @@ cdef class Receive(Transfer):
             with channel.lock:
                 matched = channel.take(self.source, self.tag)
                 if matched is None and room < 0:
-                    self._mpi = irecv(channel.comm, message, self.source, self.tag)
+                    self._mpi = immediate(
+                        irecv, MpiRequest, channel.comm, message, self.source, self.tag
+                    )
                     self.state = ACTIVE
                     return
                 if matched is None:

@@ -39,6 +39,8 @@ cdef class Argument:
 
     cdef prepare(self, Region region, int use, op, stream)
     cdef narrow(self, int64_t start, int64_t nbytes)
+    cdef clip(self, int64_t nbytes)
+    cdef Argument fragment(self, int64_t start, int64_t nbytes)
     cdef place(self, Options options, bint direct, bint staged=*)
     cpdef tuple spec(self)
     cdef Move begin(self)

@@ -76,12 +76,12 @@ cdef class Argument:
         """Whether it is anything but contiguous host memory."""
         return not self.packer.region._program.contiguous or self.region._first.device is not None
 
-    def clip(self, int64_t nbytes):
+    cdef clip(self, int64_t nbytes):
         """Keep only its first bytes, which may end within an element."""
         self.narrow(0, nbytes)
         self.as_bytes = nbytes % unit_of(self.packer.region._element).size
 
-    def fragment(self, int64_t start, int64_t nbytes):
+    cdef Argument fragment(self, int64_t start, int64_t nbytes):
         """An argument for up to `nbytes` from `start` on, in host memory."""
         cdef Argument part = new_argument(self.packer.region, self.use, None, self.given_stream)
         part.narrow(self.skip + start, min(nbytes, self.nbytes - start))
@@ -317,9 +317,3 @@ cdef deliver_all(list arguments):
     except BaseException:
         unpack_all(arguments)
         raise
-
-
-def unpacking(call, Argument argument):
-    """`call()`, and then `unpack`. No signal handler can run between the two."""
-    call()
-    argument.deliver(argument.arrived)

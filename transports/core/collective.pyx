@@ -11,7 +11,8 @@ from convertor.messages.parsing cimport item_at, length, named_type, type_of
 
 from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
-from .blocks cimport for_each, in_blocks, is_ambiguous, w_items
+from .blocks cimport for_each, in_blocks, is_ambiguous, is_per_rank, w_items
+from .checked cimport Checked, Signature, recall, remember, sign
 from .elements cimport check_computable, check_match
 from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size
 from .keeping cimport keeping
@@ -85,7 +86,8 @@ cdef class Collective:
     cdef Form send, recv
     cdef Completes completes
     cdef bint rooted, one_buffer, neighbours, reduces, scatters, gathers, exclusive, reads_devices
-    cdef bint needs_one_type, compares_addresses
+    cdef bint needs_one_type, compares_addresses, is_remembered
+    cdef str recent_key  # under which a communicator keeps its recent calls
     cdef Py_ssize_t root_at, op_at, counts_at  # among the parameters
 
     def __init__(self, row, theirs, list parameters):
@@ -103,6 +105,8 @@ cdef class Collective:
             if self.recv == BLOCK:  # the v form swaps alike
                 v_form = row.name.replace("alltoall", "alltoallv")
                 self.with_displacements = getattr(MPI.Topocomm, v_form)
+        self.is_remembered = self.completes == ON_RETURN and self.counts_at < 0
+        self.recent_key = f"_recent_{name}"
         self.reduces = self.recv == REDUCTION
         self.scatters = self.rooted and (self.send == BLOCK or self.send == V)
         self.gathers = "gather" in name and not self.neighbours
@@ -123,11 +127,55 @@ cdef class Collective:
         sendbuf = given(call, 1, "buf" if self.one_buffer else "sendbuf")
         recvbuf = sendbuf if self.one_buffer else given(call, 2, "recvbuf")
         op = given(call, self.op_at, "op", SUM) if self.reduces else None
+        root = given(call, self.root_at, "root", 0) if self.rooted else None
+        cdef Signature signature
+        cdef Checked checked = None
+        cdef list recent = None
+        if self.is_remembered and stream is None and sign(
+            &signature, options, root, op, sendbuf, self.has_ranks(comm, self.send, sendbuf, 1),
+            recvbuf, self.has_ranks(comm, self.recv, recvbuf, 0),
+        ):
+            known = <dict>comm.__dict__
+            recent = known[self.recent_key] if self.recent_key in known else []
+            known[self.recent_key] = recent
+            checked = recall(recent, &signature)
+        if checked is None:
+            checked = self.check(comm, call, options, sendbuf, recvbuf, root, op, stream)
+
+        sendbuf = sendbuf if checked.sendbuf is None else checked.sendbuf
+        recvbuf = recvbuf if checked.recvbuf is None else checked.recvbuf
+        if self.one_buffer:
+            replace(call, 1, "buf", sendbuf if checked.sends else recvbuf)
+        else:
+            replace(call, 1, "sendbuf", sendbuf)
+            replace(call, 2, "recvbuf", recvbuf)
+        if checked.send is not None and self.completes != AFTER_EACH_START:
+            checked.send.pack()
+        if checked.recv is not None and self.completes != AFTER_EACH_START:
+            checked.recv.pack()
+        result = PyObject_VectorcallDict(checked.theirs, call.arguments, call.count, call.keywords)
+        result = self.completed(result, checked.send, checked.recv)
+        if recent is not None:
+            remember(recent, checked, &signature, op)
+        elif self.reduces and not (result is None or isinstance(result, Transfer)):
+            result._messages = sendbuf, recvbuf
+        return result
+
+    cdef bint has_ranks(self, comm, Form form, message, int side) except -1:
+        """Whether a side is a list with a message for each rank."""
+        if (form != V and form != W) or length(message) < 0:
+            return False
+        return is_per_rank(message, form == W, self.peers(comm, form, side))
+
+    cdef Checked check(self, comm, Call *call, Options options, sendbuf, recvbuf, root, op, stream):
+        """Raise all that can be wrong with a call, and choose what mpi4py is given."""
+        cdef Checked checked = Checked.__new__(Checked)
+        given_send, given_recv = sendbuf, recvbuf
         if op is MINLOC or op is MAXLOC:
             sendbuf, recvbuf = with_pair_type(sendbuf), with_pair_type(recvbuf)
         cdef bint sends = True, receives = True
         if self.rooted:
-            sends, receives = self.roles(comm, given(call, self.root_at, "root", 0))
+            sends, receives = self.roles(comm, root)
         cdef bint in_place = sends and not self.one_buffer and is_in_place(sendbuf)
         sends, receives = sends and not in_place, receives and not is_in_place(recvbuf)
         cdef Form form = REDUCTION_BLOCK if in_place and self.send == REDUCTION_BLOCK else self.recv
@@ -151,6 +199,7 @@ cdef class Collective:
             if self.exclusive and comm.Get_rank() == 0:
                 recv.blocks = []  # it gets no result
         if sends and receives and buffers_meet(sendbuf, send, recvbuf, recv):
+            checked.is_bound = True
             if not derived_types(sendbuf, send, recvbuf, recv):
                 # Each begins at its own first block. Open MPI may take one address for IN_PLACE.
                 send = send or self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
@@ -171,32 +220,24 @@ cdef class Collective:
             if self.room(comm, options, sendbuf, recvbuf, send, recv) and unpacks:
                 recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
         if self.counts_at >= 0:
-            counts = in_units(given(call, self.counts_at, "recvcounts"), send or recv, recvbuf)
-            replace(call, self.counts_at, "recvcounts", counts)
+            counts = given(call, self.counts_at, "recvcounts")
+            checked.counts = in_units(counts, send or recv, recvbuf)
+            replace(call, self.counts_at, "recvcounts", checked.counts)
         if retypes and send.nbytes % recv.unit.size == 0 and send.count is None:
             send.count, send.datatype = send.nbytes // recv.unit.size, recv.unit.datatype
         sendbuf = with_sound_types(sendbuf) if send is None else send.spec()
         recvbuf = with_sound_types(recvbuf) if recv is None else recv.spec()
         if in_place and (recv is not None or length(sendbuf) > 0):
             sendbuf = IN_PLACE  # a list's count and type might not match
-        theirs = self.theirs
+        checked.theirs = self.theirs
         if self.sides_key is not None and not in_place and (sides := self.true_sides(comm)):
             sendbuf, recvbuf = self.unswapped(sendbuf, recvbuf, sides)
-            theirs = self.with_displacements
-        if self.one_buffer:
-            replace(call, 1, "buf", sendbuf if sends else recvbuf)
-        else:
-            replace(call, 1, "sendbuf", sendbuf)
-            replace(call, 2, "recvbuf", recvbuf)
-        if send is not None and self.completes != AFTER_EACH_START:
-            send.pack()
-        if recv is not None and self.completes != AFTER_EACH_START:
-            recv.pack()
-        result = PyObject_VectorcallDict(theirs, call.arguments, call.count, call.keywords)
-        result = self.completed(result, send, recv)
-        if self.reduces and not (result is None or isinstance(result, Transfer)):
-            result._messages = sendbuf, recvbuf
-        return result
+            checked.theirs = self.with_displacements
+            checked.is_bound |= send is None or recv is None  # whose array is in those
+        checked.send, checked.recv, checked.sends = send, recv, sends
+        checked.sendbuf = None if sendbuf is given_send else sendbuf
+        checked.recvbuf = None if recvbuf is given_recv else recvbuf
+        return checked
 
     cdef bint takes_for_in_place(self, sendbuf, Argument send, recvbuf, Argument recv) except -1:
         """Whether Open MPI would ignore the send's types, since both sides name one address."""

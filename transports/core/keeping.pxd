@@ -1,2 +1,2 @@
 cpdef keeping(request)
-cdef set_handle(request, source)
+cdef kept_request(theirs, comm, message, peer, tag)

@@ -1,11 +1,10 @@
 """mpi4py's requests, which keep their buffers until MPI is done, also if freed or dropped."""
 
 cimport cython
-from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_REFCNT
-from libc.string cimport memcpy
 
 from ..node.pending cimport Work, add, linger, progress, sweep
+from .handles cimport immediate, set_handle
 from .transfer cimport abandon
 
 import gc
@@ -16,17 +15,6 @@ from . import polling
 
 cdef object MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, NO_REQUEST = MpiRequest()
 cdef object wait = MpiRequest.Wait, test = polling.test, get_referents = gc.get_referents
-
-# mpi4py's C API gives the address of a request's handle. Its header would tie the build to one MPI.
-ctypedef void *(*HandleGetter)(object) except NULL
-cdef object capsule = MPI.__pyx_capi__["PyMPIRequest_Get"]
-cdef HandleGetter handle_of = <HandleGetter>PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
-cdef size_t HANDLE_BYTES = MPI._sizeof(MpiRequest)
-
-
-cdef set_handle(request, source):
-    """Give a request the handle of another, and leave it its buffer."""
-    memcpy(handle_of(request), handle_of(source), HANDLE_BYTES)
 
 
 cdef bint is_only_holder(request) except -1:
@@ -129,6 +117,11 @@ cdef object Keeping = KeepingRequest, KeepingPersistent = KeepingPrequest
 cpdef keeping(request):
     """The request for the program, in the place of a new one of mpi4py's."""
     return KeepingPersistent(request) if type(request) is MpiPrequest else Keeping(request)
+
+
+cdef kept_request(theirs, comm, message, peer, tag):
+    """`keeping` for the request of a method that starts a send or a receive."""
+    return immediate(theirs, Keeping, comm, message, peer, tag)
 
 
 cdef inline then_progress(result):

@@ -245,7 +245,7 @@ cdef tuple in_v_form(message, Form form, Py_ssize_t peers):
     return buffer, counts, [start + each for each in consecutive(counts)], datatype
 
 
-cpdef int64_t size_of(message) except -1:
+cdef int64_t size_of(message) except -1:
     """The bytes in a message of mpi4py's own."""
     if length(message) < 0:
         return span_of(message).nbytes
@@ -254,7 +254,7 @@ cpdef int64_t size_of(message) except -1:
     return count * (extent if datatype is None else traits_of(datatype).size)
 
 
-cpdef with_64_bit_types(message):
+cdef with_64_bit_types(message):
     """A message of mpi4py's own, whose 64-bit integers it would otherwise take for C's `long`."""
     buffer, count, displacement, named = (
         (message, None, None, None) if length(message) < 0 else list_items(message)

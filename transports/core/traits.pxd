@@ -14,4 +14,4 @@ cdef class Traits:
 cdef Traits traits_of(datatype)
 cpdef sound_type(datatype)
 cpdef with_sound_types(message)
-cpdef bint has_longs(message) except -1
+cdef bint has_longs(message) except -1

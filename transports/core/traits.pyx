@@ -105,7 +105,7 @@ cpdef with_sound_types(message):
     return message
 
 
-cpdef bint has_longs(message) except -1:
+cdef bint has_longs(message) except -1:
     """Whether a list names a type with C's `long`, which has only 32 bits in external32."""
     if length(message) < 2 or not isinstance(item_at(message, -1), MpiType):
         return False

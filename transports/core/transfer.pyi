@@ -1,11 +1,7 @@
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from mpi4py import MPI
-
-from .argument import Argument
-
-_Kind = TypeVar("_Kind", bound=Transfer)
 
 class Transfer:
     _mpi: Any
@@ -23,4 +19,3 @@ class Transfer:
 def start_all(requests: Sequence[Transfer | MPI.Prequest]) -> None: ...
 def count_abandoned() -> int: ...
 def name_in_errors(kind: type) -> None: ...
-def receiving_all(kind: type[_Kind], mpi: MPI.Request, recv: Argument) -> _Kind: ...

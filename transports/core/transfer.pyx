@@ -246,11 +246,6 @@ cdef copy_status(source, target):
     target.tomemory()[:] = source.tomemory()
 
 
-def receiving_all(kind, mpi, Argument recv):
-    """A request of a class, whose completion unpacks all of an argument."""
-    return new_transfer(kind, mpi, None, recv, False)
-
-
 cdef abandon(request, messages):
     """Leave a request of mpi4py's to the pending work, with the messages that it does not hold."""
     cdef Transfer transfer = new_transfer(Transfer, request, None, None, False)

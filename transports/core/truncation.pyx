@@ -8,7 +8,8 @@ matches its message first, and looks at the size.
 
 from convertor.messages.parsing cimport Span, item_at, length
 
-from .keeping cimport keeping, set_handle
+from .handles cimport set_handle
+from .keeping cimport keeping
 from .own cimport run_of
 
 from functools import lru_cache
@@ -78,7 +79,8 @@ cdef shielded(message, Argument argument, int64_t *room=NULL):
     """
     if not overruns():
         return message
-    cdef Span run = run_of(message, True)
+    cdef bint is_run = argument is not None and argument.count is None
+    cdef Span run = Span(0, argument.nbytes) if is_run else run_of(message, True)
     if run.nbytes < 0:
         return message
     if takes_shield(run, argument):

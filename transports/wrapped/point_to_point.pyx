@@ -8,7 +8,8 @@ from libc.stdint cimport int64_t
 
 from ..core.argument cimport RECEIVE, SEND, Argument, Options
 from ..core.forms cimport BLOCK, in_equal_blocks, ordinary, single, staged_send
-from ..core.keeping cimport keeping
+from ..core.handles cimport immediate
+from ..core.keeping cimport keeping, kept_request
 from ..core.overlap cimport overwrites
 from ..core.own cimport is_mpi4pys
 from ..core.traits cimport with_sound_types
@@ -74,9 +75,16 @@ cdef received(Argument argument, status):
     progress(True)
 
 
+cdef inline bint must_unpack(Argument argument) noexcept:
+    """Or might have to at another size, since the class of a request must not depend on that."""
+    return argument is not None and (
+        argument.staged or not argument.packer.region._program.contiguous
+    )
+
+
 cdef receiving(request, Argument argument):
     """What a call returns for mpi4py's request of a receive."""
-    if argument is not None and (argument.staged or not argument.packer.region._program.contiguous):
+    if must_unpack(argument):
         return new_transfer(Request, request, None, argument, True)
     return started(request)
 
@@ -114,10 +122,10 @@ def immediate_send(send):
     def Isend(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
         progress(False)
-        request = send(self, to_send(self, argument, buf, dest), dest, tag)
+        request = kept_request(send, self, to_send(self, argument, buf, dest), dest, tag)
         if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
-        return keeping(request)
+        return request
 
     return Isend
 
@@ -135,7 +143,7 @@ def persistent_send(init):
 
 cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv
 cdef object isend = Comm.Isend, iprobe = Comm.Iprobe, wait = MPI.Request.Wait
-cdef object Intracomm = MPI.Intracomm, get_size = Comm.Get_size
+cdef object MpiRequest = MPI.Request, Intracomm = MPI.Intracomm, get_size = Comm.Get_size
 
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
@@ -154,7 +162,11 @@ def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, str
 def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     """Start to receive into any message."""
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
-    return receiving(irecv(self, to_receive(argument, buf, source), source, tag), argument)
+    buf = to_receive(argument, buf, source)
+    if must_unpack(argument):
+        return receiving(immediate(irecv, MpiRequest, self, buf, source, tag), argument)
+    progress(False)
+    return kept_request(irecv, self, buf, source, tag)
 
 
 def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
@@ -186,7 +198,7 @@ cdef exchange(comm, sendbuf, dest, sendtag, Argument incoming, recvbuf, source, 
         return received(incoming, status)
     if not is_surely_valid(comm, source, recvtag, status):
         iprobe(comm, source, recvtag, status)  # which refuses it before the send has left
-    request = isend(comm, sendbuf, dest, sendtag)
+    request = immediate(isend, MpiRequest, comm, sendbuf, dest, sendtag)
     try:
         receive_matched(comm, recvbuf, room, source, recvtag, status)
     finally:

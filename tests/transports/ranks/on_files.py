@@ -13,7 +13,7 @@ import transports
 from tests.support.places import get, put
 from tests.transports.ranks.on_blocks import grid, spaced
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
-from transports.wrapped import file as files
+from transports.wrapped import file_access as files
 
 
 @pytest.fixture

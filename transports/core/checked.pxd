@@ -1,0 +1,34 @@
+from libc.stdint cimport int64_t
+
+from .argument cimport Argument
+
+cdef enum:
+    MOST_WORDS = 96
+
+
+cdef struct Extent:  # of the arrays of one message
+    int64_t origin  # the first one's element 0
+    int64_t low, high
+
+
+cdef struct Signature:  # all that the checks of a call depend on
+    int64_t words[MOST_WORDS]
+    Py_ssize_t count  # above MOST_WORDS if the call has none
+    Extent extents[2]  # of the send and the receive
+
+
+cdef class Checked:
+    cdef Argument send, recv
+    cdef object sendbuf, recvbuf, counts, theirs
+    cdef bint sends, is_bound
+    cdef bytes words
+    cdef int64_t origins[2]
+    cdef object op
+
+
+cdef bint sign(
+    Signature *signature, options, root, op, sendbuf, bint sends_per_rank, recvbuf,
+    bint receives_per_rank,
+) except -1
+cdef Checked recall(list recent, const Signature *signature)
+cdef remember(list recent, Checked checked, const Signature *signature, op)
