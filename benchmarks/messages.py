@@ -15,6 +15,7 @@ from mpi4py import MPI
 
 import transports
 from convertor import concat, take
+from convertor.awareness import is_gpu_aware
 
 from .ranks import on_ranks, steps_in_turns
 from .timing import Call, Row
@@ -28,6 +29,7 @@ class Exchange(NamedTuple):
     by_hand: Call
     by_views: Callable[[Any], object]  # takes a communicator
     is_right: Callable[[Call], bool]  # runs a step, and checks it
+    others: tuple[tuple[str, Call], ...] = ()  # more ways by hand, with their names
 
 
 def messages(xp: Any) -> Iterator[Row]:
@@ -53,7 +55,7 @@ def rows(xp: Any) -> Iterator[Row]:
     for case, make in cases.items():
         exchange = make(xp)
         steps = {name: _through(exchange.by_views, comm) for name, comm in comms.items()}
-        steps["by hand"] = exchange.by_hand
+        steps |= {"by hand": exchange.by_hand, **dict(exchange.others)}
         for name, step in steps.items():
             if not exchange.is_right(step):
                 raise SystemExit(f"wrong bytes for {case}, {name}")
@@ -102,6 +104,31 @@ def halo(
             for field, u in enumerate(us):
                 u[box] = (device if gpu else into)[field]
 
+    sizes = [int(np.prod(each)) for each in shapes]
+    whole, staged = xp.empty((2, sum(sizes)), dtype), _on_host(xp, (2, sum(sizes)), dtype)
+    leaving, arriving = (
+        [list(part.reshape(s)) for part, s in zip(parts, shapes, strict=True)]
+        for parts in (xp.split(side, np.cumsum(sizes)[:-1].tolist()) for side in whole)
+    )
+
+    def in_one_buffer(is_staged: bool, out: Any, into: Any) -> None:
+        """All boxes go to one rank, so one message can have them all."""
+        for (box, _), parts in zip(boxes, leaving, strict=True):
+            for u, part in zip(us, parts, strict=True):
+                part[...] = u[box]
+        if is_staged:
+            world.Sendrecv(out.get(out=staged[0]), peer, 0, staged[1], peer)
+            into.set(staged[1])
+        else:
+            xp.cuda.get_current_stream().synchronize()
+            world.Sendrecv(out, peer, 0, into, peer)
+        for (_, box), parts in zip(boxes, arriving, strict=True):
+            for u, part in zip(us, parts, strict=True):
+                u[box] = part
+
+    others = [("one buffer", partial(in_one_buffer, True, *whole))] if gpu else []
+    if gpu and is_gpu_aware("cuda"):
+        others.append(("one, direct", partial(in_one_buffer, False, *whole)))
     cut = us[0].__getitem__ if fields == 1 else lambda box: concat(*[u[box] for u in us])
     message = cut if named is None else lambda box: [cut(box), named]
 
@@ -119,7 +146,7 @@ def halo(
         step()
         return all(map(xp.array_equal, us, wanted))
 
-    return Exchange(sum(out.nbytes for _, out, _ in buffers), by_hand, by_views, is_right)
+    return Exchange(whole[0].nbytes, by_hand, by_views, is_right, tuple(others))
 
 
 def migration(n: int, xp: Any) -> Exchange:

@@ -135,9 +135,8 @@ cdef class Collective:
             &signature, options, root, op, sendbuf, self.has_ranks(comm, self.send, sendbuf, 1),
             recvbuf, self.has_ranks(comm, self.recv, recvbuf, 0),
         ):
-            known = <dict>comm.__dict__
-            recent = known[self.recent_key] if self.recent_key in known else []
-            known[self.recent_key] = recent
+            if (recent := (<dict>comm.__dict__).get(self.recent_key)) is None:
+                recent = comm.__dict__[self.recent_key] = []
             checked = recall(recent, &signature)
         if checked is None:
             checked = self.check(comm, call, options, sendbuf, recvbuf, root, op, stream)
