@@ -17,7 +17,7 @@ cdef struct Signature:  # all that the checks of a call depend on
     Extent extents[2]  # of the send and the receive
 
 
-cdef class Checked:
+cdef class CheckedCall:
     cdef Argument send, recv
     cdef object sendbuf, recvbuf, counts, theirs
     cdef bint sends, is_bound
@@ -30,5 +30,5 @@ cdef bint sign(
     Signature *signature, options, root, op, sendbuf, bint sends_per_rank, recvbuf,
     bint receives_per_rank,
 ) except -1
-cdef Checked recall(list recent, const Signature *signature)
-cdef remember(list recent, Checked checked, const Signature *signature, op)
+cdef CheckedCall recall(list recent, const Signature *signature)
+cdef remember(list recent, CheckedCall checked, const Signature *signature, op)

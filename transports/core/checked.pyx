@@ -12,7 +12,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcmp, memcpy
 
-from convertor.memcpy.program cimport Joined
+from convertor.memcpy.program cimport parts_of
 from convertor.memcpy.selection cimport allowed_modules
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport item_at, length
@@ -37,7 +37,7 @@ cdef int LAYOUT_FLAGS = cnp.NPY_ARRAY_ALIGNED | cnp.NPY_ARRAY_WRITEABLE
 
 @cython.final
 @cython.freelist(8)
-cdef class Checked:
+cdef class CheckedCall:
     """What the method `theirs` is given for a call's messages. None stands for a message itself.
 
     It `is_bound` to this one call if more than the signature has decided that.
@@ -166,15 +166,15 @@ cdef void add_numbers(Signature *signature, cnp.ndarray array) noexcept:
     signature.count += words
 
 
-cdef Checked recall(list recent, const Signature *signature):
+cdef CheckedCall recall(list recent, const Signature *signature):
     """The call with a signature, aimed at its messages; or None. It leaves the list meanwhile."""
     cdef Py_ssize_t i, nbytes = signature.count * sizeof(int64_t)
-    cdef Checked checked = None
+    cdef CheckedCall checked = None
     with cython.critical_section(recent):
         for i in reversed(range(len(recent))):
-            words = (<Checked>recent[i]).words
+            words = (<CheckedCall>recent[i]).words
             if len(words) == nbytes and not memcmp(<char *>words, signature.words, nbytes):
-                checked = <Checked>recent.pop(i)
+                checked = <CheckedCall>recent.pop(i)
                 break
     if checked is not None:
         aim(checked.send, signature.extents[0].origin - checked.origins[0])
@@ -182,7 +182,7 @@ cdef Checked recall(list recent, const Signature *signature):
     return checked
 
 
-cdef remember(list recent, Checked checked, const Signature *signature, op):
+cdef remember(list recent, CheckedCall checked, const Signature *signature, op):
     """Keep a call that has completed, unless its checks depended on more than its signature."""
     if checked.words is None:
         if checked.is_bound or not (can_move(checked.send) and can_move(checked.recv)):
@@ -217,15 +217,11 @@ cdef bint can_move(Argument argument) except -1:
     return argument.staged or argument.buffer is argument.packer.region._first
 
 
-cdef inline tuple parts_of(Region region):
-    return (<Joined>region._program).regions if type(region._program) is Joined else ()
-
-
 cdef disown(Argument argument):
     """The caller of a blocking call keeps its arrays."""
     cdef Region region
     if argument is not None:
-        for region in parts_of(argument.packer.region) or (argument.packer.region,):
+        for region in parts_of(argument.packer.region._first) or (argument.packer.region,):
             region._first.owner = region._first.guard = None
 
 
@@ -233,7 +229,7 @@ cdef aim(Argument argument, int64_t shift):
     if argument is None:
         return
     shift_by(argument.packer.region, shift)
-    for part in parts_of(argument.packer.region):
+    for part in parts_of(argument.packer.region._first):
         shift_by(part, shift)
     if argument.staged:
         argument.buffer = scratch(None, argument.nbytes)

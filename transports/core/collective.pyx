@@ -12,7 +12,7 @@ from convertor.messages.parsing cimport item_at, length, named_type, type_of
 from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
 from .blocks cimport for_each, in_blocks, is_ambiguous, is_per_rank, w_items
-from .checked cimport Checked, Signature, recall, remember, sign
+from .checked cimport CheckedCall, Signature, recall, remember, sign
 from .elements cimport check_computable, check_match
 from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size
 from .keeping cimport keeping
@@ -129,7 +129,7 @@ cdef class Collective:
         op = given(call, self.op_at, "op", SUM) if self.reduces else None
         root = given(call, self.root_at, "root", 0) if self.rooted else None
         cdef Signature signature
-        cdef Checked checked = None
+        cdef CheckedCall checked = None
         cdef list recent = None
         if self.is_remembered and stream is None and sign(
             &signature, options, root, op, sendbuf, self.has_ranks(comm, self.send, sendbuf, 1),
@@ -166,9 +166,11 @@ cdef class Collective:
             return False
         return is_per_rank(message, form == W, self.peers(comm, form, side))
 
-    cdef Checked check(self, comm, Call *call, Options options, sendbuf, recvbuf, root, op, stream):
+    cdef CheckedCall check(
+        self, comm, Call *call, Options options, sendbuf, recvbuf, root, op, stream
+    ):
         """Raise all that can be wrong with a call, and choose what mpi4py is given."""
-        cdef Checked checked = Checked.__new__(Checked)
+        cdef CheckedCall checked = CheckedCall.__new__(CheckedCall)
         given_send, given_recv = sendbuf, recvbuf
         if op is MINLOC or op is MAXLOC:
             sendbuf, recvbuf = with_pair_type(sendbuf), with_pair_type(recvbuf)

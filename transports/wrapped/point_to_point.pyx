@@ -76,17 +76,10 @@ cdef received(Argument argument, status):
 
 
 cdef inline bint must_unpack(Argument argument) noexcept:
-    """Or might have to at another size, since the class of a request must not depend on that."""
+    """Whether a receive needs a request of ours. That must not depend on a view's size."""
     return argument is not None and (
         argument.staged or not argument.packer.region._program.contiguous
     )
-
-
-cdef receiving(request, Argument argument):
-    """What a call returns for mpi4py's request of a receive."""
-    if must_unpack(argument):
-        return new_transfer(Request, request, None, argument, True)
-    return started(request)
 
 
 cdef started(request):
@@ -164,7 +157,8 @@ def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     buf = to_receive(argument, buf, source)
     if must_unpack(argument):
-        return receiving(immediate(irecv, MpiRequest, self, buf, source, tag), argument)
+        request = immediate(irecv, MpiRequest, self, buf, source, tag)
+        return new_transfer(Request, request, None, argument, True)
     progress(False)
     return kept_request(irecv, self, buf, source, tag)
 
@@ -318,7 +312,10 @@ class Message(MPI.Message):
     def Irecv(self, buf, *, op=None, stream=None):
         """Start to receive it into any message."""
         cdef Argument argument = matched_argument(self, buf, op, stream)
-        return receiving(MPI.Message.Irecv(self, to_receive_matched(self, argument, buf)), argument)
+        request = MPI.Message.Irecv(self, to_receive_matched(self, argument, buf))
+        if must_unpack(argument):
+            return new_transfer(Request, request, None, argument, True)
+        return started(request)
 
 
 cdef Argument matched_argument(message, buf, op, stream):
