@@ -24,6 +24,11 @@ cdef inline item_at(items, Py_ssize_t index):
     return <object>PySequence_Fast_GET_ITEM(items, index if index >= 0 else length(items) + index)
 
 
+cdef inline buffer_of(message):
+    """The first item of a list, or else the message itself."""
+    return item_at(message, 0) if length(message) > 0 else message
+
+
 cdef class Buffer:
     cdef object datatype
     cdef int64_t size

@@ -145,6 +145,8 @@ cdef class Buffer:
             self.region = Region.__new__(Region)
             source = b"" if source is None else source
             view = self.region.become(source, stated(order), "a message list's first item")
+        if datatype is not None and view is not None and type_of(datatype) is view.datatype:
+            datatype = datatype if view.datatype._arguments else None  # a basic one says no more
         if datatype is None and view is not None:
             self.datatype, self.size = view.datatype, view.item_size
         else:

@@ -1,13 +1,14 @@
 """The sends and receives of a connected communicator."""
 
-from convertor.messages.parsing cimport item_at, length
+from convertor.messages.parsing cimport buffer_of, length
 
 from ..core.argument cimport SEND, Argument, Options, argument_of
 from ..core.forms cimport ordinary, placed, staged_send
-from ..core.handles cimport immediate
+from ..core.handles cimport wait
 from ..core.keeping cimport kept_request
 from ..core.overlap cimport is_derived, overwrites
 from ..core.own cimport is_mpi4pys, span_of
+from ..core.routines cimport ISEND, SEND_ROUTINE
 from ..core.traits cimport with_sound_types
 from ..core.transfer cimport ACTIVE, INACTIVE, Transfer, new_transfer
 from ..core.truncation cimport sendable
@@ -20,8 +21,7 @@ from mpi4py.MPI import ANY_SOURCE, ANY_TAG, Comm
 
 from ..core.request import Prequest
 
-cdef object PROC_NULL = MPI.PROC_NULL, send = Comm.Send, isend = Comm.Isend, wait = MPI.Request.Wait
-cdef object MpiRequest = MPI.Request
+cdef object PROC_NULL = MPI.PROC_NULL, MpiRequest = MPI.Request
 
 
 cdef Argument outgoing(Channel channel, Options options, message, dest, stream):
@@ -31,7 +31,7 @@ cdef Argument outgoing(Channel channel, Options options, message, dest, stream):
     if is_mpi4pys(message, options.order):
         if not (channel.peers.is_forced or (length(message) > 0 and is_derived(message))):
             return None
-        buffer = item_at(message, 0) if length(message) > 0 else message
+        buffer = buffer_of(message)
         if span_of(buffer).nbytes < channel.peers.smallest:
             return None
     return argument_of(ordinary(message), options.order, SEND, None, stream)
@@ -53,9 +53,9 @@ def Send(self, buf, dest, tag=0, *, stream=None):
     cdef Argument argument = outgoing(channel, options, buf, dest, stream)
     request = None if argument is None else channel.depart(argument, options, dest, tag, True)
     if request is None:
-        send(channel.comm, whole(channel, options, argument, buf, dest), dest, tag)
+        SEND_ROUTINE.send(channel.comm, whole(channel, options, argument, buf, dest), dest, tag)
     else:
-        wait(request)
+        wait(request, None)
         linger()
     progress(False)
 
@@ -67,7 +67,7 @@ def Isend(self, buf, dest, tag=0, *, stream=None):
     progress(False)
     if argument is None or (request := channel.depart(argument, options, dest, tag)) is None:
         message = whole(channel, options, argument, buf, dest)
-        request = kept_request(isend, channel.comm, message, dest, tag)
+        request = kept_request(ISEND, channel.comm, message, dest, tag)
         if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
     return request
@@ -85,7 +85,7 @@ cdef class Choosing(Transfer):
         request = self.channel.depart(self.argument, self.options, self.dest, self.tag)
         if request is None:
             message = whole(self.channel, self.options, self.argument, None, self.dest)
-            request = isend(self.channel.comm, message, self.dest, self.tag)
+            request = ISEND.post(MpiRequest, self.channel.comm, message, self.dest, self.tag)
         self._mpi, self.state = request, ACTIVE
 
     cdef end(self):
@@ -165,7 +165,7 @@ cdef tuple exchanging(
         if recv is not None and dest != PROC_NULL and overwrites(options, sendbuf, sent, None, recv):
             sent = staged_send(options, sendbuf, stream)
         message = whole(channel, options, sent, sendbuf, dest)
-        request = immediate(isend, MpiRequest, channel.comm, message, dest, sendtag)
+        request = ISEND.post(MpiRequest, channel.comm, message, dest, sendtag)
     cdef Receive receive = new_receive(channel, recv, source, recvtag)
     receive.post(blocks)
     return request, receive
@@ -179,7 +179,7 @@ def Sendrecv(
     request, receive = exchanging(
         self, sendbuf, dest, sendtag, recvbuf, source, recvtag, op, stream, True
     )
-    wait(request)
+    wait(request, None)
     (<Receive>receive).block(status)
     linger()
 

@@ -10,7 +10,8 @@ from convertor.memory.pointer cimport Pointer
 
 from ..core.argument cimport RECEIVE, Options, argument_of
 from ..core.forms cimport ordinary, placed
-from ..core.handles cimport immediate
+from ..core.handles cimport bytes_in, new_status, wait
+from ..core.routines cimport IRECV
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE, clear_failed, copy_status
 from ..core.truncation cimport fitting, shielded
 from ..node.pending cimport progress
@@ -26,9 +27,7 @@ from datatypes.layout import Run
 
 from ..core.request import Prequest, Request
 
-cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
-cdef object MpiRequest = MPI.Request
-cdef object irecv = MPI.Comm.Irecv, wait = MPI.Request.Wait, get_elements = Status.Get_elements
+cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, MpiRequest = MPI.Request
 cdef object DESCRIPTOR = Run(DESCRIPTOR_BYTES)
 cdef int TRUNCATE = MPI.ERR_TRUNCATE
 cdef tuple NO_ARGUMENTS = ()
@@ -75,9 +74,7 @@ cdef class Receive(Transfer):
             with channel.lock:
                 matched = channel.take(self.source, self.tag)
                 if matched is None and room < 0:
-                    self._mpi = immediate(
-                        irecv, MpiRequest, channel.comm, message, self.source, self.tag
-                    )
+                    self._mpi = IRECV.post(MpiRequest, channel.comm, message, self.source, self.tag)
                     self.state = ACTIVE
                     return
                 if matched is None:
@@ -90,7 +87,7 @@ cdef class Receive(Transfer):
         self.state = ACTIVE
         if matched.data is None:
             message = None if self.recv is None else self.recv.spec()
-            self._mpi = matched.message.Irecv(fitting(message, get_elements(matched.status, BYTE)))
+            self._mpi = matched.message.Irecv(fitting(message, bytes_in(matched.status)))
             return
         move_now(DESCRIPTOR, self.recv.buffer, np.frombuffer(matched.data, np.uint8), False)
         copy_status(matched.status, self.status)
@@ -99,7 +96,7 @@ cdef class Receive(Transfer):
 
     cdef after(self, request):
         self.following = self._mpi, self.status, self.is_matched
-        self._mpi, self.status, self.is_matched = request, Status(), False
+        self._mpi, self.status, self.is_matched = request, new_status(), False
 
     cdef arrive(self):
         if self.following is not None:
@@ -147,7 +144,7 @@ cdef class Receive(Transfer):
         cdef Argument argument = self.recv
         cdef Pointer buffer = argument.buffer
         cdef Fields fields
-        cdef int64_t nbytes = get_elements(self.status, BYTE)
+        cdef int64_t nbytes = bytes_in(self.status)
         cdef int64_t room = min(argument.nbytes, argument.packer.nbytes)
         if nbytes == DESCRIPTOR_BYTES:
             if buffer.device is not None:
@@ -235,5 +232,5 @@ cdef Receive new_receive(Channel channel, Argument argument, source, tag, bint p
     kind = Persistent if persistent else IMMEDIATE
     cdef Receive receive = (<PyTypeObject *>Receive).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
     receive.channel, receive.recv, receive.source, receive.tag = channel, argument, source, tag
-    receive.status, receive.persistent, receive.starts_itself = Status(), persistent, True
+    receive.status, receive.persistent, receive.starts_itself = new_status(), persistent, True
     return receive

@@ -46,7 +46,7 @@ cdef class CheckedCall:
 
 cdef bint sign(
     Signature *signature, options, root, op, sendbuf, bint sends_per_rank, recvbuf,
-    bint receives_per_rank,
+    bint receives_per_rank, bint has_one_buffer,
 ) except -1:
     """Write a call's signature, and say whether it has one."""
     signature.count = 0
@@ -56,7 +56,8 @@ cdef bint sign(
     add_value(signature, root)
     add_message(signature, &signature.extents[0], sendbuf, sends_per_rank)
     add_message(signature, &signature.extents[1], recvbuf, receives_per_rank)
-    add(signature, extents_meet(signature))
+    signature.sides_meet = not has_one_buffer and extents_meet(signature)
+    add(signature, signature.sides_meet)
     return signature.count <= MOST_WORDS and allowed_modules(None) is None
 
 
@@ -187,7 +188,7 @@ cdef remember(list recent, CheckedCall checked, const Signature *signature, op):
     if checked.words is None:
         if checked.is_bound or not (can_move(checked.send) and can_move(checked.recv)):
             return
-        if extents_meet(signature) and not (is_staged(checked.send) or is_staged(checked.recv)):
+        if signature.sides_meet and not (is_staged(checked.send) or is_staged(checked.recv)):
             return
         checked.words = (<char *>signature.words)[: signature.count * sizeof(int64_t)]
         checked.op = op  # so that no other takes its address

@@ -7,18 +7,21 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
-from convertor.messages.parsing cimport item_at, length, named_type, type_of
+from convertor.messages.parsing cimport buffer_of, item_at, length, named_type, type_of
 
+from ..node.library cimport Handle
 from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
 from .blocks cimport for_each, in_blocks, is_ambiguous, is_per_rank, w_items
 from .checked cimport CheckedCall, Signature, recall, remember, sign
 from .elements cimport check_computable, check_match
 from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size
+from .handles cimport comm_handle, is_inter, op_handle, rank_in, ranks_in
 from .keeping cimport keeping
 from .overlap cimport buffers_meet, bytes_meet, derived_types, span, types_meet
 from .own cimport in_v_form, is_mpi4pys
 from .reductions cimport to_reduce, with_pair_type
+from .routines cimport Items, Routine, Words, add_items, add_word, read_items
 from .traits cimport with_sound_types
 from .transfer cimport INACTIVE, Transfer, new_transfer
 
@@ -32,7 +35,8 @@ from .neighbours import true_sides
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, MINLOC = MPI.MINLOC, MAXLOC = MPI.MAXLOC
-cdef object Intercomm = MPI.Intercomm, ABSENT = object()
+cdef object MpiRequest = MPI.Request, Op = MPI.Op, ABSENT = object()
+cdef Handle IN_PLACE_ADDRESS = <int64_t>int(IN_PLACE)
 
 cdef extern from "Python.h":
     object PyObject_VectorcallDict(callable, PyObject **arguments, size_t count, PyObject *keywords)
@@ -81,6 +85,8 @@ cdef class Collective:
     """One method of mpi4py's, and what its row says of it."""
 
     cdef object theirs, name
+    cdef list parameters
+    cdef Routine routine  # or None, for the forms that only mpi4py reads
     cdef object sides_key  # under which a communicator keeps its `true_sides`, if MPI may swap them
     cdef object with_displacements  # the method that can then place the blocks
     cdef Form send, recv
@@ -99,7 +105,9 @@ cdef class Collective:
         ]
         name = row.name.lower()
         self.one_buffer, self.neighbours = "buf" in parameters, "neighbor" in name
-        self.name = row.name
+        self.name, self.parameters = row.name, parameters
+        if not ({V, W} & {row.send, row.recv} or self.counts_at >= 0 or name.endswith("_init")):
+            self.routine = Routine(theirs)
         if "neighbor_alltoall" in name:
             self.sides_key, self.with_displacements = f"_sides_in_{name}", theirs
             if self.recv == BLOCK:  # the v form swaps alike
@@ -133,7 +141,7 @@ cdef class Collective:
         cdef list recent = None
         if self.is_remembered and stream is None and sign(
             &signature, options, root, op, sendbuf, self.has_ranks(comm, self.send, sendbuf, 1),
-            recvbuf, self.has_ranks(comm, self.recv, recvbuf, 0),
+            recvbuf, self.has_ranks(comm, self.recv, recvbuf, 0), self.one_buffer,
         ):
             if (recent := (<dict>comm.__dict__).get(self.recent_key)) is None:
                 recent = comm.__dict__[self.recent_key] = []
@@ -143,22 +151,74 @@ cdef class Collective:
 
         sendbuf = sendbuf if checked.sendbuf is None else checked.sendbuf
         recvbuf = recvbuf if checked.recvbuf is None else checked.recvbuf
-        if self.one_buffer:
-            replace(call, 1, "buf", sendbuf if checked.sends else recvbuf)
-        else:
-            replace(call, 1, "sendbuf", sendbuf)
-            replace(call, 2, "recvbuf", recvbuf)
         if checked.send is not None and self.completes != AFTER_EACH_START:
             checked.send.pack()
         if checked.recv is not None and self.completes != AFTER_EACH_START:
             checked.recv.pack()
-        result = PyObject_VectorcallDict(checked.theirs, call.arguments, call.count, call.keywords)
+        cdef Words words
+        if not (self.is_complete(call) and self.encode(&words, checked, sendbuf, recvbuf, op, root)):
+            result = self.call_theirs(call, checked, sendbuf, recvbuf)
+        else:
+            add_word(&words, comm_handle(comm))
+            if self.completes == ON_RETURN:
+                result = self.routine.run(&words)
+            else:
+                kept = buffer_of(sendbuf), buffer_of(recvbuf)
+                result = self.routine.start(&words, MpiRequest, kept)
         result = self.completed(result, checked.send, checked.recv)
         if recent is not None:
             remember(recent, checked, &signature, op)
         elif self.reduces and not (result is None or isinstance(result, Transfer)):
             result._messages = sendbuf, recvbuf
         return result
+
+    cdef call_theirs(self, Call *call, CheckedCall checked, sendbuf, recvbuf):
+        if self.one_buffer:
+            replace(call, 1, "buf", sendbuf if checked.sends else recvbuf)
+        else:
+            replace(call, 1, "sendbuf", sendbuf)
+            replace(call, 2, "recvbuf", recvbuf)
+        return PyObject_VectorcallDict(checked.theirs, call.arguments, call.count, call.keywords)
+
+    cdef bint is_complete(self, Call *call) except -1:
+        """Whether a call has its buffers by position, and no argument that mpi4py would refuse."""
+        if not (2 if self.one_buffer else 3) <= call.count <= len(self.parameters):
+            return False
+        for name in <dict>call.keywords:
+            if name not in self.parameters[call.count :]:
+                return False
+        return True
+
+    cdef bint encode(self, Words *words, CheckedCall checked, sendbuf, recvbuf, op, root) except -1:
+        """Write the C function's arguments before the communicator, unless mpi4py is to do that."""
+        cdef Items sent, received
+        if not checked.blocks[0] or (self.reduces and not isinstance(op, Op)):
+            return False
+        if checked.sends and not read_items(sendbuf, False, checked.blocks[0], &sent):
+            return False
+        if checked.receives and not read_items(recvbuf, True, checked.blocks[1], &received):
+            return False
+        if not checked.sends:
+            sent = received
+            sent.address = IN_PLACE_ADDRESS if checked.is_in_place else 0
+        elif not checked.receives:
+            received = sent
+            received.address = 0
+        words.count = 0
+        if self.one_buffer:
+            add_items(words, &sent if checked.sends else &received)
+        elif not self.reduces:
+            add_items(words, &sent)
+            add_items(words, &received)
+        elif sent.count == received.count and sent.datatype == received.datatype:
+            add_word(words, sent.address)
+            add_items(words, &received)
+            add_word(words, op_handle(op))
+        else:
+            return False
+        if self.rooted:
+            add_word(words, <int>root)
+        return True
 
     cdef bint has_ranks(self, comm, Form form, message, int side) except -1:
         """Whether a side is a list with a message for each rank."""
@@ -178,12 +238,13 @@ cdef class Collective:
         if self.rooted:
             sends, receives = self.roles(comm, root)
         cdef bint in_place = sends and not self.one_buffer and is_in_place(sendbuf)
-        sends, receives = sends and not in_place, receives and not is_in_place(recvbuf)
+        cdef bint stays = receives and is_in_place(recvbuf)
+        sends, receives = sends and not in_place, receives and not stays
         cdef Form form = REDUCTION_BLOCK if in_place and self.send == REDUCTION_BLOCK else self.recv
 
         cdef bint packs = sends and not self.is_own(comm, options, self.send, sendbuf, 1, op)
         cdef bint unpacks = receives and not self.is_own(comm, options, form, recvbuf, 0, op)
-        if sends and receives and form != W and (self.reduces or not isinstance(comm, Intercomm)):
+        if sends and receives and form != W and (self.reduces or not is_inter(comm)):
             check_match(sendbuf, recvbuf, "sendbuf and recvbuf")
         if self.reduces:  # mpi4py wants one type for its two sides
             packs, unpacks = sends and (packs or unpacks), receives and (packs or unpacks)
@@ -197,7 +258,7 @@ cdef class Collective:
             send = self.argument(comm, options, self.send, sendbuf, SEND, stream, op)
         if unpacks:
             recv = self.argument(comm, options, form, recvbuf, use, stream, op)
-            if self.exclusive and comm.Get_rank() == 0:
+            if self.exclusive and rank_in(comm) == 0:
                 recv.blocks = []  # it gets no result
         if sends and receives and buffers_meet(sendbuf, send, recvbuf, recv):
             checked.is_bound = True
@@ -216,7 +277,7 @@ cdef class Collective:
                     send.place(options, False, True)
                 if self.reduces:
                     recv = self.argument(comm, options, form, recvbuf, use, stream, op)
-        if self.gathers and sends and receives and not isinstance(comm, Intercomm):
+        if self.gathers and sends and receives and not is_inter(comm):
             # MPI may pass the rest of a short block on to other ranks, where a mark means nothing.
             if self.room(comm, options, sendbuf, recvbuf, send, recv) and unpacks:
                 recv = self.argument(comm, options, form, recvbuf, RECEIVE | SEND, stream, op)
@@ -235,7 +296,13 @@ cdef class Collective:
             sendbuf, recvbuf = self.unswapped(sendbuf, recvbuf, sides)
             checked.theirs = self.with_displacements
             checked.is_bound |= send is None or recv is None  # whose array is in those
-        checked.send, checked.recv, checked.sends = send, recv, sends
+        elif self.routine is not None and self.routine.function != NULL:
+            is_usual = not in_place or (receives and not (self.scatters or self.neighbours))
+            if is_usual and not (stays or is_inter(comm)):
+                checked.blocks[0] = self.peers(comm, self.send, 1)
+                checked.blocks[1] = self.peers(comm, form, 0)
+        checked.send, checked.recv = send, recv
+        checked.sends, checked.receives, checked.is_in_place = sends, receives, in_place
         checked.sendbuf = None if sendbuf is given_send else sendbuf
         checked.recvbuf = None if recvbuf is given_recv else recvbuf
         return checked
@@ -264,8 +331,8 @@ cdef class Collective:
 
     cdef (bint, bint) roles(self, comm, root) except *:
         """Whether MPI looks at the send side and at the receive side of this rank."""
-        cdef bint inter = isinstance(comm, Intercomm)
-        cdef bint is_root = root == (ROOT if inter else comm.Get_rank())
+        cdef bint inter = is_inter(comm)
+        cdef bint is_root = root == (ROOT if inter else rank_in(comm))
         cdef bint is_member = not (inter and (is_root or root == PROC_NULL))
         if self.one_buffer:
             return is_root, is_member and not is_root
@@ -274,12 +341,12 @@ cdef class Collective:
     cdef Py_ssize_t peers(self, comm, Form form, int side) except -1:
         """The number of blocks in a form, on the receive side 0 or the send side 1."""
         if form == REDUCTION_BLOCK:
-            return comm.Get_size()
+            return ranks_in(comm)
         if form != BLOCK and form != V and form != W:
             return 1
         if self.neighbours:
             return neighbours_of(comm)[side]
-        return comm.Get_remote_size() if isinstance(comm, Intercomm) else comm.Get_size()
+        return comm.Get_remote_size() if is_inter(comm) else ranks_in(comm)
 
     cdef bint is_own(self, comm, Options options, Form form, message, int side, op) except -1:
         if not isinstance(message, (list, tuple)):
@@ -302,7 +369,7 @@ cdef class Collective:
         self, comm, Options options, sendbuf, recvbuf, Argument send, Argument recv
     ) except -1:
         """The bytes that this rank's own message leaves free in its block of a gather."""
-        cdef bint doubtful = self.recv == V and is_ambiguous(recvbuf, comm.Get_size())
+        cdef bint doubtful = self.recv == V and is_ambiguous(recvbuf, ranks_in(comm))
         if (recv is None and not doubtful) or (length(sendbuf) > 0 and sendbuf[0] is MPI.BOTTOM):
             return 0
         if recv is None:
@@ -311,7 +378,7 @@ cdef class Collective:
             send = argument_of(sendbuf, options.order, SEND, None, None)
         cdef int64_t block = recv.block_bytes or recv.nbytes
         if self.recv == V:
-            block = recv.count[comm.Get_rank()] * recv.unit.size
+            block = recv.count[rank_in(comm)] * recv.unit.size
         if send.nbytes > block:
             hint = f". {AMBIGUOUS}" if doubtful else ""
             raise ValueError(f"sendbuf has {send.nbytes} bytes, but its block only {block}{hint}")
@@ -339,7 +406,7 @@ cdef bint may_retype(comm, sendbuf, recvbuf) except -1:
     """Whether the two sides may differ in type. Between groups that is meant, and does no harm."""
     dtype = getattr(sendbuf, "dtype", None)
     is_same = dtype is not None and dtype is getattr(recvbuf, "dtype", None)
-    return not (is_same or isinstance(comm, Intercomm))
+    return not (is_same or is_inter(comm))
 
 
 cdef tuple neighbours_of(comm):

@@ -3,7 +3,7 @@
 from convertor.memcpy.program cimport Program
 from convertor.memcpy.selection cimport select
 from convertor.messages.arrays cimport has_mask
-from convertor.messages.parsing cimport as_count, dtype_of, item_at, length, list_items
+from convertor.messages.parsing cimport as_count, buffer_of, dtype_of, item_at, length, list_items
 from convertor.messages.region cimport Region
 
 from .argument cimport RECEIVE, SEND, argument_of
@@ -23,7 +23,7 @@ cpdef ordinary(message):
     """A message that only mpi4py takes, with no buffer or a contiguous masked one, in our terms."""
     if message is None:
         return b""
-    buffer = item_at(message, 0) if length(message) > 0 else message
+    buffer = buffer_of(message)
     if has_mask(buffer) and buffer.flags.forc:
         return buffer.data if buffer is message else (buffer.data, *message[1:])
     if length(message) < 2 or not (item_at(message, 0) is BOTTOM or item_at(message, 0) is None):

@@ -1,21 +1,16 @@
-"""The handles within mpi4py's objects, and the requests that are posted with them.
+"""The handles within mpi4py's objects, and MPI's calls that need no more than those.
 
 mpi4py's C API gives the address of a handle. Its header would tie the build to one MPI.
 """
 
-cimport numpy as cnp
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.limits cimport INT_MAX
-from libc.stdint cimport int64_t, uint32_t
-from libc.string cimport memcpy
+from libc.stdint cimport uint32_t
 
-from ..node.library cimport Handle, Post, mpi
+from ..node.library cimport mpi
 
 from mpi4py import MPI
-
-cnp.import_array()
 
 ctypedef void *(*Getter)(object) except NULL
 
@@ -26,93 +21,126 @@ cdef Getter getter(kind) except NULL:
 
 
 cdef Getter in_request = getter("Request"), in_comm = getter("Comm"), in_type = getter("Datatype")
+cdef Getter in_op = getter("Op"), in_status = getter("Status")
 cdef size_t HANDLE_BYTES = MPI._sizeof(MPI.Request)
+cdef Handle REQUEST_NULL = MPI.REQUEST_NULL.handle
 # What a request keeps alive is its last field, as mpi4py's `MPI.pxd` declares it.
 cdef Py_ssize_t KEPT_OFFSET = MPI.Request.__basicsize__ - sizeof(PyObject *)
-cdef object MpiRequest = MPI.Request, isend = MPI.Comm.Isend, irecv = MPI.Comm.Irecv
-cdef object MpiType = MPI.Datatype, PROC_NULL = MPI.PROC_NULL
-cdef list types = [None] * <int>cnp.NPY_NTYPES_LEGACY  # by NumPy's number for a dtype
+cdef object MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, MpiStatus = MPI.Status
+cdef object Intercomm = MPI.Intercomm
 cdef tuple NO_ARGUMENTS = ()
+# Intel MPI 2021.19 crashes in the test of a window's request, after a persistent collective. Its
+# `Testany` does not, but leaves a persistent request to PROC_NULL active.
+cdef bint needs_testany = MPI.get_vendor()[0] == "Intel MPI"
 
 
 cdef inline Handle read(void *handle) noexcept:
     return (<uint32_t *>handle)[0] if HANDLE_BYTES == 4 else (<Handle *>handle)[0]
 
 
-cdef set_handle(request, source):
-    """Give a request the handle of another, and leave it its buffer."""
-    memcpy(in_request(request), in_request(source), HANDLE_BYTES)
+cdef inline void write(void *handle, Handle value) noexcept:
+    if HANDLE_BYTES == 4:
+        (<uint32_t *>handle)[0] = value
+    else:
+        (<Handle *>handle)[0] = value
 
 
-cdef struct Bytes:  # a message as MPI takes it
-    void *address
-    int64_t count
-    Handle datatype
+cdef Handle comm_handle(comm) except? 0:
+    return read(in_comm(comm))
 
 
-cdef immediate(theirs, kind, comm, message, peer, tag):
-    """`kind(theirs(comm, message, peer, tag))`, for a method that starts a send or a receive.
+cdef Handle type_handle(datatype) except? 0:
+    return read(in_type(datatype))
 
-    The message has been checked, and mpi4py would take as long again to read it. So an `Argument`
-    or an array goes to MPI directly, and the request is made as mpi4py would make it.
-    """
-    cdef Post post = mpi.Isend if theirs is isend else mpi.Irecv if theirs is irecv else NULL
-    cdef Bytes given = Bytes(NULL, -1, 0)
-    if post != NULL and peer != PROC_NULL:
-        read_message(message, post == mpi.Irecv, &given)
-    if not 0 <= given.count <= INT_MAX:
-        request = theirs(comm, message, peer, tag)
-        return request if kind is MpiRequest else kind(request)
-    cdef int its_peer = peer, its_tag = tag, code
-    cdef Handle handle = read(in_comm(comm))
-    holder = (message,)  # which only the request and its copies refer to
-    request = (<PyTypeObject *>MpiRequest).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
-    cdef void *posted = in_request(request)
-    with nogil:
-        code = post(given.address, given.count, given.datatype, its_peer, its_tag, handle, posted)
-    if code:
-        set_handle(request, MpiRequest())
+
+cdef Handle op_handle(op) except? 0:
+    return read(in_op(op))
+
+
+cdef Status *status_in(status) except NULL:
+    return <Status *>in_status(status)
+
+
+cdef bint is_inter(comm) noexcept:
+    return PyObject_TypeCheck(comm, <PyTypeObject *>Intercomm)
+
+
+cdef int rank_in(comm) except -1:
+    cdef int rank
+    if code := mpi.Comm_rank(comm_handle(comm), &rank):
         raise MPI.Exception(code)
-    cdef PyObject **kept = <PyObject **>(<char *><PyObject *>request + KEPT_OFFSET)
-    Py_XDECREF(kept[0])
-    Py_INCREF(holder)
-    kept[0] = <PyObject *>holder
+    return rank
+
+
+cdef int ranks_in(comm) except -1:
+    cdef int size
+    if code := mpi.Comm_size(comm_handle(comm), &size):
+        raise MPI.Exception(code)
+    return size
+
+
+cdef new_request(kind, Handle handle, kept):
+    """A request of a class, as mpi4py makes one. It keeps an object alive until it is complete."""
+    request = (<PyTypeObject *>MpiRequest).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
+    write(in_request(request), handle)
+    keep(request, kept)
     return request
 
 
-cdef read_message(message, bint writes, Bytes *given):
-    """Read an array, an argument's `spec`, or a shield over either. Leave any other to mpi4py."""
-    cdef tuple items = message if type(message) is tuple and message else (message,)
-    buffer, count, datatype = items[0], items[1] if len(items) > 2 else None, items[-1]
-    cdef int64_t inferred = 0
-    cdef bint is_counted = len(items) == 3 and type(count) is int
-    if isinstance(buffer, Argument):
-        given.address = <void *>(<Argument>buffer).buffer.address
-        if count is None:
-            inferred = (<Argument>buffer).nbytes // (<Argument>buffer).unit.size
-    elif is_plain(buffer, writes) and (buffer is message or is_counted):
-        given.address = cnp.PyArray_DATA(buffer)
-        inferred = cnp.PyArray_SIZE(buffer)
-        if buffer is message:
-            datatype = type_for(<cnp.ndarray>buffer)
-    else:
-        return
-    if isinstance(datatype, MpiType):
-        given.datatype = read(in_type(datatype))
-        given.count = inferred if count is None else count
+cdef inline void keep(request, kept) noexcept:
+    cdef PyObject **field = <PyObject **>(<char *><PyObject *>request + KEPT_OFFSET)
+    cdef PyObject *earlier = field[0]
+    Py_INCREF(kept)
+    field[0] = <PyObject *>kept
+    Py_XDECREF(earlier)
 
 
-cdef inline bint is_plain(array, bint writes) noexcept:
-    if not (cnp.PyArray_CheckExact(array) and cnp.PyArray_ISONESEGMENT(array)):
-        return False
-    if not cnp.PyArray_ISNUMBER(array) or cnp.PyDataType_HASFIELDS((<cnp.ndarray>array).descr):
-        return False
-    return cnp.PyArray_ISBEHAVED(array) if writes else cnp.PyArray_ISBEHAVED_RO(array)
+cdef set_handle(request, source):
+    """Give a request the handle of another, and leave it its buffer."""
+    write(in_request(request), read(in_request(source)))
 
 
-cdef inline type_for(cnp.ndarray array):
-    """The type that mpi4py takes for an array of numbers, which this MPI is known to have."""
-    cdef int number = cnp.PyArray_TYPE(array)
-    if types[number] is None:
-        types[number] = MpiType.fromcode(array.dtype.char)
-    return types[number]
+cdef bint test(request, status) except -1:
+    """mpi4py's `Test`."""
+    cdef Status ignored
+    cdef Status *result = &ignored if status is None else status_in(status)
+    cdef void *handle = in_request(request)
+    cdef bint by_testany = needs_testany and not isinstance(request, MpiPrequest)
+    cdef int code, index, is_complete = False
+    with nogil:
+        if by_testany:
+            code = mpi.Testany(1, handle, &index, &is_complete, result)
+        else:
+            code = mpi.Test(handle, &is_complete, result)
+    conclude(request, handle, code)
+    return is_complete != 0
+
+
+cdef wait(request, status):
+    """mpi4py's `Wait`."""
+    cdef Status ignored
+    cdef Status *result = &ignored if status is None else status_in(status)
+    cdef void *handle = in_request(request)
+    cdef int code
+    with nogil:
+        code = mpi.Wait(handle, result)
+    conclude(request, handle, code)
+
+
+cdef inline conclude(request, void *handle, int code):
+    if code:
+        raise MPI.Exception(code)
+    if read(handle) == REQUEST_NULL:
+        keep(request, None)
+
+
+cdef new_status():
+    return (<PyTypeObject *>MpiStatus).tp_new(MpiStatus, <PyObject *>NO_ARGUMENTS, NULL)
+
+
+cdef int64_t bytes_in(status) except? -1:
+    """The size of the message that a status tells of."""
+    cdef int64_t nbytes
+    if code := mpi.Get_elements_x(status_in(status), mpi.BYTE, &nbytes):
+        raise MPI.Exception(code)
+    return nbytes

@@ -1,2 +1,5 @@
+from .routines cimport Routine
+
+
 cpdef keeping(request)
-cdef kept_request(theirs, comm, message, peer, tag)
+cdef kept_request(Routine routine, comm, message, peer, tag)

@@ -4,17 +4,15 @@ cimport cython
 from cpython.ref cimport Py_REFCNT
 
 from ..node.pending cimport Work, add, linger, progress, sweep
-from .handles cimport immediate, set_handle
+from .handles cimport set_handle, test, wait
 from .transfer cimport abandon
 
 import gc
 
 from mpi4py import MPI
 
-from . import polling
-
 cdef object MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, NO_REQUEST = MpiRequest()
-cdef object wait = MpiRequest.Wait, test = polling.test, get_referents = gc.get_referents
+cdef object get_referents = gc.get_referents
 
 
 cdef bint is_only_holder(request) except -1:
@@ -62,9 +60,9 @@ class KeepingRequest(MPI.Request):
             self.Free()
 
     def Wait(self, status=None):
-        result = wait(self, status)
+        wait(self, status)
         linger()
-        return then_progress(result)
+        return then_progress(True)
 
     def Test(self, status=None):
         return then_progress(test(self, status))
@@ -119,9 +117,9 @@ cpdef keeping(request):
     return KeepingPersistent(request) if type(request) is MpiPrequest else Keeping(request)
 
 
-cdef kept_request(theirs, comm, message, peer, tag):
-    """`keeping` for the request of a method that starts a send or a receive."""
-    return immediate(theirs, Keeping, comm, message, peer, tag)
+cdef kept_request(Routine routine, comm, message, peer, tag):
+    """`keeping` for the request of a routine that starts a send or a receive."""
+    return routine.post(Keeping, comm, message, peer, tag)
 
 
 cdef inline then_progress(result):

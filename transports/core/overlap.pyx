@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from convertor.memcpy.program cimport Program
-from convertor.messages.parsing cimport item_at, length, named_type
+from convertor.messages.parsing cimport buffer_of, item_at, length, named_type
 
 from .argument cimport RECEIVE, SEND
 from .blocks cimport w_items
@@ -129,7 +129,7 @@ cdef bint blocks_meet(sent, received, distance) except -1:
 cdef Span span(message, Argument argument) except *:
     if argument is not None:
         return Span(argument.buffer.address, argument.nbytes)
-    return span_of(item_at(message, 0) if length(message) > 0 else message)
+    return span_of(buffer_of(message))
 
 
 cdef bint is_derived(message) except -1:

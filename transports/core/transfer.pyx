@@ -12,16 +12,15 @@ from cpython.object cimport PyObject, PyTypeObject
 from ..node.pending cimport Work, add, add_call, linger, progress
 from ..node.waiting cimport pause
 from .argument cimport pack_all
+from .handles cimport bytes_in, new_status, test
 
 import warnings
 
 from mpi4py import MPI
 
 from ..node.pending import listed
-from . import polling
 
-cdef object BYTE = MPI.BYTE, MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, Status = MPI.Status
-cdef object get_elements = Status.Get_elements
+cdef object MpiRequest = MPI.Request, MpiPrequest = MPI.Prequest, Status = MPI.Status
 
 
 cdef class Transfer:
@@ -152,7 +151,7 @@ cdef class Transfer:
             return
         self.recv.arrived = self.recv.nbytes
         if self.counted and self.recv.staged:
-            self.recv.arrived = min(self.recv.nbytes, <int64_t>get_elements(self.status, BYTE))
+            self.recv.arrived = min(self.recv.nbytes, bytes_in(self.status))
 
     cdef end(self):
         self.state, self.cancelled, self.error = INACTIVE, False, None
@@ -180,7 +179,7 @@ cdef class Transfer:
 
 
 cdef tuple NO_ARGUMENTS = ()
-cdef object NO_REQUEST = MpiRequest(), test = polling.test
+cdef object NO_REQUEST = MpiRequest()
 cdef object start_theirs = MPI.Prequest.Startall
 
 
@@ -188,7 +187,7 @@ cdef Transfer new_transfer(kind, mpi, Argument send, Argument recv, bint counted
     """An active transfer of a class."""
     cdef Transfer transfer = (<PyTypeObject *>Transfer).tp_new(kind, <PyObject *>NO_ARGUMENTS, NULL)
     transfer._mpi, transfer.send, transfer.recv, transfer.counted = mpi, send, recv, counted
-    transfer.state, transfer.status = ACTIVE, Status()
+    transfer.state, transfer.status = ACTIVE, new_status()
     return transfer
 
 

@@ -6,9 +6,9 @@ Open MPI takes for one with gaps. That is slower for many bytes, so a blocking r
 matches its message first, and looks at the size.
 """
 
-from convertor.messages.parsing cimport Span, item_at, length
+from convertor.messages.parsing cimport Span, buffer_of
 
-from .handles cimport set_handle
+from .handles cimport bytes_in, rank_in, set_handle
 from .keeping cimport keeping
 from .own cimport run_of
 
@@ -28,8 +28,8 @@ cdef enum:
     SHIELDED_BYTES = 8192
     HIGHEST_TAG = 32767  # that every MPI has
 
-cdef object BYTE = MPI.BYTE, Status = MPI.Status, get_count = Status.Get_elements
-cdef object mprobe = Comm.Mprobe, mrecv = MPI.Message.Recv, get_rank = Comm.Get_rank
+cdef object BYTE = MPI.BYTE, Status = MPI.Status
+cdef object mprobe = Comm.Mprobe, mrecv = MPI.Message.Recv
 cdef object SELF = MPI.COMM_SELF, MpiRequest = MPI.Request
 cdef tuple INTEGERS = (int, np.integer)
 cdef int is_faulty = -1, reads_devices = -1  # not known until MPI has started
@@ -61,7 +61,7 @@ cdef under_shield(message, Span run):
         datatype = shield(run.start, run.nbytes)
     elif (datatype := small_shields[run.nbytes]) is None:
         datatype = small_shields[run.nbytes] = new_shield(0, run.nbytes)
-    return item_at(message, 0) if length(message) > 0 else message, 1, datatype
+    return buffer_of(message), 1, datatype
 
 
 cdef inline bint is_on_device(Argument argument) noexcept:
@@ -72,6 +72,15 @@ cdef inline bint takes_shield(Span run, Argument argument) noexcept:
     return 0 < run.nbytes <= SHIELDED_BYTES and not is_on_device(argument)
 
 
+cdef inline Span run_in(Argument argument, message) except *:
+    """`run_of` an argument's `spec`."""
+    if argument.count is None:
+        return Span(0, argument.nbytes)
+    if argument.datatype is BYTE and type(argument.count) is int:
+        return Span(0, argument.count)
+    return run_of(message, True)
+
+
 cdef shielded(message, Argument argument, int64_t *room=NULL):
     """What mpi4py is given for a receive into `message`, which is its own or that of `argument`.
 
@@ -79,8 +88,7 @@ cdef shielded(message, Argument argument, int64_t *room=NULL):
     """
     if not overruns():
         return message
-    cdef bint is_run = argument is not None and argument.count is None
-    cdef Span run = Span(0, argument.nbytes) if is_run else run_of(message, True)
+    cdef Span run = run_of(message, True) if argument is None else run_in(argument, message)
     if run.nbytes < 0:
         return message
     if takes_shield(run, argument):
@@ -114,7 +122,7 @@ cdef receive_matched(comm, message, int64_t room, source, tag, status):
     """A blocking receive into a message of `room` bytes."""
     status = Status() if status is None else status
     matched = mprobe(comm, source, tag, status)
-    cdef int64_t nbytes = get_count(status, BYTE)
+    cdef int64_t nbytes = bytes_in(status)
     mrecv(matched, message if nbytes <= room else fitting(message, nbytes), status)
 
 
@@ -126,7 +134,7 @@ cdef sendable(comm, message, Argument argument, dest):
     global reads_devices
     if reads_devices < 0:
         reads_devices = overruns() and is_gpu_aware("cuda")
-    if not reads_devices or is_on_device(argument) or dest != get_rank(comm):
+    if not reads_devices or is_on_device(argument) or dest != rank_in(comm):
         return message
     cdef Span run = run_of(message, False)
     return under_shield(message, run) if run.nbytes > 0 else message

@@ -11,19 +11,18 @@ from libc.stdint cimport int64_t
 from ..node.pending cimport linger, progress
 from ..node.waiting cimport pause
 from .argument cimport unpack_all
+from .handles cimport test
 from .transfer cimport ACTIVE, ARRIVED, Transfer, clear_failed, copy_status
 
 from mpi4py import MPI
 from mpi4py.MPI import UNDEFINED, Status
-
-from . import polling
 
 cdef enum:
     # A wait for some polls so many requests at a time, so that its cost stays linear.
     BLOCK = 64
 
 cdef object MpiRequest = MPI.Request, NO_REQUEST = MpiRequest()
-cdef object test = polling.test, test_object = MpiRequest.test
+cdef object test_object = MpiRequest.test
 test_any = MpiRequest.Testany
 cdef dict unreported = {}  # completions of mpi4py's requests, by the request's identity
 

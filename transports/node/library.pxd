@@ -18,11 +18,17 @@ ctypedef int (*ToAll)(
 
 cdef struct Library:
     int (*Comm_rank)(Handle comm, int *rank) noexcept nogil
+    int (*Comm_size)(Handle comm, int *size) noexcept nogil
     int (*Iprobe)(int source, int tag, Handle comm, int *flag, Status *status) noexcept nogil
     Post Isend, Irecv
     int (*Test)(void *request, int *flag, Status *status) noexcept nogil
+    int (*Testany)(int count, void *requests, int *index, int *flag, Status *) noexcept nogil
+    int (*Wait)(void *request, Status *status) noexcept nogil
+    int (*Get_elements_x)(Status *status, Handle datatype, int64_t *count) noexcept nogil
     ToAll Alltoall
     Handle BYTE
 
 
 cdef Library mpi
+
+cdef void *function(name) except NULL

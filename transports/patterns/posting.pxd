@@ -19,7 +19,6 @@ cdef class Posting:
     cdef list kept  # the communicator's owner, and the memory of the messages
     cdef Message *messages
     cdef Py_ssize_t count, posted  # of those
-    cdef int64_t nbytes  # of all
 
     cdef add(self, int64_t address, int64_t nbytes, int rank, bint is_sent)
     cdef post(self)

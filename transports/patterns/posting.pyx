@@ -10,9 +10,6 @@ from mpi4py import MPI
 
 from ..plans.mpi import LARGEST_FRAGMENT
 
-cdef enum:
-    RELEASE_GIL_BYTES = 128 << 10  # which MPI may copy within a call
-
 cdef int64_t largest_message = LARGEST_FRAGMENT
 
 
@@ -28,7 +25,6 @@ cdef class Posting:
     cdef add(self, int64_t address, int64_t nbytes, int rank, bint is_sent):
         cdef int64_t length
         cdef void *longer
-        self.nbytes += nbytes
         while nbytes:
             longer = PyMem_Realloc(self.messages, (self.count + 1) * sizeof(Message))
             if longer == NULL:
@@ -43,11 +39,8 @@ cdef class Posting:
     cdef post(self):
         """Post those that have been added since the last call."""
         cdef int code
-        if self.nbytes < RELEASE_GIL_BYTES:
+        with nogil:  # another thread may be within MPI, in an operation that needs the GIL
             code = self.post_rest()
-        else:
-            with nogil:
-                code = self.post_rest()
         if code:
             raise MPI.Exception(code)
 
@@ -55,11 +48,8 @@ cdef class Posting:
         """Whether all that have been posted are complete."""
         cdef bint are_complete
         cdef int code
-        if self.nbytes < RELEASE_GIL_BYTES:
+        with nogil:
             code = self.test_rest(&are_complete)
-        else:
-            with nogil:
-                code = self.test_rest(&are_complete)
         if code:
             raise MPI.Exception(code)
         return are_complete

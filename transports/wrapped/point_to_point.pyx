@@ -8,10 +8,11 @@ from libc.stdint cimport int64_t
 
 from ..core.argument cimport RECEIVE, SEND, Argument, Options
 from ..core.forms cimport BLOCK, in_equal_blocks, ordinary, single, staged_send
-from ..core.handles cimport immediate
+from ..core.handles cimport bytes_in, is_inter, new_status, ranks_in, wait
 from ..core.keeping cimport keeping, kept_request
 from ..core.overlap cimport overwrites
 from ..core.own cimport is_mpi4pys
+from ..core.routines cimport IRECV, ISEND, Routine, recv, sendrecv
 from ..core.traits cimport with_sound_types
 from ..core.transfer cimport INACTIVE, Transfer, new_transfer
 from ..core.truncation cimport (
@@ -26,7 +27,7 @@ from datatypes.arguments import positive
 
 from ..core.request import Prequest, Request
 
-cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
+cdef object PROC_NULL = MPI.PROC_NULL, Status = MPI.Status
 
 
 cdef Argument argument_for(comm, message, peer, int use, op, stream):
@@ -71,7 +72,7 @@ cdef inline to_receive(Argument argument, message, source, int64_t *room=NULL):
 
 cdef received(Argument argument, status):
     if argument is not None and argument.staged:
-        argument.deliver(status.Get_elements(BYTE))
+        argument.deliver(bytes_in(status))
     progress(True)
 
 
@@ -100,10 +101,11 @@ cdef persistent(request, Argument send, Argument recv, partitions=0):
 def blocking_send(send):
     """Our method for `Send` or another mode."""
     cdef bint synchronous = send.__name__ == "Ssend"
+    cdef Routine routine = Routine(send)
 
     def Send(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
-        send(self, to_send(self, argument, buf, dest), dest, tag)
+        routine.send(self, to_send(self, argument, buf, dest), dest, tag)
         progress(synchronous)
 
     return Send
@@ -111,11 +113,12 @@ def blocking_send(send):
 
 def immediate_send(send):
     """Our method for `Isend` or another mode."""
+    cdef Routine routine = Routine(send)
 
     def Isend(self, buf, dest, tag=0, *, stream=None):
         cdef Argument argument = argument_for(self, buf, dest, SEND, None, stream)
         progress(False)
-        request = kept_request(send, self, to_send(self, argument, buf, dest), dest, tag)
+        request = kept_request(routine, self, to_send(self, argument, buf, dest), dest, tag)
         if argument is not None and argument.staged:
             argument.packer = None  # the message need not outlive its copy
         return request
@@ -134,15 +137,13 @@ def persistent_send(init):
     return Send_init
 
 
-cdef object recv = Comm.Recv, irecv = Comm.Irecv, sendrecv = Comm.Sendrecv
-cdef object isend = Comm.Isend, iprobe = Comm.Iprobe, wait = MPI.Request.Wait
-cdef object MpiRequest = MPI.Request, Intracomm = MPI.Intracomm, get_size = Comm.Get_size
+cdef object MpiRequest = MPI.Request, iprobe = Comm.Iprobe
 
 
 def Recv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, status=None, *, op=None, stream=None):
     """Receive into any message. With `op`, combine with what it holds."""
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
-    status = Status() if status is None and argument is not None else status
+    status = new_status() if status is None and argument is not None else status
     cdef int64_t room = -1
     buf = to_receive(argument, buf, source, &room)
     if room < 0:
@@ -157,10 +158,10 @@ def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     buf = to_receive(argument, buf, source)
     if must_unpack(argument):
-        request = immediate(irecv, MpiRequest, self, buf, source, tag)
+        request = IRECV.post(MpiRequest, self, buf, source, tag)
         return new_transfer(Request, request, None, argument, True)
     progress(False)
-    return kept_request(irecv, self, buf, source, tag)
+    return kept_request(IRECV, self, buf, source, tag)
 
 
 def Recv_init(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
@@ -185,25 +186,25 @@ def Sendrecv(
 cdef exchange(comm, sendbuf, dest, sendtag, Argument incoming, recvbuf, source, recvtag, status):
     """A blocking send and receive, once the send is what mpi4py is given."""
     cdef int64_t room = -1
-    status = Status() if status is None and incoming is not None else status
+    status = new_status() if status is None and incoming is not None else status
     recvbuf = to_receive(incoming, recvbuf, source, &room)
     if room < 0:
         sendrecv(comm, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
         return received(incoming, status)
     if not is_surely_valid(comm, source, recvtag, status):
         iprobe(comm, source, recvtag, status)  # which refuses it before the send has left
-    request = immediate(isend, MpiRequest, comm, sendbuf, dest, sendtag)
+    request = ISEND.post(MpiRequest, comm, sendbuf, dest, sendtag)
     try:
         receive_matched(comm, recvbuf, room, source, recvtag, status)
     finally:
-        wait(request)
+        wait(request, None)
     received(incoming, status)
 
 
 cdef bint is_surely_valid(comm, source, tag, status) except -1:
     if not (type(source) is int and type(tag) is int and (status is None or type(status) is Status)):
         return False
-    is_rank = source == ANY_SOURCE or (isinstance(comm, Intracomm) and 0 <= source < get_size(comm))
+    is_rank = source == ANY_SOURCE or (not is_inter(comm) and 0 <= source < ranks_in(comm))
     return is_rank and (tag == ANY_TAG or 0 <= tag <= 32767)  # the tags that every MPI has
 
 
@@ -281,20 +282,20 @@ cdef Argument in_partitions(Options options, message, partitions, peer, int use,
 
 def Mprobe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):
     """Wait for a message and match it, to be received into any message."""
-    status = Status() if status is None else status
+    status = new_status() if status is None else status
     return matched(Comm.Mprobe(self, source, tag, status), status, self._options)
 
 
 def Improbe(self, source=ANY_SOURCE, tag=ANY_TAG, status=None):
     """Match a message if one has come."""
-    status = Status() if status is None else status
+    status = new_status() if status is None else status
     return matched(Comm.Improbe(self, source, tag, status), status, self._options)
 
 
 cdef matched(message, status, Options options):
     if message is not None:
         message = Message(message)
-        message._options, message._nbytes = options, status.Get_elements(BYTE)
+        message._options, message._nbytes = options, bytes_in(status)
         progress(True)
     return message
 
@@ -305,7 +306,7 @@ class Message(MPI.Message):
     def Recv(self, buf, status=None, *, op=None, stream=None):
         """Receive it into any message."""
         cdef Argument argument = matched_argument(self, buf, op, stream)
-        status = Status() if status is None and argument is not None else status
+        status = new_status() if status is None and argument is not None else status
         MPI.Message.Recv(self, to_receive_matched(self, argument, buf), status)
         received(argument, status)
 

@@ -9,7 +9,7 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from convertor.messages.parsing cimport item_at, length
+from convertor.messages.parsing cimport buffer_of
 from convertor.messages.region cimport Region
 
 from ..core.argument cimport RECEIVE, SEND, Argument, Options, argument_of, deliver_all
@@ -127,7 +127,7 @@ cdef class Access:
         if epoch.is_wrapped(rank):  # or else nothing would ever let the buffers go
             for name in self.uses:
                 message = call.get(name)
-                epoch.keep(rank, item_at(message, 0) if length(message) > 0 else message)
+                epoch.keep(rank, buffer_of(message))
 
     cdef bint is_mpi4pys(self, win, dict call, op) except -1:
         """Whether mpi4py can take the call as it is, which is checked either way."""
