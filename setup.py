@@ -30,6 +30,7 @@ def extension(source: str) -> Extension:
             "-fvisibility=hidden",
             "-ffp-contract=off",  # a product is rounded before it is added, on every processor
             "-fno-trapping-math",  # so that loops with a choice between floats are vectorised
+            "-fno-builtin-memset",  # gcc's own takes longer to clear a small object than libc's
             *(["-fno-plt"] if sys.platform == "linux" else []),
             *(["-O1", "-g1", "-fno-wrapv", *SANITIZERS] if sanitized else optimized),
         ],

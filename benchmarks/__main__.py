@@ -47,6 +47,7 @@ from .ring import ring
 from .scale import scale
 from .staging import staging
 from .steady import steady
+from .survey import survey
 from .table import compare
 from .transposes import transposes
 from .variants import SHAPES, SWEEP
@@ -80,6 +81,7 @@ OTHERS = {
         overheads,
         collectives,
         files,
+        survey,
         exchanges,
         connected,
         steady,

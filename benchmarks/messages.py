@@ -35,7 +35,7 @@ class Exchange(NamedTuple):
 def messages(xp: Any) -> Iterator[Row]:
     if xp is not np:
         yield from on_ranks(1, __name__, xp)
-    yield from on_ranks(2, __name__, xp)
+    yield from on_ranks(2, __name__, xp, side_by_side=True)
 
 
 def rows(xp: Any) -> Iterator[Row]:

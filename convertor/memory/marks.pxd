@@ -5,8 +5,13 @@ from libc.string cimport memcmp, memcpy
 
 
 cdef inline void fill(char *buffer, int64_t nbytes, uint64_t mark) noexcept nogil:
-    cdef int64_t length, done = min(8, nbytes)
-    memcpy(buffer, &mark, done)
+    cdef int64_t length, done = 0
+    while done + 8 <= min(nbytes, 512):  # a copy takes long to start
+        memcpy(buffer + done, &mark, 8)
+        done += 8
+    if done < min(nbytes, 512):
+        memcpy(buffer + done, &mark, nbytes - done)
+        return
     while done < nbytes:
         length = min(done, nbytes - done, 8192)  # the source stays in L1
         memcpy(buffer + done, buffer, length)

@@ -71,7 +71,16 @@ def unpack(packed, message, op=None, stream=None):
             "slice it, or unpack a part with a Convertor"
         )
     if axes.rank > 1 and size and not isinstance(message, (Region, list, tuple)):
-        shape, theirs = region._recipe[1], as_tuple(axes.shape, axes.rank)
-        if shape != theirs:
-            check_shapes(shape, theirs, size, "message and packed")
+        if not has_shape(&axes, shape := region._recipe[1]):
+            check_shapes(shape, as_tuple(axes.shape, axes.rank), size, "message and packed")
     packer.run(packer.move(source, 0, size, False, stream))
+
+
+cdef bint has_shape(const Axes *axes, tuple shape) except -1:
+    cdef int axis
+    if len(shape) != axes.rank:
+        return False
+    for axis in range(axes.rank):
+        if <Py_ssize_t>shape[axis] != axes.shape[axis]:
+            return False
+    return True

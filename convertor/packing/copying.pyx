@@ -8,7 +8,7 @@ from ..memcpy.program cimport Joined, Program
 from ..memcpy.selection cimport allowed_modules, select
 from ..memory.pointer cimport Pointer
 from ..memory.pool cimport scratch
-from ..messages.parsing cimport as_region
+from ..messages.parsing cimport as_region, dtype_of
 from ..messages.region cimport Region, check_writable
 
 from functools import lru_cache
@@ -24,6 +24,8 @@ from .agreeing import check_elements, check_shapes
 cnp.import_array()
 
 BOUNCE_BYTES = 16 << 20  # for a module that has no copy of its own
+cdef int KEPT_ANSWERS = 256
+cdef dict answers = {}  # of `judged`
 
 
 def copy(dst, src, stream=None):
@@ -46,7 +48,8 @@ def copy(dst, src, stream=None):
         )
     if not size:
         return
-    if one.item is not other.item or one.item is None:
+    item = dtype_of(one) if one.item is None else one.item
+    if item is None or item is not (dtype_of(other) if other.item is None else other.item):
         check_elements(one, other)
     if not (isinstance(dst, (Region, list, tuple)) or isinstance(src, (Region, list, tuple))):
         if one._recipe[1] != other._recipe[1]:
@@ -124,10 +127,22 @@ cdef bint moves_in_order(Region region) except -1:
 
 
 cdef judged(judge, Program target, Program source, distance):
-    """A program makes the same copies on every step, so answers are kept for small layouts."""
+    """A program makes the same copies on every step, so answers are kept for small layouts.
+
+    All views of one shape and strides share their `Program`, which is quicker to look up.
+    """
+    key = judge, target, source, distance
+    if (answer := answers.get(key)) is not None:
+        return answer
     ours, theirs = target.layout, source.layout
-    is_small = is_regular(ours) and is_regular(theirs)
-    return (judge if is_small else judge.__wrapped__)(ours, theirs, distance)
+    if not (is_regular(ours) and is_regular(theirs)):
+        return judge.__wrapped__(ours, theirs, distance)
+    answer = judge(ours, theirs, distance)
+    if type(target) is Program and type(source) is Program:  # a concat would keep its arrays
+        if len(answers) >= KEPT_ANSWERS:
+            answers.clear()
+        answers[key] = answer
+    return answer
 
 
 meeting = lru_cache(maxsize=256)(may_meet)

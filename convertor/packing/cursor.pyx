@@ -60,7 +60,9 @@ them, separated by commas. The `representation` is "native" or "external32".
     cdef object __weakref__
 
     def __init__(self, message, memcpy=None, representation="native"):
-        is_native = choice("representation", representation, REPRESENTATIONS) == "native"
+        if not (type(representation) is str and representation in REPRESENTATIONS):
+            representation = choice("representation", representation, REPRESENTATIONS)
+        cdef bint is_native = representation == "native"
         cdef Packer packer = Packer.__new__(Packer) if is_native else External.__new__(External)
         packer.prepare(as_region(message), False, None, memcpy)
         self.packer, self.at = packer, 0

@@ -42,7 +42,7 @@ cdef Argument incoming(comm, message, source, op, stream):
     argument.as_bytes = True  # MPICH aborts if a message ends within an element
     device = argument.packer.region._first.device
     if argument.nbytes >= DESCRIPTOR_BYTES or (device is not None and device.api == "rocm"):
-        return placed(options, argument, None, None)
+        return placed(options, argument, comm, source)
     argument.place(options, False, True)  # no pooled buffer is that small
     argument.count = DESCRIPTOR_BYTES
     return argument

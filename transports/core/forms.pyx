@@ -7,16 +7,18 @@ from convertor.messages.parsing cimport as_count, buffer_of, dtype_of, item_at, 
 from convertor.messages.region cimport Region
 
 from .argument cimport RECEIVE, SEND, argument_of
+from .handles cimport rank_in
 
 from mpi4py import MPI
 
+from convertor.awareness import open_mpi_layer
 from datatypes import contiguous, from_numpy
 from datatypes.coercion import as_datatype
 
 from .long_runs import SMALLEST_BYTES, as_derived
 
 cdef int64_t smallest_derived = SMALLEST_BYTES
-cdef object BOTTOM = MPI.BOTTOM
+cdef object BOTTOM = MPI.BOTTOM, Intracomm = MPI.Intracomm
 
 
 cpdef ordinary(message):
@@ -65,12 +67,18 @@ cdef Argument staged_send(Options options, message, stream):
 
 cdef bint is_better_pinned(Argument argument, comm, peer) except -1:
     """Whether a device message should go through the host, even though MPI could read it."""
-    if argument.nbytes > PINNED_BYTES:
+    if argument.nbytes > PINNED_BYTES and not is_slow_to_self(comm, peer):
         return False
     if argument.use == RECEIVE:  # the class of a request must not depend on a size
         return not argument.packer.region._program.contiguous
-    # A host send to the rank itself is slow there, since it may land on the device (`sendable`).
-    return argument.use == SEND and peer != comm.Get_rank()
+    return argument.use == SEND
+
+
+cdef bint is_slow_to_self(comm, peer) except -1:
+    """Open MPI's `ob1` takes a rank's device bytes to itself at under 1 GB/s (messages)."""
+    if not (isinstance(comm, Intracomm) and peer == rank_in(comm)):
+        return False
+    return open_mpi_layer() == "ob1"
 
 
 cdef tuple derived_for(Argument argument):

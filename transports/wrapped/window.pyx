@@ -54,6 +54,8 @@ cdef object beginning = threading.Lock(), ALL = object(), key = None
 class Window(Wrapped):
     """The type of every wrapped window, which is also an `MPI.Win`."""
 
+    _epoch = None
+
     @staticmethod
     def _method(row, theirs, names):
         cdef Access ours = Access(row, theirs, names[1:])
@@ -85,9 +87,9 @@ cdef class Access:
 
     def __init__(self, row, theirs, names):
         self.theirs, self.names = theirs, names
-        self.uses = {name: SEND for name in ("origin", "compare") if name in self.names}
+        self.uses = {name: <int>SEND for name in ("origin", "compare") if name in self.names}
         if row.recv is not None:
-            self.uses["result" if "result" in self.names else "origin"] = RECEIVE
+            self.uses["result" if "result" in self.names else "origin"] = <int>RECEIVE
         self.has_op, self.has_target = row.send == REDUCTION, "target" in self.names
         self.has_request = row.completes == Completes.AT_WAIT
 
@@ -152,6 +154,7 @@ cdef class Access:
         cdef Target target = None
         cdef list arguments = []
         cdef int64_t nbytes, spare
+        cdef int use
         for name, use in self.uses.items():
             if reads_only and name == "origin" and "result" in self.uses:
                 continue
@@ -285,12 +288,16 @@ cdef class Epoch:
 cdef Epoch epoch_of(win):
     """It is an attribute of MPI's, so all wrappers of a window share it, and it ends with that."""
     global key
+    if (epoch := getattr(win, "_epoch", None)) is not None:
+        return epoch
     if key is None:
         key = keyval(Win)
     if (epoch := get_attr(win, key)) is None:
         with beginning:
             if (epoch := get_attr(win, key)) is None:
                 win.Set_attr(key, epoch := Epoch())
+    if isinstance(win, Window):
+        win._epoch = epoch  # asking MPI takes as long as a small call
     return epoch
 
 

@@ -5,26 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from datatypes.layout import EMPTY
-
 from ...memory.array import Array
 from ...memory.pointer import Pointer, host_bytes
+from ..gpu.indices import INTEGERS, NOTHING
 from ..indices import Checked
 from ..kernels.jobs import Job
 from ..kernels.source import text
 from ..module import Move
-from ..program import Program
 
 WARP, THREADS = 32, 256
 LEAST_TILE_ROWS = 128
 MOST_TILES = 8192  # about as many warps as a large GPU runs at once
 
-INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
-KEYS = {np.dtype(f"i{size}"): f"signed {name}" for size, name in INTEGERS.items()}
-KEYS |= {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in INTEGERS.items()}
-KEYS |= {np.dtype("f4"): "float", np.dtype("f8"): "double"}
+KEYS = INTEGERS | {np.dtype("f4"): "float", np.dtype("f8"): "double"}
 
-NOTHING = Program(EMPTY)
 JOB = struct.Struct("13q")  # as in sorting.cuh
 
 

@@ -33,6 +33,7 @@ from .errors import running_out
 from .launcher import Launcher
 from .launches import LARGE_BYTES, computation_of, launches, word_of
 from .launching import Launching
+from .ordering import is_capturing
 from .stream import GpuStream
 from .timeline import GpuTimeline
 
@@ -112,7 +113,8 @@ class Gpu(Launcher, Accelerator):
 
     def synchronize(self, pointer: Pointer, stream: Any) -> None:
         def wait(handle: int) -> list[object]:
-            events.synchronize(handle)  # which, unlike a move, fails in a capture
+            if is_capturing(handle):
+                events.synchronize(handle)  # to fail, where the wait for a move would not
             return []
 
         self._on_stream([pointer], stream, wait, blocking=True)
@@ -192,8 +194,21 @@ class Gpu(Launcher, Accelerator):
         return [Launching(launch, queueing.timeline) for launch in found]
 
     def indices(self, given: Sequence[Index], origin: int) -> DeviceIndices | None:
-        arrays = [(self._ready(values), length, step) for values, length, step in given]
-        return self.as_current(indices.checked, arrays, origin, self)
+        return indices.checked(self, given, origin)
+
+    def flattened(self, given: list[Array]) -> list[Array]:
+        """Indices on one axis: the true places of a mask, or else arrays broadcast together."""
+        arrays = [self._ready(each) for each in given]
+        with running_out(8 * max(each.size for each in arrays), self):
+            if arrays[0].dtype.kind == "b":
+                events.synchronize(cupy.cuda.get_current_stream().ptr)  # as CuPy would; MPI moves
+                arrays = [cupy.flatnonzero(arrays[0])]
+            else:
+                arrays = [each.reshape(-1) for each in cupy.broadcast_arrays(*arrays)]
+        return [
+            Array(Pointer(a, a.data.ptr, self, producer="cupy"), a.shape, a.strides, a.dtype)
+            for a in arrays
+        ]
 
     def _ready(self, values: Array) -> Any:
         """A whole array as CuPy's, for work on its current stream."""

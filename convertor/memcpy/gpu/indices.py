@@ -1,50 +1,63 @@
 """Indices that stay on the device. All that the host learns is whether they are in range."""
 
-from functools import cache
+import struct
+from collections.abc import Sequence
+from math import gcd
 from typing import Any
 
-import cupy
+import numpy as np
 
-from ...memory.device import Device
+from datatypes.layout import EMPTY
+
+from ...memory.array import Array
+from ...memory.device import Index
 from ...memory.pointer import host_bytes
-from ...memory.watching import wait_for_peers
 from ..indices import Checked
-from .errors import running_out
-from .events import synchronize
+from ..kernels.jobs import Job
+from ..kernels.source import defines, text
+from ..module import Move
+from ..program import Program
+
+THREADS = 256
+_NAMES = {1: "char", 2: "short", 4: "int", 8: "long long"}
+INTEGERS = {np.dtype(f"i{size}"): f"signed {name}" for size, name in _NAMES.items()}
+INTEGERS |= {np.dtype(f"u{size}"): f"unsigned {name}" for size, name in _NAMES.items()}
+
+NOTHING = Program(EMPTY)
+JOB = struct.Struct("8q")  # as in indices.cuh
 
 
-def checked(given: list[tuple[Any, int, int]], origin: int, gpu: Device) -> Checked | None:
-    """See `Device.indices`. The values are CuPy arrays, and it waits for the current stream."""
-    if given[0][0].dtype.kind == "b":
-        (mask, length, step), *_ = given
-        synchronize(cupy.cuda.get_current_stream().ptr)  # as CuPy would, but messages move
-        with running_out(8 * length, gpu):
-            given = [(cupy.flatnonzero(mask), length, step)]
-    arrays = [values for values, _, _ in given]
-    arrays = cupy.broadcast_arrays(*arrays) if len(arrays) > 1 else arrays
-    copy, flag = Checked.empty(gpu, arrays[0].size), gpu.pinned(1)
-    failed = host_bytes(flag, 1)
-    failed[0] = 0
-    for number, (values, (_, length, step)) in enumerate(zip(arrays, given, strict=True)):
-        _check(number > 0)(values, length, step, origin, copy.address, flag.address)
-    synchronize(cupy.cuda.get_current_stream().ptr)
-    return None if failed[0] else copy
+def source(dialect: str, index: str) -> str:
+    return defines(index=index, threads=THREADS) + dialect + text("indices.cuh", __package__)
 
 
-@cache
-def _check(adds: bool) -> Any:
-    """It writes through addresses, since making an array of one costs more than the launch."""
-    wait_for_peers()  # its first launch loads it, which waits for all work on the device
-    return cupy.ElementwiseKernel(
-        "T given, int64 length, int64 step, int64 origin, int64 target, int64 flag",
-        "",
-        f"""
-        const long long own = given < 0 ? given + length : (long long)given;
-        if (own < 0 || own >= length)
-            *(char*)flag = 1;
-        long long* index = (long long*)target + i;
-        *index = {"*index" if adds else "origin"} + own * step;
-        """,
-        "convertor_check_indices",
-        no_return=True,
-    )
+def checked(gpu: Any, given: Sequence[Index], origin: int) -> Checked | None:
+    """See `Device.indices`. It waits for the current stream."""
+    arrays = [each.values for each in given]
+    if not all(map(_is_readable, arrays)):
+        return None
+    shape = arrays[0].shape
+    if len(shape) != 1 or any(each.shape != shape or each.dtype.kind == "b" for each in arrays):
+        arrays = gpu.as_current(gpu.flattened, arrays)
+    (count,) = arrays[0].shape
+    found = Checked.empty(gpu, count)
+    if count == 0:
+        return found
+
+    flag = gpu.pinned(1)
+    has_failed = host_bytes(flag, 1)
+    has_failed[0] = 0
+    for axis, (values, (_, length, step)) in enumerate(zip(arrays, given, strict=True)):
+        kernel = gpu.kernel(source, INTEGERS[values.dtype])
+        wrap = length if values.dtype.kind == "i" else 0
+        job = JOB.pack(count, *values.strides, length, step, wrap, origin, axis == 0, flag.address)
+        move = Move(NOTHING, found.pointer, values.pointer, 0, 0, False, None, watched=False)
+        move.blocking = axis == len(arrays) - 1
+        gpu.launch(Job(kernel, -(-count // THREADS), 1, THREADS, job, 0, 0, ()), move, flag)
+    return None if has_failed[0] else found
+
+
+def _is_readable(values: Array) -> bool:
+    pointer, _, strides, dtype = values
+    is_aligned = gcd(pointer.address, *strides) % dtype.itemsize == 0
+    return is_aligned and (dtype in INTEGERS or dtype.kind == "b")

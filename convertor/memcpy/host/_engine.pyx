@@ -115,7 +115,9 @@ cdef class Host(Module):
         move_listed(move)
 
     def copy(self, Move move not None, Program source not None):
-        """By way of a buffer that stays in the cache."""
+        """In one pass, or else by way of a buffer that stays in the cache."""
+        if copy_as_box(move, source):
+            return DONE
         cdef Pointer bounce = scratch(None, min(move.nbytes, BOUNCE_BYTES))
         cdef int64_t nbytes, start = 0
         while start < move.nbytes:

@@ -81,13 +81,17 @@ INLINE void move_batch(Walk *w, const Node *node, Places places, Places later, i
     }
 }
 
+/* A plan is repaid by many items, or by a node that the walk keeps coming back to. */
 INLINE void consider_shuffle(Walk *w, const Node *node, int64_t count)
 {
-    if (node->kind != TABLE && count >= SHUFFLED_ITEMS && w->shuffled != node) {
-        int64_t row = node->kind == REPEAT ? node->count : count;
+    int64_t row = node->kind == REPEAT ? node->count : count;
+    bool recurs = count >= SHUFFLED_ITEMS || w->met == node;
+    bool is_long = row * node->child->count >= SHUFFLED_ROW_RUNS;
+    if (node->kind != TABLE && recurs && is_long && w->shuffled != node) {
         plan_shuffle(&w->shuffle, node->child, node->stride, row, w->packing);
         w->shuffled = node;
     }
+    w->met = node;
 }
 
 /* Whether a node is a row of flat items that makes no more than one batch. */
@@ -108,14 +112,23 @@ static void move_short_rows(Walk *w, const Node *node, Items rows, int64_t first
     const Node *row = node->child;
     consider_shuffle(w, row, (end - first) * row->count);
     bool plain = node->kind != TABLE && row->child->kind == RUN && !shuffles(w, row);
-    if (plain && !w->cold && !w->target) {
-        move_near_rows(place(rows.places, first), node->stride, end - first, row->stride,
-                       row->count, w->packed, row->child->size, w->packing);
-        w->packed += (end - first) * row->size;
+    Prefetch how = magnitude(row->stride) <= NEAR_STRIDE ? AS_A_RANGE : RUN_BY_RUN;
+    int64_t ahead = lesser(node->ahead, rows.count);
+    if (plain && (!w->cold || how == AS_A_RANGE)) {
+        int64_t batch = w->cold || w->target ? node->batch : end;
+        for (int64_t i = first, count; i < end; i += count) {
+            count = lesser(batch, end - i);
+            for (int64_t k = 0; w->cold && k < count; k++) {
+                const char *later = item_at(rows, i + k + ahead);
+                if (later)
+                    prefetch_runs(later, row->stride, row->count, row->child->size);
+            }
+            move_near_rows(place(rows.places, i), node->stride, count, row->stride, row->count,
+                           w->packed, row->child->size, w->packing);
+            advance(w, count * row->size);
+        }
         return;
     }
-    int64_t ahead = lesser(node->ahead, rows.count);
-    Prefetch how = magnitude(row->stride) <= NEAR_STRIDE ? AS_A_RANGE : RUN_BY_RUN;
     for (int64_t i = first; i < end; i++) {
         char *later = w->cold ? item_at(rows, i + ahead) : NULL;
         move_batch(w, row, strided(place(rows.places, i), row->stride), strided(later, row->stride),

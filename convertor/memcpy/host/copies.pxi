@@ -181,6 +181,45 @@ def moves_in_fragments(copy):
     return not (target.node.scattered or source.node.scattered) or target.node.size >= STREAM_BYTES
 
 
+@lru_cache(maxsize=256)
+def walk_between(Program target, Program source):
+    """That of the box which copies one strided layout into another, if there is such a box."""
+    cdef Loop loops[MOST_LOOPS]
+    cdef Shape shape
+    cdef Walk walk = Walk()
+    cdef int count = read_loops(loops, target.layout, source.layout)
+    if count < 0 or not target.layout.compiled(is_disjoint):
+        return None
+    if not find_shape(&shape, loops, count, 1, True, False):
+        return None
+    walk.loops.threads = walk.over_box(&shape, ALONE)
+    return walk
+
+
+cdef bint copy_as_box(Move move, Program source) except -1:
+    """Carry out a whole copy in one pass, if its two layouts make a box."""
+    if not (is_strided(move.program) and is_strided(source) and move.program.size == source.size):
+        return False
+    if move.nbytes < source.size:
+        return False
+    cdef Walk walk = walk_between(move.program, source)
+    if walk is None:
+        return False
+    cdef char *to = <char *>move.user.address
+    cdef char *origin = <char *>move.packed.address
+    cdef int threads = threads_among(walk.loops.threads)
+    if move.nbytes < RELEASE_GIL_BYTES:
+        copy_box(&walk.loops.box, to, origin, threads)
+    else:
+        with nogil:
+            copy_box(&walk.loops.box, to, origin, threads)
+    return True
+
+
+cdef inline bint is_strided(Program program) except -1:
+    return type(program) is Program and tree_of(program).node.strided != NULL
+
+
 def copy_now(copy):
     """Carry out a copy whose sides stay where they are."""
     HostCopies([copy])(Step(0))

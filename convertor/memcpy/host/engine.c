@@ -76,7 +76,7 @@ static const Path paths[] = {
 
 static const Path *path;
 static int64_t scale; /* divides the sizes at which a move counts as large */
-static int64_t cold_bytes = COLD_BYTES;
+static int64_t l1 = L1_BYTES, l2 = L2_BYTES;
 
 const Path *usable_paths(void)
 {
@@ -94,9 +94,12 @@ void use_path(const Path *chosen, int64_t by)
 {
     path = chosen, scale = by;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-    cold_bytes = greater(COLD_BYTES, sysconf(_SC_LEVEL2_CACHE_SIZE));
+    l1 = greater(L1_BYTES, sysconf(_SC_LEVEL1_DCACHE_SIZE));
+    l2 = greater(L2_BYTES, sysconf(_SC_LEVEL2_CACHE_SIZE));
 #endif
 }
+
+int64_t l1_bytes(void) { return l1; }
 
 bool counts_as(int64_t nbytes, int64_t threshold)
 {
@@ -121,17 +124,19 @@ Method method_for(const Fragment *w)
     const Node *layout = w->layout;
     /* What is written must outgrow the cache. A fragment's buffer is reused, a message's is not. */
     bool streaming = counts_as(w->packing ? w->stop - w->start : layout->size, STREAM_BYTES);
-    bool cold = counts_as(layout->traffic, layout->scattered ? COLD_BYTES : cold_bytes);
+    bool is_sparse = layout->scattered && !layout->has_tiles;
+    bool cold = counts_as(layout->traffic, is_sparse ? COLD_BYTES : COLD_FACTOR * l2);
     bool amd = false;
 #ifdef __x86_64__
     amd = __builtin_cpu_is("amd");
     /* Streaming the packs of lattice-4d and particles saves a Xeon up to a third, but costs Zen 3
      * a fifth. */
     bool older_amd = amd && path->move != move_avx512 && scale == 1;
-    streaming &= !(older_amd && w->packing && layout->scattered && !layout->has_tiles);
+    streaming &= !(older_amd && w->packing && is_sparse);
 #endif
     /* On face-y the loop gains Zen 3 up to a fifth. It has not been timed on Intel. */
-    return (Method){cold, streaming, cold && (amd || scale > 1), 0, 1};
+    bool by_lines = (amd || scale > 1) && counts_as(layout->traffic, l2);
+    return (Method){cold, streaming, by_lines, 0, 1};
 }
 
 typedef struct {

@@ -68,6 +68,8 @@ void study_node(Node *node);
 /* Whether so many bytes reach a threshold, at the scale of `use_path`. */
 bool counts_as(int64_t nbytes, int64_t threshold);
 
+int64_t l1_bytes(void);
+
 /* How many threads are worth waking for so many bytes of cache lines. */
 int64_t threads_for_traffic(double traffic);
 

@@ -43,6 +43,20 @@ INLINE Places shifted(Places places, int64_t offset)
 
 #define LOOP static __attribute__((noinline, unused)) void
 
+/* A statement `count` times, each followed by some steps. The compiler's own unrolling begins with
+ * a chain of branches, which on a short row takes as long as the copies. */
+#define ROW(count, statement, ...)                                       \
+    {                                                                    \
+        for (int64_t fours = (count) >> 2; fours; fours--) {             \
+            statement, __VA_ARGS__, statement, __VA_ARGS__;              \
+            statement, __VA_ARGS__, statement, __VA_ARGS__;              \
+        }                                                                \
+        if ((count) & 2)                                                 \
+            statement, __VA_ARGS__, statement, __VA_ARGS__;              \
+        if ((count) & 1)                                                 \
+            statement, __VA_ARGS__;                                      \
+    }
+
 /* For runs that are close together, or in the cache, where instructions are what counts. */
 LOOP copy_near(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count,
                int64_t length)
@@ -69,8 +83,7 @@ LOOP move_near_rows(char *user, int64_t pitch, int64_t rows, int64_t stride, int
 #define RUNS(statement)                                                            \
     for (; rows--; user += pitch) {                                                \
         char *run = user;                                                          \
-        _Pragma("GCC unroll 4") for (int64_t i = count; i--; run += stride)        \
-            statement, packed += length;                                           \
+        ROW(count, statement, run += stride, packed += length)                     \
     }
     BY_LENGTH(EITHER_EXACT, EITHER_PAIR, EITHER(copy_bytes, length))
 #undef RUNS

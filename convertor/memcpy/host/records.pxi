@@ -184,16 +184,12 @@ cdef class Records:
     cdef add_copy(self, copy, dict boxes):
         cdef Loop loops[MOST_LOOPS]
         cdef Kind kind = None
-        cdef int i
         target, source, _, _, arithmetic, cluster = copy
-        axes = strided_pair(target.layout.compiled(axes_tuple), source.layout.compiled(axes_tuple))
-        if axes is None or len(axes) > MOST_LOOPS or not copy.is_whole:
+        cdef int count = read_loops(loops, target.layout, source.layout)
+        if count < 0 or not copy.is_whole:
             return self.add_layouts(copy)
-        for i, (count, strides) in enumerate(reversed(axes)):
-            loops[i].count = count
-            loops[i].strides[<int>TARGET], loops[i].strides[<int>SOURCE] = strides
         is_free = target.layout.compiled(is_disjoint)
-        if (kind := self.kind_of(loops, len(axes), 1, is_free, arithmetic, boxes)) is None:
+        if (kind := self.kind_of(loops, count, 1, is_free, arithmetic, boxes)) is None:
             return self.add_layouts(in_best_order(copy) if is_free else copy)
         self.add(kind, place_of(target), place_of(source), cluster)
         self.nbytes += copy.stop
@@ -309,6 +305,18 @@ def axes_tuple(layout):
 
 
 cdef object strided_pair = lru_cache(maxsize=1024)(common_axes)
+
+
+cdef int read_loops(Loop *loops, target, source) except -2:
+    """Write the loops over single bytes that pair two layouts, and count them; or return -1."""
+    axes = strided_pair(target.compiled(axes_tuple), source.compiled(axes_tuple))
+    if axes is None or len(axes) > MOST_LOOPS:
+        return -1
+    cdef int i
+    for i, (count, strides) in enumerate(reversed(axes)):
+        loops[i].count = count
+        loops[i].strides[<int>TARGET], loops[i].strides[<int>SOURCE] = strides
+    return len(axes)
 
 
 cdef in_best_order(copy):

@@ -14,6 +14,7 @@ typedef struct {
     char *buffer, *target;
     Shuffle shuffle;       /* the last that was planned, */
     const Node *shuffled; /* and for whose items */
+    const Node *met;      /* the last node that might have had one */
 } Walk;
 
 /* Streams the buffer's whole lines, and keeps the rest. */

@@ -2,6 +2,7 @@
 #ifndef CONVERTOR_TILES_H
 #define CONVERTOR_TILES_H
 
+#include "planes.h"
 #include "runs.h"
 #include "strips.h"
 
@@ -102,7 +103,12 @@ LOOP move_tiles(const Walk *w, const Node *node, char *user, int64_t count)
 {
     _Alignas(LINE) char buffer[TILE_BYTES + 2 * LINE * TILE_SIDE];
     Tiles t;
-    plan_tiles(&t.tiling, node, count, user, w->packed, w->packing, w->cold);
+    read_axes(&t.tiling, node, count, user, w->packed, w->packing);
+    if (!w->cold && w->shares == 1 && suits_planes(&t.tiling)) {
+        move_planes(&t.tiling, t.tiling.rank, t.tiling.base[TO], t.tiling.base[FROM]);
+        return;
+    }
+    plan_tiles(&t.tiling, w->cold);
     Edge rows = edge_of(&t.tiling.sides[TO]), columns = edge_of(&t.tiling.sides[FROM]);
     int64_t size = t.tiling.run->size;
 

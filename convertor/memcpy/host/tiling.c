@@ -91,8 +91,7 @@ static void choose_sides(Tiling *t, const int64_t reach[2], int64_t room[2])
         turn_upwards(t, &t->axes[i], TO);
 }
 
-void plan_tiles(Tiling *t, const Node *node, int64_t count, char *user, char *packed, bool packing,
-                bool cold)
+void read_axes(Tiling *t, const Node *node, int64_t count, char *user, char *packed, bool packing)
 {
     int laid_out = packing ? FROM : TO;
     t->base[laid_out] = user, t->base[!laid_out] = packed;
@@ -102,8 +101,13 @@ void plan_tiles(Tiling *t, const Node *node, int64_t count, char *user, char *pa
         axis->stride[laid_out] = node->stride, axis->stride[!laid_out] = node->child->size;
     }
     t->run = node;
+    for (int i = 0; i < t->rank - 1; i++)
+        swap(&t->axes[i], &t->axes[closest(t, i, i == 1 ? FROM : TO)]);
+}
 
-    int64_t size = node->size, room[2];
+void plan_tiles(Tiling *t, bool cold)
+{
+    int64_t size = t->run->size, room[2];
     const int64_t reach[2] = {TILE_WRITE << !cold, TILE_READ << !cold};
     room[TO] = lesser(greater(reach[TO] / size, LEAST_SIDE), TILE_SIDE);
     room[FROM] = lesser(greater(reach[FROM] / size, LEAST_SIDE), TILE_BYTES / (size * room[TO]));

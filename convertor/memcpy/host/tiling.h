@@ -39,10 +39,14 @@ typedef struct {
     Side sides[2];
 } Tiling;
 
-/* The tiling of `count` items of a strided node. A last tile overlaps the one before, so that
- * none has an edge to check. */
-void plan_tiles(Tiling *tiling, const Node *node, int64_t count, char *user, char *packed,
-                bool packing, bool cold);
+/* The axes of `count` items of a strided node. The closest at TO comes first, and of the others
+ * the closest at FROM. */
+void read_axes(Tiling *tiling, const Node *node, int64_t count, char *user, char *packed,
+               bool packing);
+
+/* Cuts the axes into tiles. A last tile overlaps the one before, so that none has an edge to
+ * check. */
+void plan_tiles(Tiling *tiling, bool cold);
 
 /* At most TILE_LINES of them. */
 void list_lines(Lines *lines, const Tiling *tiling, int end);

@@ -8,9 +8,13 @@ enum {
     LINE = 64,
     PAGE = 4096,
 
-    /* A layout that outgrows L2 is worth prefetching (the sweep), and L2 is at least so large.
-     * Scattered runs are worth it from here on in any case (plans). */
+    /* The least that L1 and L2 are taken to hold. */
+    L1_BYTES = 32 << 10,
+    L2_BYTES = 512 << 10,
+    /* Scattered runs are worth prefetching from this traffic on (plans). Other layouts are from so
+     * many times L2 on: below that they tend to lie in L3, from where it only costs (views). */
     COLD_BYTES = 512 << 10,
+    COLD_FACTOR = 4,
     /* Output of this size is streamed past the cache. At 4 MiB that slows face-y by a fifth. */
     STREAM_BYTES = 16 << 20,
     /* A thread needs this much to make up for waking it (face-y). */
@@ -38,6 +42,8 @@ enum {
     FEW_RUNS = 16,
     /* A shuffle must serve this many items to be worth planning. */
     SHUFFLED_ITEMS = 32,
+    /* A row of fewer runs is over sooner without one (views). */
+    SHUFFLED_ROW_RUNS = 32,
     /* In a tile, each row of shuffles costs as much as about so many plain moves (views). */
     SHUFFLED_ROW = 48,
 
@@ -64,6 +70,9 @@ enum {
     /* Runs this wide, in rows this long, are best written one after another. */
     WIDE_RUN = 8,
     LONG_ROW = 24,
+    /* A plane's rows need so many runs. From so many in all, squares repay their tiles. */
+    PLANE_ROW = 6,
+    SQUARED_RUNS = 4096,
 
     /* Short, far runs of a box are prefetched from this traffic on, so many ahead (plans). */
     PREFETCHED_BYTES = 32 << 10,

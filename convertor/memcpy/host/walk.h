@@ -94,7 +94,8 @@ void MOVE(const Fragment *fragment, Method method)
     /* A store that straddles two pages would wait for all streamed lines to reach the memory. */
     char pages[2 * PAGE];
     Walk w;
-    w.packed = fragment->packed, w.packing = fragment->packing, w.target = NULL, w.shuffled = NULL;
+    w.packed = fragment->packed, w.packing = fragment->packing, w.target = NULL;
+    w.shuffled = w.met = NULL;
     w.cold = method.cold, w.streaming = method.streaming, w.by_lines = method.by_lines;
     w.share = method.share, w.shares = method.shares;
     w.buffer = pages + -(uintptr_t)pages % PAGE;

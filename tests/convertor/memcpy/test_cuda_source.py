@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import datatypes as dt
 from convertor.memcpy.cuda import sorting
+from convertor.memcpy.gpu import indices
 from convertor.memcpy.gpu.arithmetic import ELEMENTS
 from convertor.memcpy.gpu.batches import batch_source
 from convertor.memcpy.gpu.dialects import dialect
@@ -126,3 +127,8 @@ def test_tables_follow_the_description():
 @pytest.mark.parametrize("key", ["signed char", "unsigned long long", "float"])
 def test_the_counting_sort_compiles(nvrtc, stage, key):
     assert compiles(nvrtc, sorting.source(DIALECT, stage, key))
+
+
+@pytest.mark.parametrize("index", ["signed char", "unsigned long long"])
+def test_the_check_of_indices_compiles(nvrtc, index):
+    assert compiles(nvrtc, indices.source(DIALECT, index))

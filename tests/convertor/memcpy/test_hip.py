@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from convertor.memcpy.gpu import indices
 from convertor.memcpy.gpu.arithmetic import ELEMENTS
 from convertor.memcpy.gpu.batches import batch_source
 from convertor.memcpy.gpu.dialects import dialect
@@ -33,6 +34,7 @@ def sources():
         yield copies_source(HIP, shape, 16, FEW_ORIGINS, None)
         yield kernels.paired_source(HIP, shape, kernels.Element(4, 4))
     yield kernels.paired_source(HIP, PLAIN, kernels.integer(8, 4, signed=True))
+    yield indices.source(HIP, "unsigned int")
     for number, name in enumerate(ELEMENTS):
         found = computations(name)
         each = found[number % len(found)]
