@@ -120,10 +120,11 @@ def messages(planes: Planes) -> Ways:
         lambda: (transports.Prequest.Startall(ours), transports.Request.Waitall(ours)),
         by_hand(lambda *_: (MPI.Prequest.Startall(theirs), MPI.Request.Waitall(theirs)), a),
     )
+    replace = by_hand(lambda *both: swap(world, *both), b)
     yield (
         "Sendrecv_replace",
-        lambda: (b.__setitem__(0, peer), comm.Sendrecv_replace(b, peer, 0, peer)),
-        lambda step=by_hand(lambda *both: swap(world, *both), b): (b.__setitem__(0, peer), step()),
+        lambda: (b[0].fill(peer), comm.Sendrecv_replace(b, peer, 0, peer)),
+        lambda: (b[0].fill(peer), replace()),
     )
 
 

@@ -33,6 +33,7 @@ def is_gpu_aware(api: str) -> bool:
     return layer == "ob1" or (layer == "ucx" and ucx_reads(api))
 
 
+@cache
 def open_mpi_layer() -> str | None:
     """The name of Open MPI's point-to-point layer, once it has started. None on any other MPI."""
     mpi = load_mpi()

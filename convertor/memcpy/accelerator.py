@@ -41,8 +41,8 @@ class Accelerator(Device, Target):
         """Start a copy that has an operation and no factor. None leaves that to the host."""
         return None
 
-    def combine_taken(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
-        """`combine`, without a layout, for an unpack into a `take` by indices on the device.
+    def combine_whole(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
+        """`combine` for the unpack of a whole message of one type, which then needs no new job.
 
         Its packed bytes may be in any memory. None leaves the move to `combine`.
         """

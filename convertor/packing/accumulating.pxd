@@ -5,9 +5,7 @@ from ..messages.region cimport Region
 cdef class Accumulator:
     cdef Region region
     cdef object operation
-    # That of the elements, if there is one type of them, in a host message without parts or in a
-    # `take` by indices on a device. Otherwise it is None.
-    cdef object dtype
+    cdef object dtype  # of the elements, if there is one type of them and no `concat`; or None
     cdef list by_type  # the `Elements`, where the dtype is not enough
 
     cdef start(self, Move move, list allowed)

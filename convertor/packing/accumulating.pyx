@@ -33,7 +33,7 @@ cdef class Accumulator:
             select(move, allowed)  # the arithmetic is no module's, but the choice must hold
         if self.dtype is not None and move.user.device is not None and not aliased(move):
             arithmetic = Arithmetic(self.dtype, self.operation.name)
-            if (completion := move.user.device.combine_taken(move, arithmetic)) is not None:
+            if (completion := move.user.device.combine_whole(move, arithmetic)) is not None:
                 return completion
         if move.nbytes and (move.packed.device is not move.user.device or aliased(move)):
             completion = bounced(move, self.combine)
@@ -65,8 +65,7 @@ cdef Accumulator new_accumulator(Region region, operation):
     accumulator.operation = operation
     if operation.kinds != BITS:
         check_numbers(region)
-    is_whole_on_host = region._first.device is None and type(program) is not Joined
-    if (is_whole_on_host or type(program) is DeviceGather) and region._element is not None:
+    if type(program) is not Joined and region._element is not None:
         dtype = dtype_for(operation, region._element)
         if type(program) is Gather:  # whose own layout would take time to fold
             program = (<Gather>program).entry

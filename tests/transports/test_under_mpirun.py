@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.places import NO_GPU, NO_OPENCL, needs_cuda
-from tests.support.processes import ROOT, launch, mpirun, run_on_two
+from tests.support.processes import ROOT, launch, mpirun, python, run_on_two
 
 PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_files=on_*.py"]
 
@@ -160,3 +160,19 @@ print(numpy.frombuffer(win.tomemory()).tolist())
 win.Free(), MPI.Finalize()
 """
     assert run_on_two(program).count("[4.0, 4.0, 4.0, 4.0]") == 2
+
+
+def test_a_preloaded_profiler_sees_the_calls_that_skip_mpi4py(tmp_path):
+    (tmp_path / "profiler.c").write_text("""
+#include <stdio.h>
+int MPI_Allreduce(void) { return puts("profiled") < 0; }
+""")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-oprofiler.so", "profiler.c"], cwd=tmp_path, check=True
+    )
+    program = """
+import numpy, transports
+from mpi4py import MPI
+transports.wrap(MPI.COMM_WORLD).Allreduce(numpy.ones(4), numpy.ones(4))
+"""
+    assert "profiled" in python(program, LD_PRELOAD=str(tmp_path / "profiler.so"))

@@ -76,9 +76,7 @@ cdef bint is_better_pinned(Argument argument, comm, peer) except -1:
 
 cdef bint is_slow_to_self(comm, peer) except -1:
     """Open MPI's `ob1` takes a rank's device bytes to itself at under 1 GB/s (messages)."""
-    if not (isinstance(comm, Intracomm) and peer == rank_in(comm)):
-        return False
-    return open_mpi_layer() == "ob1"
+    return isinstance(comm, Intracomm) and peer == rank_in(comm) and open_mpi_layer() == "ob1"
 
 
 cdef tuple derived_for(Argument argument):

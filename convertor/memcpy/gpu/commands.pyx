@@ -230,18 +230,22 @@ def enqueue_job(gpu, job, Move move, uintptr_t stream):
     return [each for chain in job.chains for each in chain.memory]
 
 
-def can_combine(Move move, int64_t size):
-    """Whether `enqueue_combination` serves a move, whose elements have some size."""
-    cdef bint is_one_piece = move.nbytes == move.program.size < LARGEST_PIECE
-    if not (is_one_piece and type(move.program) is DeviceGather):
+def can_combine(Move move, computation):
+    """Whether `enqueue_combination` serves a move."""
+    cdef Program program = move.program
+    cdef int64_t bits = move.user.address, size = computation.size
+    if not 0 < move.nbytes == program.size < LARGEST_PIECE:
         return False
-    cdef DeviceGather gather = <DeviceGather>move.program
-    cdef int64_t bits = move.user.address | gather.stride | <int64_t>gather.entry.layout.reach.grain
-    return size >= 4 and bits % size == 0  # an atomic on a narrower element touches its neighbours
+    if computation.is_atomic and size < 4:  # it would touch the element's neighbours
+        return False
+    if type(program) is DeviceGather:
+        bits |= (<DeviceGather>program).stride
+        program = (<DeviceGather>program).entry
+    return (bits | <int64_t>program.layout.reach.grain) % size == 0
 
 
 def enqueue_combination(gpu, Move move, computation, uintptr_t stream):
-    """Launch an unpack with an operation into a `take`, and return the memory that it needs."""
+    """Launch an unpack with an operation, and return the memory that it needs."""
     cdef Kernels kernels = piece_of(move.program, gpu)
     cdef Batch batch = Batch(gpu, kernels, False, stream)
     cdef Part part

@@ -25,7 +25,7 @@ from ..instructions import Instruction
 from ..kernels import paired
 from ..kernels.jobs import Job
 from ..module import Move
-from ..program import parts_of
+from ..program import DeviceGather, parts_of
 from . import commands, events, indices
 from .arithmetic import Computation
 from .blocks import Blocks
@@ -158,10 +158,12 @@ class Gpu(Launcher, Accelerator):
         move = Move(target.layout, target.first, source.first, 0, nbytes, False, stream, False)
         return self.launch(job, move)
 
-    def combine_taken(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
-        computation = Computation.of(arithmetic, True)
+    def combine_whole(self, move: Move, arithmetic: Arithmetic) -> Completion | None:
+        is_taken = isinstance(move.program, DeviceGather)  # which has built no layout
+        may_repeat = is_taken or not move.layout.compiled(is_disjoint, False)
+        computation = Computation.of(arithmetic, may_repeat)
         is_near = move.packed.device is self or move.packed.producer == "pinned"
-        if not (computation and is_near and commands.can_combine(move, computation.size)):
+        if not (computation and is_near and commands.can_combine(move, computation)):
             return None
         work = partial(commands.enqueue_combination, self, move, computation)
         return self.ordered([move.user, move.packed], move, work)

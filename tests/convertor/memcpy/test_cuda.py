@@ -312,14 +312,15 @@ print(convertor.pack(view).get().view(int))
 def test_a_tensor_that_is_resized_under_its_region(cupy):
     torch = pytest.importorskip("torch")
     first, second = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")
-    regions = [convertor.Region(first[::2]), convertor.concat(second, first)]
-    kept = convertor.Region(second)
+    regions = (
+        convertor.Region(first[::2]),
+        convertor.concat(second, first),
+        convertor.Region(second),
+    )
     first.resize_(10**7), second.set_(torch.zeros(8, device="cuda"))
     for region in regions:
         with pytest.raises(BufferError, match="resized"):
             convertor.pack(region)
-    torch.zeros(8, device="cuda")
-    assert convertor.pack(kept).view("f4").tolist() == [1] * 8
 
 
 @needs_cuda
@@ -334,5 +335,6 @@ def test_small_atomics_stay_within_their_allocation(cupy, monkeypatch, length, b
     array.fill(1)
     real = commands.launch_kernel
     monkeypatch.setattr(commands, "launch_kernel", lambda *given: launches.append(real(*given)))
-    convertor.unpack(array.copy(), array, op="sum")
-    assert (array == 2).all() and bool(launches) == by_kernel
+    last_twice = convertor.take(array, [*range(903), 902])
+    convertor.unpack(cupy.ones(904, "u1"), last_twice, op="sum")
+    assert array.tolist() == [2] * 902 + [3] and bool(launches) == by_kernel

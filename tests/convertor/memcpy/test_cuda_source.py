@@ -85,6 +85,9 @@ def test_batch_kernels_compile(nvrtc, shape):
     for element in "float32", "uint64":
         each = next(each for each in computations(element) if each.is_atomic)
         assert compiles(nvrtc, batch_source(DIALECT, shape, each.size, 4000, each))
+    for element in "uint8", "complex128":
+        each = next(each for each in computations(element) if each.operation and not each.is_atomic)
+        assert compiles(nvrtc, batch_source(DIALECT, shape, each.size, 4000, each))
 
 
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])

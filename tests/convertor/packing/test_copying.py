@@ -227,3 +227,12 @@ def test_between_two_opencl_devices():
     if job.returncode == 77 and not os.environ.get("TESTS_NEED_OPENCL"):
         pytest.skip("PoCL gives no two devices here")
     assert job.returncode == 0, job.stderr
+
+
+def test_views_of_the_same_strides_may_come_to_overlap():
+    u = np.zeros((12, 5))
+    for start in 6, 6, 1, 6, 1:
+        u[:] = np.arange(u.size).reshape(u.shape)
+        wanted = u[:5, 1:4].copy()
+        convertor.copy(u[start : start + 5, 1:4], u[:5, 1:4])
+        assert np.array_equal(u[start : start + 5, 1:4], wanted)
