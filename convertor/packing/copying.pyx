@@ -42,6 +42,8 @@ def copy(dst, src, stream=None):
     if one is target:
         check_writable(one)
     if size != other._program.size:
+        if getattr(dst, "shape", 0) == getattr(src, "shape", 1):
+            check_elements(one, other)  # which are then the cause
         raise ValueError(
             f"dst has {size} bytes but src has {other.size}; "
             f"slice one of them: dst is {target!r} and src is {source!r}"

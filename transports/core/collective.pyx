@@ -237,6 +237,10 @@ cdef class Collective:
         cdef bint sends = True, receives = True
         if self.rooted:
             sends, receives = self.roles(comm, root)
+            if is_in_place(sendbuf if self.scatters else recvbuf) and not self.one_buffer:
+                if sends if self.scatters else receives:
+                    side = "sendbuf" if self.scatters else "recvbuf"
+                    raise TypeError(f"{self.name} needs a {side} on its root, which is this rank")
         cdef bint in_place = sends and not self.one_buffer and is_in_place(sendbuf)
         cdef bint stays = receives and is_in_place(recvbuf)
         sends, receives = sends and not in_place, receives and not stays
@@ -245,7 +249,7 @@ cdef class Collective:
         cdef bint packs = sends and not self.is_own(comm, options, self.send, sendbuf, 1, op)
         cdef bint unpacks = receives and not self.is_own(comm, options, form, recvbuf, 0, op)
         if sends and receives and form != W and (self.reduces or not is_inter(comm)):
-            check_match(sendbuf, recvbuf, "sendbuf and recvbuf")
+            check_match(sendbuf, recvbuf, "sendbuf and recvbuf", self.reduces)
         if self.reduces:  # mpi4py wants one type for its two sides
             packs, unpacks = sends and (packs or unpacks), receives and (packs or unpacks)
         cdef bint retypes = self.needs_one_type and sends and may_retype(comm, sendbuf, recvbuf)
@@ -297,7 +301,7 @@ cdef class Collective:
             checked.theirs = self.with_displacements
             checked.is_bound |= send is None or recv is None  # whose array is in those
         elif self.routine is not None and self.routine.function != NULL:
-            is_usual = not in_place or (receives and not (self.scatters or self.neighbours))
+            is_usual = not in_place or (receives and not self.neighbours)
             if is_usual and not (stays or is_inter(comm)):
                 checked.blocks[0] = self.peers(comm, self.send, 1)
                 checked.blocks[1] = self.peers(comm, form, 0)

@@ -1,2 +1,2 @@
-cdef check_match(first, second, what)
+cdef check_match(first, second, what, bint computes=*)
 cdef check_computable(message, op)

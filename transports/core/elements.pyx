@@ -15,16 +15,16 @@ NO_ARITHMETIC = MPI.BAND, MPI.BOR, MPI.BXOR, MPI.MINLOC, MPI.MAXLOC, MPI.REPLACE
 cdef dict computable = {}  # for an array's dtype, the last type that was found to match it
 
 
-cdef check_match(first, second, what):
+cdef check_match(first, second, what, bint computes=False):
     """Refuse two messages, which errors call `what`, if their elements disagree."""
     one, other = own_dtype(first), own_dtype(second)
     if one is not None and (one is other or (type(one) is type(other) and one == other)):
         return
     one, other = item_of(first), item_of(second)
     if one is not None and other is not None and not elements_match(one, other):
+        otherwise = "" if computes else ", or name MPI.BYTE to send the bytes as they are"
         raise ValueError(
-            f"the elements of {what} disagree: {one} and {other}; convert one with astype, or "
-            "name MPI.BYTE to send the bytes as they are"
+            f"the elements of {what} disagree: {one} and {other}; convert one with astype{otherwise}"
         )
 
 

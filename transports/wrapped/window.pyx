@@ -140,7 +140,7 @@ cdef class Access:
             if op is not None:
                 check_computable(message, op)
             if name != "origin":
-                check_match(call.get("origin"), message, "the call's buffers")
+                check_match(call.get("origin"), message, "the call's buffers", op is not None)
             is_own = is_own and is_mpi4pys(message, (<Options?>type(win)._options).order)
             is_own = is_own and with_sound_types(message) is message
         return is_own

@@ -32,7 +32,8 @@ cdef enum:
     LARGE_BYTES = 4 << 20
     PACKET_BYTES = 128
     # Within a device, a `take` stays in a batch up to this size, since its own job would be new.
-    LARGEST_PIECE = 1 << 30
+    # It is no more than a slab of `grids.py`, since a batch moves only one.
+    LARGEST_PIECE = 512 << 20
     # The parameters of a batch. On an H200 a launch costs 3.8 us up to the first size, and 6.3
     # with the second, which needs compute capability 7.
     SMALL_BATCH = 4000

@@ -236,3 +236,8 @@ def test_views_of_the_same_strides_may_come_to_overlap():
         wanted = u[:5, 1:4].copy()
         convertor.copy(u[start : start + 5, 1:4], u[:5, 1:4])
         assert np.array_equal(u[start : start + 5, 1:4], wanted)
+
+
+def test_arrays_of_one_shape_and_two_widths_are_told_of_their_elements():
+    with pytest.raises(ValueError, match="float64 and float32"):
+        convertor.copy(np.zeros(4), np.zeros(4, "f4"))

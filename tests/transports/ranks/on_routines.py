@@ -59,3 +59,12 @@ def test_mistakes_raise_the_same(plain, mistake):
         MISTAKES[mistake](plain, np.ones(2 * SIZE))
     with pytest.raises(theirs.type):
         MISTAKES[mistake](transports.wrap(plain), np.ones(2 * SIZE))
+
+
+@pytest.mark.parametrize("name", ["Scatter", "Iscatterv", "Gather", "Reduce"])
+@pytest.mark.parametrize("missing", [None, MPI.IN_PLACE])
+def test_a_root_without_its_buffer_is_refused(name, missing):
+    view = np.ones((4, 2))[:, 0]
+    buffers = (missing, view) if "catter" in name else (view, missing)
+    with pytest.raises(TypeError, match="on its root"):
+        getattr(transports.wrap(MPI.COMM_SELF), name)(*buffers)
