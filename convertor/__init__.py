@@ -22,7 +22,7 @@ from .packing.segments import Segments
 from .pinning import pin
 from .ring.ring import Ring
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Completion",

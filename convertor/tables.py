@@ -12,12 +12,12 @@ from datatypes import from_numpy
 from datatypes.layout import Run
 
 from .memcpy.copies import Arithmetic, BoxCopies, Boxes, Copy, Queueing, Side
-from .memcpy.instructions import Call, Fragments, Instruction, Step
 from .memcpy.lowering import fragments, instructions, moves_in_fragments, takes_box_copies
 from .memcpy.operations import OPERATIONS, Operation, computed_as, dtype_for
 from .memcpy.registry import modules
 from .memory.pointer import Pointer
 from .messages.region import Region, check_numbers
+from .moves.instructions import Call, Fragments, Instruction, Step
 from .packing.accumulating import checked_operation, elements_by_type
 
 __all__ = [

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import convertor
-import tests.support.places  # noqa: F401 (it takes the GPU before any test module starts MPI)
 from tests.support.gpu import stall
+from tests.support.places import ABSENCES  # which takes the GPU before any test module starts MPI
+
+pytest_plugins = ["tests.support.jobs"]
 
 settings.register_profile(
     "seeded",
@@ -22,6 +24,13 @@ def pytest_addoption(parser):
         metavar="MODULE",
         help="run test_matrix.py on an outside memcpy module: its name, or package.module:Class",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers():
+        if reason := ABSENCES.get(marker.name):
+            pytest.skip(reason)
 
 
 @pytest.fixture

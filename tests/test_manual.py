@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.places import NO_GPU, needs_opencl, needs_package
+from tests.support.places import NO_GPU, needs_opencl
 from tests.support.processes import run_on_two
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS = {
     "opencl.md": needs_opencl,
-    "frameworks.md": [*map(needs_package, ["numba", "jax", "torch"])],
+    "frameworks.md": [pytest.mark.numba, pytest.mark.jax, pytest.mark.torch],
 }
 
 
@@ -22,6 +22,7 @@ def snippets(page):
     return [block for block in blocks if not (NO_GPU and re.search("^[^#\n]*cupy", block, re.M))]
 
 
+@pytest.mark.example
 @pytest.mark.parametrize(
     "page",
     [

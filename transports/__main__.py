@@ -11,7 +11,7 @@ from importlib import import_module
 
 from mpi4py import run
 
-from convertor.memcpy import gpus
+from convertor import devices
 
 from .starting import when_loaded
 
@@ -24,7 +24,7 @@ def main() -> None:
             sys.argv[1:2] = "-m", f"{__package__}.check"
             rank = os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK") or os.environ.get("SLURM_LOCALID")
             with suppress(BufferError, ValueError):  # `check` reports both
-                gpus.choose(int(rank or 0))
+                devices.choose(int(rank or 0))
         case [] | ["-h" | "--help" | "check", *_]:
             print(__doc__)
             sys.exit(0 if {"-h", "--help"} & set(sys.argv) else 2)

@@ -12,9 +12,8 @@ import numpy as np
 from mpi4py import MPI
 
 import convertor
-from convertor import settings
+from convertor import devices, settings
 from convertor.awareness import is_gpu_aware
-from convertor.memcpy import gpus
 
 from .connected.communicator import connect
 from .node.context import Context
@@ -61,7 +60,7 @@ def main(gpu_aware: bool | None = None) -> int:
         _show(f"A setting is wrong: {error}")
         return 2
     node = MPI.Intracomm(world.Split_type(MPI.COMM_TYPE_SHARED))
-    gpu: Any = gpus.choose(node.rank) if gpus.is_present() else None
+    gpu: Any = devices.choose(node.rank) if devices.is_present() else None
     _show_ranks(node, gpu)
     ranks = world.allgather((node.bcast(world.rank), gpu is not None))
 

@@ -9,14 +9,14 @@ from datatypes.layout import Run
 from ..memory.device import Device
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
+from ..moves.instructions import Instruction
+from ..moves.move import Move
+from ..moves.program import Program
 from .copies import Arithmetic, Copy, Queueing
-from .instructions import Instruction
 from .kernels import paired
 from .kernels.jobs import Job, Jobs
 from .kernels.steps import WIDEST_WORD
 from .kernels.target import Target
-from .module import Move
-from .program import Program
 
 BOUNCE_BYTES = 16 << 20
 

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from ..moves.move import Module
 from . import gpus, opencl
 from .host import Host
-from .module import Module
 from .numpy import NumPy
 from .on_device import OnDevice
 from .staged import Staged

@@ -11,9 +11,9 @@ from datatypes.layout import Layout, Run, Table
 
 from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import pointer_to
+from ..moves.instructions import Step
 from .copies import Arithmetic, Copy, Side
 from .host import engine
-from .instructions import Step
 from .selection import move_now
 
 ELEMENTS_AT_ONCE = 1 << 16  # bounds the memory that the offsets take

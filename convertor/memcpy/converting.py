@@ -11,12 +11,12 @@ from ..memory.in_flight import DONE, Completion
 from ..memory.locks import fork_safe_lock
 from ..memory.pointer import Pointer, host_bytes
 from ..memory.pool import scratch
+from ..moves.move import Module, Move
 from .built_in import BUILT_IN
 from .codecs import Bytes, Codec, decode, encode
 from .flag import Flag
 from .kernels import paired
 from .kernels.source import integer
-from .module import Module, Move
 from .selection import select
 
 # Two fragments that share a number each read it, change their part and write it back.

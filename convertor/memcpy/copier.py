@@ -14,7 +14,7 @@ from datatypes.runs import runs_between
 
 from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import Pointer
-from .module import Module, Move
+from ..moves.move import Module, Move
 
 MEMORIES = "host", "cuda", "hip"  # those that have addresses
 SEGMENTS_AT_ONCE = 4096  # two such batches may be in flight

@@ -9,7 +9,7 @@ from datatypes.layout import Indices, Layout, Run
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
 from ..memory.timeline import Timeline
-from .module import Move
+from ..moves.move import Move
 
 
 class Side(NamedTuple):

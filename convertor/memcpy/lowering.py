@@ -10,12 +10,12 @@ from datatypes.layout import Run
 from ..memory.in_flight import InFlight
 from ..memory.pointer import Pointer
 from ..memory.pool import scratch
+from ..moves.instructions import Call, Fragments, Instruction, Step
+from ..moves.move import Module, Move
+from ..moves.program import Program
 from . import combining
 from .copies import BoxCopies, Copy, Queueing, Side
 from .host import engine
-from .instructions import Call, Fragments, Instruction, Step
-from .module import Module, Move
-from .program import Program
 from .registry import modules
 from .selection import allowed_modules, select
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import host_bytes
-from .module import Module, Move
+from ..moves.move import Module, Move
 
 WORDS_AT_ONCE = 1 << 16  # bounds the memory that the offsets take
 

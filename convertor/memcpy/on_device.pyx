@@ -1,6 +1,6 @@
 """The memcpy module of a device API. It hands each move to that move's `Accelerator`."""
 
-from .module cimport Module, Move
+from ..moves.move cimport Module, Move
 
 
 cdef class OnDevice(Module):

@@ -6,8 +6,8 @@ import threading
 from importlib.metadata import entry_points  # here, since a fork amid an import hangs the child
 
 from ..memory.locks import fork_safe_lock
+from ..moves.move import Module
 from .copier import Copier, Outside
-from .module import Module
 
 GROUP = "convertor.memcpy"
 

@@ -1,4 +1,4 @@
-from .module cimport Module, Move
+from ..moves.move cimport Module, Move
 
 
 cpdef list allowed_modules(memcpy)

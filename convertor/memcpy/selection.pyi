@@ -7,7 +7,7 @@ from datatypes.layout import Layout
 
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
-from .module import Module, Move
+from ..moves.move import Module, Move
 
 def allowed_modules(memcpy: str | None) -> list[Module] | None: ...
 def select(move: Move, allowed: list[Module] | None = None) -> Module: ...

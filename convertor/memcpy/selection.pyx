@@ -2,7 +2,7 @@
 
 from ..memory.pointer cimport pointer_to
 from ..memory.pool cimport scratch
-from .program cimport Program, lies_among
+from ..moves.program cimport Program, lies_among
 
 import posix
 

@@ -6,8 +6,8 @@ from datatypes.layout import Run
 
 from ..memory.in_flight import DONE, Completion
 from ..memory.pointer import Pointer
-from .module import Module, Move
-from .program import Program
+from ..moves.move import Module, Move
+from ..moves.program import Program
 from .selection import select
 
 SLOTS = 4

@@ -1,10 +1,11 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .owners import Owner
 
+@final
 class Pointer:
     owner: Any
     address: int

@@ -1,8 +1,11 @@
 from collections.abc import Callable
 
+from typing_extensions import disjoint_base
+
 from .device import Device
 from .pointer import Pointer
 
+@disjoint_base
 class Pool:
     allocate: Callable[[int], tuple[object, int]]
     idle_seconds: int

@@ -1,8 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from typing_extensions import disjoint_base
+
 from .in_flight import Event
 
+@disjoint_base
 class Timeline:
     stream: int
     capturing: bool

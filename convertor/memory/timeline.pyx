@@ -9,6 +9,16 @@ cdef class Timeline:
     It keeps a list of their memory until the work is complete, or its graph is gone.
     """
 
+    def open(self, stream=None):
+        raise NotImplementedError
+
+    def close(self):
+        raise NotImplementedError
+
+    def record(self):
+        """An event after the work so far."""
+        raise NotImplementedError
+
     cdef bint resume(self, uintptr_t stream) noexcept nogil:
         """Go on with the stream of the last call, if that needs neither `open` nor `close`."""
         return False

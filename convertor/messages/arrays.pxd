@@ -1,8 +1,8 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from ..memcpy.program cimport Program
 from ..memory.pointer cimport Pointer
+from ..moves.program cimport Program
 
 
 cdef enum:

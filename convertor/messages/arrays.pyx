@@ -93,7 +93,7 @@ cdef View cached(const Axes *axes, cnp.dtype dtype, order):
     cdef bint is_number = cnp.PyDataType_ISNUMBER(dtype) and not cnp.PyDataType_HASFIELDS(dtype)
     cdef uint64_t code = dtype.type_num << 8 | dtype.byteorder if is_number else hash(dtype)
     cdef uint64_t key = ((code << 1 | is_number) << 8 | ord(<str>order)) << 8 | rank, mixed = key
-    cdef int i, axis, size
+    cdef int i = 0, axis, size
     for axis in range(rank):
         mixed = mixed * GOLDEN + <uint64_t>shape[axis] * 0x10001 + <uint64_t>strides[axis]
     cdef int first = (mixed * GOLDEN >> 48) % SETS * WAYS

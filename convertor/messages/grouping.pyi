@@ -1,5 +1,6 @@
-from typing import Any
+from typing import Any, final
 
+@final
 class Grouping:
     groups: list[tuple[int, Any]]
     def __init__(self, keys: Any, size: int, name: str, count: int) -> None: ...

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 
-from ..memcpy.program cimport Joined, Piece
 from ..memory.pointer cimport lineage
+from ..moves.program cimport Joined, Piece
 from .region cimport items_in, with_padding
 
 import sys

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from ..memcpy.program cimport Program
 from ..memory.pointer cimport Pointer
+from ..moves.program cimport Program
 from .arrays cimport View
 
 

@@ -2,6 +2,7 @@ from collections.abc import Callable, Mapping, Set
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
+from typing_extensions import disjoint_base
 
 from datatypes import Datatype
 from datatypes.coercion import DatatypeLike
@@ -10,13 +11,14 @@ from datatypes.layout import Layout
 from datatypes.matching import Contents
 from datatypes.signature import Size
 
-from ..memcpy.program import Program
 from ..memory.pointer import Pointer
+from ..moves.program import Program
 from .recipes import Recipe
 
 _Key = TypeVar("_Key")
 _Kind = TypeVar("_Kind", bound=Region)
 
+@disjoint_base
 class Region:
     _first: Pointer
     _program: Program

@@ -3,7 +3,7 @@
 cimport cython
 cimport numpy as cnp
 
-from ..memcpy.program cimport Gather, Joined, Program
+from ..moves.program cimport Gather, Joined, Program
 from .arrays cimport view_of
 
 from functools import lru_cache

@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from ..memcpy.module cimport Module, RowMove
 from ..memory.pointer cimport Pointer
+from ..moves.move cimport Module, RowMove
 from .arrays cimport Axes, View
 from .region cimport Region
 

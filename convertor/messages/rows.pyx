@@ -4,9 +4,9 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from ..memcpy.module cimport Move
-from ..memcpy.program cimport Program
 from ..memcpy.selection cimport allowed_modules, select
+from ..moves.move cimport Move
+from ..moves.program cimport Program
 from .arrays cimport cached
 from .selections cimport chosen_from, leave_out
 

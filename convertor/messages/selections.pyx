@@ -5,7 +5,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t, uint64_t
 
-from ..memcpy.program cimport DeviceGather, Gather, Joined
+from ..moves.program cimport DeviceGather, Gather, Joined
 from .arrays cimport as_tuple, cached, read_array, refuse_mask
 from .parsing cimport as_region, joined
 

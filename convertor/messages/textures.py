@@ -13,9 +13,9 @@ from datatypes.arguments import integer
 from datatypes.layout import Run
 
 from ..memcpy import gpus
-from ..memcpy.module import Move
 from ..memory.array import contiguous
 from ..memory.pointer import Pointer
+from ..moves.move import Move
 from .arrays import as_array
 from .recipes import strided
 from .region import Region

@@ -13,13 +13,13 @@ from datatypes.folding import BYTE, ragged
 from datatypes.layout import Layout, Run
 
 from ..memcpy import selection
-from ..memcpy.module import Move
-from ..memcpy.program import Program
 from ..memcpy.selection import allowed_modules
 from ..memory.array import Array
 from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
 from ..memory.stream import Stream
+from ..moves.move import Move
+from ..moves.program import Program
 from ..packing import copying
 from .footprint import Footprint, Numbers, indexed
 from .order import Order
@@ -29,6 +29,8 @@ MANY_RUNS = 24
 
 
 class Counters(NamedTuple):
+    """The bytes and the copies that a mirror has moved each way."""
+
     bytes_to_host: int
     copies_to_host: int
     bytes_to_device: int

@@ -1,5 +1,5 @@
-from ..memcpy.module cimport Move
 from ..messages.region cimport Region
+from ..moves.move cimport Move
 
 
 cdef class Accumulator:

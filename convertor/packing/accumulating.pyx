@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-from ..memcpy.program cimport DeviceGather, Gather, Joined, Program
 from ..memcpy.selection cimport aliased, select
 from ..messages.region cimport check_numbers, check_writable
+from ..moves.program cimport DeviceGather, Gather, Joined, Program
 
 from bisect import bisect_left
 

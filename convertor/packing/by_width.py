@@ -13,10 +13,10 @@ from datatypes.value import cached
 from ..memcpy.codecs import Codec, as_converted, codec_of
 from ..memcpy.converting import Numbers
 from ..memcpy.host import engine
-from ..memcpy.module import Module, Move
 from ..memcpy.selection import bounced, move_now
 from ..memory.in_flight import DONE, Completion
 from ..messages.region import Region, elements_of
+from ..moves.move import Module, Move
 
 # How much is converted at a time: what stays in the host's cache, and what keeps a device busy.
 HOST_BYTES, DEVICE_BYTES = 256 << 10, 64 << 20

@@ -3,13 +3,13 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ..memcpy.module cimport Move, new_move
-from ..memcpy.program cimport Joined, Program
 from ..memcpy.selection cimport allowed_modules, select
 from ..memory.pointer cimport Pointer
 from ..memory.pool cimport scratch
 from ..messages.parsing cimport as_region, dtype_of
 from ..messages.region cimport Region, check_writable
+from ..moves.move cimport Move, new_move
+from ..moves.program cimport Joined, Program
 
 from functools import lru_cache
 

@@ -1,14 +1,18 @@
 from collections.abc import Iterator
 from typing import Any, Self, SupportsIndex
 
+from typing_extensions import disjoint_base
+
 from .segments import Segments
 
 class Completion:
+    def __init__(self, started: Any, nbytes: int) -> None: ...
     @property
     def nbytes(self) -> int: ...
     def test(self) -> bool: ...
     def wait(self) -> int: ...
 
+@disjoint_base
 class Convertor:
     def __init__(
         self, message: Any, memcpy: str | None = None, representation: str = "native"

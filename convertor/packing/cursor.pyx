@@ -3,11 +3,11 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from ..memcpy.module cimport Move
 from ..memory.pointer cimport Pointer
 from ..messages.arrays cimport Axes
 from ..messages.parsing cimport as_region
 from ..messages.region cimport Region, check_writable
+from ..moves.move cimport Move
 from .packer cimport Packer, check_packed, read_packed
 
 from bisect import bisect_right

@@ -6,10 +6,10 @@ from typing import Any
 
 from datatypes.layout import Indexed, Layout, Ragged, Repeat, Run, Sequence, Table
 
-from ..memcpy.module import Move
 from ..memcpy.selection import allowed_modules, select
 from ..memory.pointer import Pointer
 from ..messages.parsing import as_region
+from ..moves.move import Move
 
 SHOWN_NODES = 24
 

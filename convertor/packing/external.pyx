@@ -2,9 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-from ..memcpy.module cimport Module, Move
 from ..memcpy.selection cimport aliased, select
 from ..messages.region cimport Region
+from ..moves.move cimport Module, Move
 from .packer cimport Packer
 
 from bisect import bisect_right

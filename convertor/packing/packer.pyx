@@ -4,11 +4,16 @@ cimport cython
 cimport numpy as cnp
 
 from ..memcpy cimport selection
-from ..memcpy.module cimport new_move
 from ..messages.arrays cimport as_tuple, block_size, read_array
 from ..messages.parsing cimport dtype_of, identity
 from ..messages.region cimport check_writable
+from ..moves.move cimport new_move
+from ..moves.program cimport Program
 from .accumulating cimport new_accumulator
+
+from functools import lru_cache
+
+from datatypes.layout import Run
 
 from ..memcpy.operations import as_operation
 from ..memory import in_flight
@@ -56,11 +61,40 @@ cdef class Packer:
         if move.blocking and completion is not DONE:
             completion.wait()
 
+    cdef start_without_op(self, Move move):
+        return selection.start(move, self.allowed)
+
+    cdef list start_all(self, list moves):
+        """Start moves of whole messages, of any packers, with as few launches as possible."""
+        return selection.start_all(moves, self.allowed)
+
+    cdef module_name(self, Move move):
+        """That of the module that would carry out a move. It raises if none can."""
+        return selection.select(move, self.allowed).name
+
 
 cdef Packer new_packer(Region region, bint writable, op):
     cdef Packer packer = Packer.__new__(Packer)
     packer.prepare(region, writable, op, None)
     return packer
+
+
+cdef bint are_modules_named() except -1:
+    """Whether the environment names the memcpy modules to use."""
+    return selection.allowed_modules(None) is not None
+
+
+cdef copy_bytes(Pointer target, Pointer source, int64_t nbytes, stream):
+    """Copy contiguous bytes between any two memories, and wait for that."""
+    cdef Move move = new_move(run_of(nbytes), source, target, 0, nbytes, True, stream)
+    completion = selection.start(move, None)
+    if completion is not DONE:
+        completion.wait()
+
+
+@lru_cache(maxsize=64)
+def run_of(nbytes):
+    return Program(Run(nbytes))
 
 
 cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t *nbytes):

@@ -14,12 +14,12 @@ from datatypes.layout import Layout, Run
 
 from ..memcpy.accelerator import Accelerator
 from ..memcpy.built_in import BUILT_IN
-from ..memcpy.module import Move
-from ..memcpy.program import Program
 from ..memcpy.selection import select
 from ..memory.pointer import Pointer
 from ..memory.stream import Stream
 from ..messages.region import Region, check_writable
+from ..moves.move import Move
+from ..moves.program import Program
 
 REQUEST = np.dtype((np.uint64, 5))  # `Request` in convertor_ring.cuh
 WHOLE = 2**64 - 1

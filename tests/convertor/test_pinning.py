@@ -149,6 +149,7 @@ def test_shared_memory_and_a_read_only_file(is_locked, tmp_path):
         assert is_locked(*span(values))
 
 
+@pytest.mark.torch
 def test_a_tensors_whole_storage(is_locked):
     torch = pytest.importorskip("torch")
     tensor = torch.zeros(N, dtype=torch.bfloat16)

@@ -18,6 +18,8 @@ from tests.convertor.messages.test_messages import DLPack
 from tests.support.places import HOST_AND_DEVICE, get, needs, noise, put, reinterpreted
 from tests.support.processes import python
 
+pytestmark = pytest.mark.mpi
+
 HOLDERS = {
     "Region": convertor.Region,
     "Convertor": convertor.Convertor,
@@ -53,6 +55,7 @@ def test_held_memory_cannot_move(make, produce, move, holder):
     move(owner)
 
 
+@pytest.mark.torch
 def test_a_host_tensor_outlives_being_set_anew():
     torch = pytest.importorskip("torch")
     tensor = torch.ones(1000)
@@ -101,6 +104,7 @@ def test_a_freed_receive_into_a_resized_buffer_fails_no_other_call(resizable):
         comm.Ssend(np.ones(3, "f4"), 0)
 
 
+@pytest.mark.torch
 def test_a_tensor_cannot_be_resized_under_the_numpy_views_that_are_handed_out():
     torch = pytest.importorskip("torch")
     for lend in (

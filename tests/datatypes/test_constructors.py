@@ -9,6 +9,8 @@ from mpi4py import MPI
 
 import datatypes as dt
 
+pytestmark = pytest.mark.mpi
+
 I = dt.INT  # noqa: E741
 
 

@@ -13,6 +13,8 @@ import convertor
 import datatypes as dt
 from datatypes.datatype import members_first
 
+pytestmark = pytest.mark.mpi
+
 LEVELS = {
     "struct": lambda inner: dt.struct([1, 1], [0, 4], [dt.SHORT, inner]),
     "record": lambda inner: dt.resized(

@@ -9,6 +9,8 @@ from tests.support.places import noise
 from tests.support.strategies import small_descriptions
 from tests.support.typemap import CASES, build, build_mpi, offsets_of
 
+pytestmark = pytest.mark.mpi
+
 VENDOR = MPI.get_vendor()[0].lower().replace(" ", "")
 NAMES = [name for name in dt.__all__ if isinstance(getattr(dt, name), dt.Datatype)]
 

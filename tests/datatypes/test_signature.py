@@ -10,6 +10,8 @@ import datatypes as dt
 from tests.support.strategies import small_descriptions
 from tests.support.typemap import build, signature
 
+pytestmark = pytest.mark.mpi
+
 
 @given(small_descriptions())
 def test_counts_at_every_length(description):

@@ -9,6 +9,8 @@ import convertor
 import datatypes as dt
 from tests.support.places import needs_gpu, noise, put
 
+pytestmark = pytest.mark.mpi
+
 DTYPES = ["u1", "f8", ">i2", "c8", "i1,f8", "c8,f4"]
 
 

@@ -22,11 +22,11 @@ def _gpu_absence():
 
 
 NO_GPU = _gpu_absence()
-needs_gpu = pytest.mark.skipif(NO_GPU is not None, reason=f"needs a GPU: {NO_GPU}")
+needs_gpu = pytest.mark.gpu
 # The memcpy module for its memory. CONVERTOR_FORCE_HIP=1 runs the tests on AMD's with any GPU.
 GPU = "cuda" if NO_GPU else gpus.current().api
 NO_CUDA = NO_GPU or (GPU != "cuda" and "it is driven as AMD's are") or None
-needs_cuda = pytest.mark.skipif(NO_CUDA is not None, reason=f"needs CUDA: {NO_CUDA}")
+needs_cuda = pytest.mark.cuda
 
 
 def _opencl_queue():
@@ -45,11 +45,16 @@ def _opencl_queue():
 QUEUE, NO_OPENCL = _opencl_queue()
 if NO_OPENCL and os.environ.get("TESTS_NEED_OPENCL"):
     raise RuntimeError(f"TESTS_NEED_OPENCL is set, but {NO_OPENCL}")
-needs_opencl = pytest.mark.skipif(NO_OPENCL is not None, reason=f"needs OpenCL: {NO_OPENCL}")
+needs_opencl = pytest.mark.opencl
 
-
-def needs_package(name):
-    return pytest.mark.skipif(not find_spec(name), reason=f"needs {name}")
+# For each marker of something that a machine may lack: why its tests are skipped here, or None.
+ABSENCES = {
+    "gpu": NO_GPU and f"needs a GPU: {NO_GPU}",
+    "cuda": NO_CUDA and f"needs CUDA: {NO_CUDA}",
+    "opencl": NO_OPENCL and f"needs OpenCL: {NO_OPENCL}",
+    "stubs": None if find_spec("mypy") else "needs mypy",
+    **{name: None if find_spec(name) else f"needs {name}" for name in ("jax", "numba", "torch")},
+}
 
 
 def needs(*places):
@@ -117,7 +122,11 @@ class Route(NamedTuple):
 
 
 ROUTES = [
-    pytest.param(route, id="-".join(route[:3]), marks=needs(*route[1:3]))
+    pytest.param(
+        route,
+        id="-".join(route[:3]),
+        marks=needs(*route[1:3]) + [pytest.mark.reference] * (route.module == "numpy"),
+    )
     for route in [
         Route("numpy", "host", "host"),
         Route("host", "host", "host"),

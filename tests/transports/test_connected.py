@@ -86,9 +86,10 @@ print("well")
 @on_each_route
 def test_an_exception_in_a_pack_loses_nothing_or_tells_the_receiver(same_node):
     program = """
-from convertor.memcpy import module, registry
+from convertor.memcpy import registry
+from convertor.moves.move import Module
 
-class Failing(module.Module):
+class Failing(Module):
     def refusal(self, move):
         if move.start and failures:
             raise failures.pop()

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.places import needs_package
 from tests.support.processes import launch, mpirun, run_on_two
 
 
@@ -21,7 +20,7 @@ print("imported", {"numba", "jax", "torch"} & set(sys.modules))
 @pytest.mark.parametrize(
     "module",
     [
-        pytest.param(name, marks=needs_package(name.split(".")[0]))
+        pytest.param(name, marks=getattr(pytest.mark, name.split(".")[0]))
         for name in ("jax.numpy", "torch")
     ],
 )
@@ -36,7 +35,7 @@ transports.halo(MPI.COMM_SELF.Create_cart([1]), xp.ones(4)).apply(xp.ones(4))
     assert "MPI needs THREAD_MULTIPLE" in launch(1, "-c", program).stderr
 
 
-@needs_package("numba")
+@pytest.mark.numba
 def test_numba_may_cache_a_function_that_takes_a_plan(tmp_path):
     (program := tmp_path / "program.py").write_text("""
 import numba, numpy, transports
@@ -54,10 +53,11 @@ print(u.tolist(), "hits:", step.stats.cache_hits.total())
         assert f"[2.0, 1.0, 2.0, 1.0] hits: {hits}" in mpirun(1, str(program))
 
 
+@pytest.mark.example
 @pytest.mark.parametrize(
     "example",
     [
-        pytest.param(name, marks=needs_package(name.split("_")[0]))
+        pytest.param(name, marks=getattr(pytest.mark, name.split("_")[0]))
         for name in ("numba_reaction", "jax_wave", "torch_convolution")
     ],
 )

@@ -3,6 +3,7 @@
 import inspect
 import pydoc
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -68,11 +69,12 @@ def test_a_subclass_may_override_with_any_signature():
 
 
 def test_the_stubs_have_every_row():
-    stubs = (ROOT / "transports/wrapped/signatures.pyi").read_text()
+    stubs = Path(transports.__file__).with_name("wrapped").joinpath("signatures.pyi").read_text()
     rows = [row for each in TABLE.values() for row in each if row.send is not Form.MEMORY]
     assert {row.name for row in rows} <= set(re.findall(r"^    (?:def )?(\w+)", stubs, re.M))
 
 
+@pytest.mark.stubs
 def test_a_program_type_checks(monkeypatch):
     program = """
 import numpy as np
@@ -96,12 +98,13 @@ comm.Send(np.zeros(3), "left")  # type: ignore[arg-type]
 comm.Shift(0, 1)  # type: ignore[attr-defined]
 """
     monkeypatch.chdir(ROOT)
-    output, _, status = pytest.importorskip("mypy.api").run(
+    output, _, status = import_module("mypy.api").run(
         ["--config-file=", "--strict", "--follow-imports=silent", "-c", program]
     )
     assert status == 0, output
 
 
+@pytest.mark.jax
 def test_a_traced_jax_array_is_refused_by_name():
     jax, comm = pytest.importorskip("jax"), transports.wrap(MPI.COMM_SELF)
     for call in lambda x: comm.Isend(x, 0), lambda x: comm.Bcast([x, MPI.FLOAT]):

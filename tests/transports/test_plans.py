@@ -1,23 +1,14 @@
-"""Plans on odd numbers of ranks, and when the machine or a peer fails them."""
-
-from pathlib import Path
+"""Plans when the machine or a peer fails them."""
 
 import pytest
 
 from tests.support.places import needs_cuda, needs_gpu
 from tests.support.processes import launch, mpirun, run_on_two
-from tests.transports.test_under_mpirun import PYTEST
 
 PRELUDE = """
 import gc, os, resource, signal, sys, time, tests.support.places
 from tests.transports.ranks.on_plans import *
 """
-
-
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_random_plans(ranks):
-    tests = ["tests/transports/ranks/on_random_plans.py", "-k", "not opencl"]
-    assert mpirun(ranks, *PYTEST, *tests).count(" passed") == ranks
 
 
 def test_an_edge_that_cannot_be_shared_takes_mpi_on_both_ends():
@@ -58,16 +49,20 @@ print("all arrived")
     assert run_on_two(PRELUDE + program).count("all arrived") == 2
 
 
-def test_a_killed_rank_leaves_nothing_behind():
+def test_a_killed_rank_ends_the_job_and_its_shared_memory_has_no_name():
+    """So the kernel frees that with the last process that maps it."""
     program = """
-plan = ring(field(RANK))
+def shared_files():
+    return {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps") if "w-s" in line}
+
+MPI.COMM_WORLD.Dup().Barrier()
+of_mpi, plan = shared_files(), ring(field(RANK))
 plan()
-print("shared" in plan.explain(), flush=True)
+print("files", sorted(name.split(":")[0] for name in shared_files() - of_mpi), flush=True)
 plan() if RANK else os.kill(os.getpid(), signal.SIGKILL)
 """
     job = launch(2, "-c", PRELUDE + program, MPIRUN_TIME_LIMIT="60")
-    assert job.returncode not in (0, 124) and "True" in job.stdout
-    assert not list(Path("/dev/shm").glob("*convertor*"))
+    assert job.returncode not in (0, 124) and "files ['/memfd']" in job.stdout, job.stdout
 
 
 def test_signals_end_a_wait_and_no_sum_is_lost_or_doubled():

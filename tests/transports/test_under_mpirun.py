@@ -1,4 +1,4 @@
-"""Runs the tests in `ranks/` on several ranks."""
+"""Whole programs under mpirun: the examples, and how a job starts and ends."""
 
 import os
 import subprocess
@@ -10,28 +10,6 @@ import pytest
 
 from tests.support.places import NO_GPU, NO_OPENCL, needs_cuda
 from tests.support.processes import ROOT, launch, mpirun, python, run_on_two
-
-PYTEST = ["-m", "pytest", "-xq", "--color=no", "-pno:cacheprovider", "-opython_files=on_*.py"]
-
-
-@pytest.mark.parametrize(
-    ("ranks", "chosen"),
-    [(2, ""), (4, "not (opencl or tensors or numba or inductor)")],
-    ids=["2", "4"],
-)
-def test_ranks(ranks, chosen):
-    """Only the count differs on four ranks, where OpenCL and the compilers are slow."""
-    output = mpirun(ranks, *PYTEST, "tests/transports/ranks", *["-k", chosen] * bool(chosen))
-    assert output.count(" passed") == ranks
-
-
-def test_the_path_between_nodes_over_tcp():
-    tcp = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
-    tcp |= {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
-    tcp |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-    tcp |= {"FI_TCP_MAX_SAVED": "4096"}  # as the manual advises
-    tests = ["tests/transports/ranks/on_semantics.py", "-k", "wrap and not opencl"]
-    assert mpirun(2, *PYTEST, *tests, **tcp).count(" passed") == 2
 
 
 @needs_cuda
@@ -60,12 +38,14 @@ comm.Barrier() if comm.rank else {failure}
     assert launch(2, "-c", program, MPIRUN_TIME_LIMIT="30").returncode not in (0, 124)
 
 
+@pytest.mark.example
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_halo_example(ranks):
     output = mpirun(ranks, "examples/halo_exchange.py", "--size", "24", "--steps", "3")
     assert "matches the serial run" in output
 
 
+@pytest.mark.example
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 @pytest.mark.parametrize(
     "example",
@@ -83,12 +63,14 @@ def test_other_examples(example, ranks):
     assert "matches the serial run" in mpirun(ranks, f"examples/{example}.py")
 
 
+@pytest.mark.example
 def test_checkpoint_example(tmp_path):
     output = mpirun(4, "examples/checkpoint.py", "--file", str(path := tmp_path / "field.npy"))
     assert "written on 4 rank(s) and read on 3: the field matches" in output
     assert np.array_equal(np.load(path), np.arange(50 * 47 * 32).reshape(50, 47, 32) + 0.5)
 
 
+@pytest.mark.example
 @pytest.mark.parametrize("ranks", [None, 2])
 @pytest.mark.parametrize(
     ("example", "absence"),
@@ -105,6 +87,7 @@ def test_memory_examples(example, absence, ranks):
     assert ("needs a GPU" if absence else "intact") in output
 
 
+@pytest.mark.example
 def test_custom_memcpy_example():
     assert "arrived, after 16 transfers" in mpirun(2, "examples/custom_memcpy.py")
 

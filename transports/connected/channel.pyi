@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 from mpi4py import MPI
 
@@ -7,10 +7,13 @@ from .peers import Peers
 
 LENGTH: int
 
+@final
 class Matched:
     source: int
+    def __init__(self, message: MPI.Message | None, status: MPI.Status) -> None: ...
     def object_message(self) -> MPI.Message: ...
 
+@final
 class Channel:
     comm: MPI.Comm
     peers: Peers

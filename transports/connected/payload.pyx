@@ -2,10 +2,10 @@
 
 from libc.string cimport memcmp, memcpy
 
-from convertor.memcpy cimport selection
-from convertor.memcpy.module cimport Move
-from convertor.memcpy.program cimport Joined, Program
 from convertor.messages.region cimport Region
+from convertor.moves.move cimport Move
+from convertor.moves.program cimport Joined, Program
+from convertor.packing.packer cimport copy_bytes
 
 from mpi4py import MPI
 
@@ -109,5 +109,5 @@ cdef absorb(Argument argument, Pointer source, int64_t start, int64_t nbytes, bi
         move = argument.packer.move(source, argument.skip + start, nbytes, False, argument.stream)
         argument.packer.run(move)
         return
-    selection.start(Move.contiguous(source, argument.buffer + start, nbytes, None), None).wait()
+    copy_bytes(argument.buffer.shifted(start), source, nbytes, None)
     argument.arrived = max(argument.arrived, start + nbytes)

@@ -6,7 +6,8 @@ It is posted as `wrap` posts it, so a message that comes whole needs nothing mor
 from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 
-from convertor.memory.pointer cimport Pointer
+from convertor.memory.pointer cimport Pointer, pointer_to
+from convertor.packing.packer cimport copy_bytes
 
 from ..core.argument cimport RECEIVE, Options, argument_of
 from ..core.forms cimport ordinary, placed
@@ -22,13 +23,9 @@ from .payload cimport DESCRIPTOR_BYTES, Fields, read_descriptor
 import numpy as np
 from mpi4py import MPI
 
-from convertor.memcpy.selection import move_now
-from datatypes.layout import Run
-
 from ..core.request import Prequest, Request
 
 cdef object BYTE = MPI.BYTE, PROC_NULL = MPI.PROC_NULL, MpiRequest = MPI.Request
-cdef object DESCRIPTOR = Run(DESCRIPTOR_BYTES)
 cdef int TRUNCATE = MPI.ERR_TRUNCATE
 cdef tuple NO_ARGUMENTS = ()
 
@@ -89,7 +86,8 @@ cdef class Receive(Transfer):
             message = None if self.recv is None else self.recv.spec()
             self._mpi = matched.message.Irecv(fitting(message, bytes_in(matched.status)))
             return
-        move_now(DESCRIPTOR, self.recv.buffer, np.frombuffer(matched.data, np.uint8), False)
+        descriptor = pointer_to(np.frombuffer(matched.data, np.uint8))
+        copy_bytes(self.recv.buffer, descriptor, DESCRIPTOR_BYTES, None)
         copy_status(matched.status, self.status)
         self.status.Set_elements(BYTE, DESCRIPTOR_BYTES)
         self.is_matched = True
@@ -148,9 +146,8 @@ cdef class Receive(Transfer):
         cdef int64_t room = min(argument.nbytes, argument.packer.nbytes)
         if nbytes == DESCRIPTOR_BYTES:
             if buffer.device is not None:
-                data = np.empty(nbytes, np.uint8)
-                move_now(DESCRIPTOR, buffer, data, True, argument.stream)
-                buffer = Pointer(data, data.ctypes.data)
+                buffer = pointer_to(np.empty(nbytes, np.uint8))
+                copy_bytes(buffer, argument.buffer, nbytes, argument.stream)
             if read_descriptor(<char *>buffer.address, self.channel.peers.key, &fields):
                 self.fault = TRUNCATE * (fields.nbytes > room)
                 self.arrival = routes.arrival(

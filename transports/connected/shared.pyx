@@ -8,10 +8,10 @@ the same message. But room for all of it is reserved first, so the sender never 
 cimport cython
 from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, uint32_t
-from libc.string cimport memcpy
 
 from convertor.memory.pointer cimport Pointer
 from convertor.memory.pool cimport scratch
+from convertor.packing.packer cimport copy_bytes
 
 from ..node.waiting cimport acquire, release
 from .arena cimport BLOCK_BYTES, BLOCKS, FAILED, FREE, FULL
@@ -61,7 +61,7 @@ cdef class Packing(Departure):
     cdef pack(self, Pointer target, int64_t nbytes):
         """Straight into an extent, or by way of a buffer in the cache, whichever has been quicker.
 
-        Narrow stores first fetch each line from the core that has read it, and `memcpy` does not.
+        Narrow stores first fetch each line from the core that has read it, and a long copy does not.
         That halves the time where the two share no cache, and adds a fifth where they do.
         """
         cdef Arena reader = self.reader
@@ -70,8 +70,7 @@ cdef class Packing(Departure):
         if (reader.votes > 0) != is_trial and nbytes <= MOST_BLOCKS * BLOCK_BYTES:
             self.bounce = self.bounce or scratch(None, MOST_BLOCKS * BLOCK_BYTES)
             start_pack(self.argument, self.bounce, self.done, nbytes).wait()
-            with nogil:
-                memcpy(<char *>target.address, <char *>self.bounce.address, nbytes)
+            copy_bytes(target, self.bounce, nbytes, None)
         else:
             start_pack(self.argument, target, self.done, nbytes).wait()
         seconds = (seconds + monotonic()) / nbytes

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
-from convertor.memcpy.module cimport Move
 from convertor.memory.pointer cimport Pointer
 from convertor.messages.region cimport Region
+from convertor.moves.move cimport Move
 from convertor.packing.packer cimport Packer
 
 from .wire cimport Unit

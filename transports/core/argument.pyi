@@ -1,5 +1,7 @@
 from enum import IntEnum
-from typing import Any
+from typing import Any, final
+
+from typing_extensions import disjoint_base
 
 from convertor import Region
 from convertor.memory.device import Device
@@ -9,12 +11,14 @@ class Use(IntEnum):
     RECEIVE = ...
     PARTLY = ...
 
+@final
 class Options:
     gpu_aware: bool | None
     order: str | None
     def __init__(self, gpu_aware: bool | None, order: str | None) -> None: ...
     def reads(self, device: Device) -> bool: ...
 
+@disjoint_base
 class Argument:
     nbytes: int
     arrived: int

@@ -4,7 +4,6 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport uint64_t
 
-from convertor.memcpy cimport selection
 from convertor.memory.marks cimport fill, written
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport Span, as_part, as_region
@@ -122,7 +121,7 @@ cdef class Argument:
                     self.use |= SEND
             if self.packer.allowed is not None:
                 move = self.packer.move(self.buffer, 0, self.nbytes, self.use == SEND, None)
-                selection.select(move, self.packer.allowed)
+                self.packer.module_name(move)  # to refuse it now, if none of those serves it
 
     def __getbuffer__(self, Py_buffer *view, int flags):
         PyBuffer_FillInfo(view, self, <void *>self.buffer.address, self.nbytes, 0, flags)
@@ -240,7 +239,7 @@ cdef class Argument:
 cdef copy(Argument argument, Pointer buffer, bint packing):
     cdef Move move = argument.packer.move(buffer, 0, argument.arrived, packing, argument.stream)
     move.watched = False
-    selection.start(move, argument.packer.allowed)
+    argument.packer.start_without_op(move)
 
 
 cdef inline uint64_t mark_of(int width) noexcept:
@@ -281,7 +280,7 @@ cpdef pack_all(list arguments):
         elif move is not None:
             moves.append(move)
     if moves:
-        for completion in selection.start_all(moves, argument.packer.allowed):
+        for completion in argument.packer.start_all(moves):
             wait(completion)
 
 
@@ -306,7 +305,7 @@ cpdef unpack_all(list arguments):
         together.append(argument)
         moves.append(move)
     if moves:
-        for argument, started in zip(together, selection.start_all(moves, argument.packer.allowed)):
+        for argument, started in zip(together, argument.packer.start_all(moves)):
             argument.unpacking, argument.arrived = started, 0
 
 

@@ -12,11 +12,11 @@ from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcmp, memcpy
 
-from convertor.memcpy.program cimport parts_of
-from convertor.memcpy.selection cimport allowed_modules
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport item_at, length
 from convertor.messages.region cimport Region
+from convertor.moves.program cimport parts_of
+from convertor.packing.packer cimport are_modules_named
 
 from .traits cimport Traits, traits_of
 
@@ -58,7 +58,7 @@ cdef bint sign(
     add_message(signature, &signature.extents[1], recvbuf, receives_per_rank)
     signature.sides_meet = not has_one_buffer and extents_meet(signature)
     add(signature, signature.sides_meet)
-    return signature.count <= MOST_WORDS and allowed_modules(None) is None
+    return signature.count <= MOST_WORDS and not are_modules_named()
 
 
 cdef inline bint extents_meet(const Signature *signature) noexcept:

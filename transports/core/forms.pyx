@@ -1,10 +1,9 @@
 """mpi4py's forms of message, each as an `Argument`."""
 
-from convertor.memcpy.program cimport Program
-from convertor.memcpy.selection cimport select
 from convertor.messages.arrays cimport has_mask
 from convertor.messages.parsing cimport as_count, buffer_of, dtype_of, item_at, length, list_items
 from convertor.messages.region cimport Region
+from convertor.moves.program cimport Program
 
 from .argument cimport RECEIVE, SEND, argument_of
 from .handles cimport rank_in
@@ -87,7 +86,7 @@ cdef tuple derived_for(Argument argument):
     if region._first.device is not None or type(region._program) is not Program:
         return ()
     move = argument.packer.move(region._first, 0, argument.nbytes, True, None)
-    if select(move, argument.packer.allowed).name != "host":
+    if argument.packer.module_name(move) != "host":
         return ()
     return region._program.layout.compiled(as_derived, region._element)
 

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int64_t
 
-from convertor.memcpy.program cimport Program
 from convertor.messages.parsing cimport buffer_of, item_at, length, named_type
+from convertor.moves.program cimport Program
 
 from .argument cimport RECEIVE, SEND
 from .blocks cimport w_items

@@ -1,3 +1,5 @@
 from typing import Any
 
-def is_mpi4pys(message: Any, order: str | None) -> bool: ...
+from .forms import Form
+
+def is_mpi4pys(message: Any, order: str | None, form: Form = ..., peers: int = 1) -> bool: ...

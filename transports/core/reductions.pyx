@@ -3,10 +3,10 @@
 cimport cython
 cimport numpy as cnp
 
-from convertor.memcpy.module cimport Move
 from convertor.memory.pointer cimport pointer_to
 from convertor.messages.parsing cimport named_type
 from convertor.messages.region cimport Region, check_numbers
+from convertor.moves.move cimport Move
 
 from .argument cimport SEND, argument_of
 from .forms cimport PINNED_BYTES, for_all, share

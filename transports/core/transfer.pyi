@@ -2,7 +2,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mpi4py import MPI
+from typing_extensions import disjoint_base
 
+@disjoint_base
 class Transfer:
     _mpi: Any
     def __bool__(self) -> bool: ...

@@ -1,3 +1,4 @@
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -8,14 +9,16 @@ from .ranges import FreeRanges
 
 LARGE_BYTES: int
 
-class Chunk:
+class Chunk(ABC):
     first: Pointer
     nbytes: int
     free: FreeRanges
     def __init__(self, nbytes: int) -> None: ...
+    @abstractmethod
     def handle(self, offset: int) -> Any: ...
     def commit(self, offset: int, nbytes: int) -> None: ...
     def release(self, offset: int, nbytes: int) -> None: ...
+    @abstractmethod
     def close(self) -> bool: ...
 
 class Heap(Keeper):

@@ -1,7 +1,10 @@
 from collections.abc import Callable
 
+from typing_extensions import disjoint_base
+
 IDLE_SECONDS: int
 
+@disjoint_base
 class Work:
     delivers: bool
     is_local: bool

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 from ..core.argument import Options
 from ..node.context import Context
@@ -7,10 +7,12 @@ from ..plans.public import Plan
 from ..plans.reading import Reading
 from ..plans.table import Table
 
-Make = Callable[[tuple[Any, ...], Context, Reading | None], Table]
+_Make = Callable[[tuple[Any, ...], Context, Reading | None], Table]
 
+@final
 class Asker:
     context: Context
+    def __init__(self, context: Context) -> None: ...
 
 def asker_of(comm: Any) -> Asker: ...
 def options_of(comm: Any) -> Options: ...
@@ -22,6 +24,6 @@ def ask_pattern(
     arrays: Any,
     stream: Any,
     via: Any,
-    make: Make,
+    make: _Make,
 ) -> Plan: ...
-def ask_plan(plan: Plan, values: tuple[Any, ...], arrays: Any, make: Make) -> Plan: ...
+def ask_plan(plan: Plan, values: tuple[Any, ...], arrays: Any, make: _Make) -> Plan: ...

@@ -10,8 +10,8 @@ from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdint cimport int64_t
 from libc.stdlib cimport qsort
 
-from convertor.memcpy.instructions cimport zeroed
 from convertor.messages.arrays cimport MOST_AXES
+from convertor.moves.instructions cimport zeroed
 
 from ..plans.keys cimport add_bytes
 

@@ -1,4 +1,4 @@
-from typing import Any, Self
+from typing import Any, Self, final
 
 from ..plans.reading import Reading
 from .asking import Asker
@@ -6,6 +6,7 @@ from .shipment import Parcel
 
 is_always_sparse: bool
 
+@final
 class Manifest:
     arrays: tuple[Any, ...]
     reading: Reading
@@ -14,8 +15,8 @@ class Manifest:
     arrivals: list[Parcel]
     count: int
     is_on_devices: bool
-    def __init__(self, asker: Asker) -> None: ...
+    def __new__(cls, asker: Asker) -> Self: ...
     def __enter__(self) -> Self: ...
-    def __exit__(self, *_: object) -> None: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...
     def read(self, call: str, arrays: tuple[Any, ...], from_shapes: bool) -> None: ...
     def group(self, destinations: Any, rows: Any, drop: bool, in_place: bool) -> None: ...

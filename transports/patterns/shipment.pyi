@@ -1,5 +1,6 @@
-from typing import Any
+from typing import Any, final
 
+@final
 class Parcel:
     rank: int
     rows: Any

@@ -8,11 +8,11 @@ the way through the host.
 
 cimport cython
 
-from convertor.memcpy.module cimport Module, Move, RowMove
 from convertor.memory.pointer cimport pointer_to
 from convertor.memory.pool cimport scratch
 from convertor.messages.parsing cimport joined
 from convertor.messages.rows cimport module_for_rows
+from convertor.moves.move cimport Module, Move, RowMove
 from convertor.packing.packer cimport Packer, new_packer
 
 from operator import itemgetter

@@ -3,9 +3,9 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from convertor.memcpy.instructions cimport FINISHED, NOT_YET, Instruction, Step
 from convertor.memory.pointer cimport Pointer
 from convertor.messages.rows cimport Rows
+from convertor.moves.instructions cimport FINISHED, NOT_YET, Instruction, Step
 
 from ..plans.reading cimport Reading
 from ..plans.table cimport CURRENT_STREAM

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from convertor.memcpy.instructions cimport Step
 from convertor.memory.pointer cimport Pointer
+from convertor.moves.instructions cimport Step
 
 from .reading cimport Reading
 

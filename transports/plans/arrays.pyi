@@ -1,11 +1,14 @@
 from collections.abc import Iterable
 
+from typing_extensions import disjoint_base
+
 from convertor.memory.device import Device
 from convertor.memory.pointer import Pointer
 from convertor.tables import Step
 
 from .reading import Reading
 
+@disjoint_base
 class Arrays:
     step: Step
     own: Reading

@@ -2,8 +2,8 @@
 
 from cpython.mem cimport PyMem_Free
 
-from convertor.memcpy.instructions cimport zeroed
 from convertor.messages.region cimport Region, check_writable
+from convertor.moves.instructions cimport zeroed
 
 cdef Pointer NOWHERE = Pointer(None, 0)
 

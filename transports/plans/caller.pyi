@@ -1,9 +1,10 @@
-from typing import Any
+from typing import Any, Self, final
 
 import numpy as np
 
+@final
 class Caller:
     address: int
-    def __init__(self, plan: Any) -> None: ...
+    def __new__(cls, plan: Any) -> Self: ...
 
 def dtype_text(dtype: np.dtype[Any]) -> str: ...

@@ -12,8 +12,8 @@ from libc.stdint cimport uintptr_t
 from libc.string cimport strcmp
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from convertor.memcpy.instructions cimport FAILED, FINISHED, NOT_YET, zeroed
 from convertor.memory.pointer cimport Pointer
+from convertor.moves.instructions cimport FAILED, FINISHED, NOT_YET, zeroed
 
 from ..core.transfer cimport ACTIVE, INACTIVE
 from ..node.waiting cimport claim, pause_long, release, spin

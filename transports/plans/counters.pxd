@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, uint32_t, uintptr_t
 
-from convertor.memcpy.instructions cimport Step
+from convertor.moves.instructions cimport Step
 
 from ..node.waiting cimport acquire, release
 

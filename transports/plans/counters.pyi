@@ -1,3 +1,5 @@
+from typing import final
+
 from convertor.tables import Instruction, Step
 
 STATE: int
@@ -6,9 +8,11 @@ BROKEN: int
 LEFT: int
 FREED: int
 
+@final
 class Raise(Instruction):
     def __init__(self, counters: list[tuple[int, int]]) -> None: ...
 
+@final
 class Await(Instruction):
     def __init__(self, counters: list[tuple[int, int]], by_stream: bool) -> None: ...
 

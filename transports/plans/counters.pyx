@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport uintptr_t
 
-from convertor.memcpy.instructions cimport FINISHED, NOT_YET, Instruction, zeroed
+from convertor.moves.instructions cimport FINISHED, NOT_YET, Instruction, zeroed
 
 from ..node.waiting cimport release
 

@@ -1,9 +1,12 @@
+from typing import final
+
 from convertor.messages.region import Region
 from convertor.tables import Side
 
 from .arrays import Arrays
 from .reading import Reading
 
+@final
 class Homes(Arrays):
     def __init__(self, own: Reading) -> None: ...
     @property

@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport int64_t, uintptr_t
 
-from convertor.memcpy.instructions cimport (
+from convertor.moves.instructions cimport (
     FINISHED, NOT_YET, Instruction, Place, Step, place_of, zeroed
 )
 

@@ -5,7 +5,7 @@ import weakref
 from functools import partial
 from typing import Any
 
-from convertor.memcpy.gpus import current_cuda
+from convertor.devices import current_cuda
 from convertor.memory.in_flight import Event
 from convertor.memory.watching import wait_for_peers
 from convertor.tables import Call, Instruction, Step

@@ -1,8 +1,11 @@
 from typing import Any
 
+from typing_extensions import disjoint_base
+
 from ..core.transfer import Transfer
 from .table import Table
 
+@disjoint_base
 class Exchange(Transfer):
     _table: Table | None
     _application: Any

@@ -2,7 +2,7 @@
 
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
-from convertor.memcpy.instructions cimport NOT_YET
+from convertor.moves.instructions cimport NOT_YET
 
 from ..core.transfer cimport ACTIVE, ARRIVED, INACTIVE
 from ..node.pending cimport sweep

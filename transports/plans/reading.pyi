@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from convertor.memory.array import Array
 from convertor.memory.device import Device
 from convertor.memory.pointer import Pointer
 
+@final
 class Reading:
     count: int
     pointers: list[Pointer]

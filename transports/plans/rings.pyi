@@ -1,11 +1,14 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
+
+from typing_extensions import disjoint_base
 
 from convertor.tables import Fragments, Instruction, Side
 
 CHUNKS: int
 HEADER_BYTES: int
 
+@disjoint_base
 class RingEnd:
     def __init__(
         self,
@@ -18,13 +21,17 @@ class RingEnd:
         rank: int,
     ) -> None: ...
 
+@final
 class Sender(RingEnd):
     def __init__(self, commit: Callable[[int], None], *arguments: Any) -> None: ...
 
+@final
 class Receiver(RingEnd): ...
 
+@final
 class Announce(Instruction):
     def __init__(self, ends: list[RingEnd]) -> None: ...
 
+@final
 class Stream(Instruction):
     def __init__(self, ends: list[RingEnd]) -> None: ...

@@ -15,7 +15,7 @@ from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 
-from convertor.memcpy.instructions cimport (
+from convertor.moves.instructions cimport (
     FAILED, FINISHED, NOT_YET, Fragments, Instruction, Place, Step, place_of, zeroed
 )
 

@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdlib cimport qsort
 
-from convertor.memcpy.instructions cimport zeroed
+from convertor.moves.instructions cimport zeroed
 
 
 @cython.final

@@ -2,7 +2,7 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 
-from convertor.memcpy.instructions cimport Step
+from convertor.moves.instructions cimport Step
 
 from .arrays cimport Arrays
 from .reading cimport Reading

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 from convertor.tables import Instruction
 
@@ -8,14 +8,15 @@ from .arrays import Arrays
 from .channel import Channel
 from .reading import Reading
 
-Lower = Callable[[int], tuple[list[Instruction], list[Instruction]]]
+_Lower = Callable[[int], tuple[list[Instruction], list[Instruction]]]
 
+@final
 class Table:
     origin: Any
     channel: Channel
     context: Context
     arrays: Arrays
     def __init__(
-        self, origin: object, channel: Channel, arrays: Arrays, place: Callable[[Reading], Lower]
+        self, origin: object, channel: Channel, arrays: Arrays, place: Callable[[Reading], _Lower]
     ) -> None: ...
     def lines(self) -> list[str]: ...

@@ -8,8 +8,8 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport uintptr_t
 
-from convertor.memcpy.instructions cimport FAILED, FINISHED, NOT_YET, Instruction, zeroed
 from convertor.memory.timeline cimport Timeline
+from convertor.moves.instructions cimport FAILED, FINISHED, NOT_YET, Instruction, zeroed
 
 from ..node.pending cimport progress
 from ..node.waiting cimport claim, probe, release, spin

@@ -11,11 +11,11 @@ from datatypes.value import cached
 from ...memory.array import Array
 from ...memory.device import Allocation
 from ...memory.pointer import Pointer
+from ...moves.move import Move
+from ...moves.program import parts_of
 from ..gpu import ordering
 from ..gpu.device import Gpu
 from ..gpu.dialects import dialect
-from ..module import Move
-from ..program import parts_of
 from . import boxes, events, graphs, ipc, marks, pages, sorting
 from .contexts import InContext
 from .errors import checked

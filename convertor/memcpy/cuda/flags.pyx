@@ -4,8 +4,8 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uintptr_t
 
+from ...moves.instructions cimport FAILED, FINISHED, Instruction, Step, zeroed
 from ..gpu.timeline cimport GpuTimeline
-from ..instructions cimport FAILED, FINISHED, Instruction, Step, zeroed
 
 from .errors import address_of
 

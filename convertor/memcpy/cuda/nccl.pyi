@@ -1,8 +1,9 @@
-from typing import Any
+from typing import Any, final
 
 def check_loaded() -> None: ...
 def new_id() -> Any: ...
 
+@final
 class Communicator:
     gpu: Any
     is_closed: bool

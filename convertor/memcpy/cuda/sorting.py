@@ -7,11 +7,11 @@ import numpy as np
 
 from ...memory.array import Array
 from ...memory.pointer import Pointer, host_bytes
+from ...moves.move import Move
 from ..gpu.indices import INTEGERS, NOTHING
 from ..indices import Checked
 from ..kernels.jobs import Job
 from ..kernels.source import text
-from ..module import Move
 
 WARP, THREADS = 32, 256
 LEAST_TILE_ROWS = 128

@@ -1,7 +1,7 @@
 from typing import Any
 
+from ...moves.move import Move
 from ..kernels.jobs import Job
-from ..module import Move
 from .arithmetic import Computation
 
 def enqueue_job(gpu: Any, job: Job, move: Move, stream: int) -> list[object]: ...

@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from ...memory.pointer cimport Pointer
-from ..module cimport Move, Part
-from ..program cimport DeviceGather, Joined, Program
+from ...moves.move cimport Move, Part
+from ...moves.program cimport DeviceGather, Joined, Program
 from .backlog cimport make_room
 from .ordering cimport is_capturing
 

@@ -19,13 +19,13 @@ from ...memory.in_flight import Completion
 from ...memory.pointer import Pointer
 from ...memory.stream import Stream
 from ...memory.watching import wait_for_peers, watch_collector
+from ...moves.instructions import Instruction
+from ...moves.move import Move
+from ...moves.program import DeviceGather, parts_of
 from ..accelerator import Accelerator
 from ..copies import Arithmetic, Copy, Queueing, Side
-from ..instructions import Instruction
 from ..kernels import paired
 from ..kernels.jobs import Job
-from ..module import Move
-from ..program import DeviceGather, parts_of
 from . import commands, events, indices
 from .arithmetic import Computation
 from .blocks import Blocks

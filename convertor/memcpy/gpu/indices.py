@@ -12,11 +12,11 @@ from datatypes.layout import EMPTY
 from ...memory.array import Array
 from ...memory.device import Index
 from ...memory.pointer import host_bytes
+from ...moves.move import Move
+from ...moves.program import Program
 from ..indices import Checked
 from ..kernels.jobs import Job
 from ..kernels.source import defines, text
-from ..module import Move
-from ..program import Program
 
 THREADS = 256
 _NAMES = {1: "char", 2: "short", 4: "int", 8: "long long"}

@@ -1,7 +1,7 @@
 from libc.stdint cimport uintptr_t
 
 from ...memory.pool cimport Pool
-from ..module cimport Move
+from ...moves.move cimport Move
 
 
 cdef struct Caller:  # its device or context, and whether that is another context on this device

@@ -1,13 +1,16 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from typing_extensions import disjoint_base
+
 from ...memory.in_flight import Completion
 from ...memory.pointer import Pointer
 from ...memory.pool import Pool
-from ..module import Move
+from ...moves.move import Move
 
 _Result = TypeVar("_Result")
 
+@disjoint_base
 class Launcher:
     index: int
     copies: int

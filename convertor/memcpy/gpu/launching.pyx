@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport int64_t
 
-from ..instructions cimport FAILED, FINISHED, Instruction, Place, Step, place_of, zeroed
+from ...moves.instructions cimport FAILED, FINISHED, Instruction, Place, Step, place_of, zeroed
 from .launcher cimport Grid
 from .timeline cimport GpuTimeline
 

@@ -2,7 +2,7 @@
 
 from cpython.time cimport monotonic
 
-from ..program cimport parts_of
+from ...moves.program cimport parts_of
 
 import sys
 from threading import get_ident

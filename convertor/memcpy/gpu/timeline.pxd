@@ -1,7 +1,7 @@
 from libc.stdint cimport uintptr_t
 
 from ...memory.timeline cimport Timeline
-from ..instructions cimport Step
+from ...moves.instructions cimport Step
 from .launcher cimport Caller, Launcher
 
 

@@ -1,7 +1,7 @@
 """Work that is repeated on one device, as a plan's steps are."""
 
 from ...memory.pointer cimport Pointer
-from ..instructions cimport FINISHED
+from ...moves.instructions cimport FINISHED
 from .backlog cimport make_room
 from .ordering cimport PER_THREAD, finish, follow, handle, is_capturing, producers_of
 

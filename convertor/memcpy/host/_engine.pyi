@@ -1,12 +1,13 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
+from ...moves.instructions import Fragments
+from ...moves.move import Module, Move
 from ..copies import Copy
-from ..instructions import Fragments
-from ..module import Module, Move
 
 class Host(Module): ...
 
@@ -16,20 +17,23 @@ def moves_in_fragments(copy: Copy) -> bool: ...
 def copy_now(copy: Copy) -> None: ...
 def combine(move: Move, operation: str, dtype: np.dtype[Any]) -> None: ...
 
+@final
 class HostFragments(Fragments):
     def __init__(self, copies: list[Copy], packing: bool, buffer: int) -> None: ...
 
 LARGEST_PERIOD: int
 
+@disjoint_base
 class Conversion:
-    def __init__(self, spans: NDArray[np.int64]) -> None: ...
+    def __new__(cls, spans: NDArray[np.int64]) -> Self: ...
     @property
     def period(self) -> int: ...
     def convert(self, move: Move) -> bool: ...
 
+@disjoint_base
 class Queue:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         slots: int,
         stamps: int,
         limit: int,
@@ -38,7 +42,7 @@ class Queue:
         sending: bool,
         allocate: Callable[[int], NDArray[Any]],
         memory: object,
-    ) -> None: ...
+    ) -> Self: ...
     def advance(self, count: int) -> None: ...
     def close(self) -> None: ...
     @property

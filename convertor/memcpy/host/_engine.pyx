@@ -7,8 +7,8 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from ...memory.pointer cimport Pointer
 from ...memory.pool cimport scratch
-from ..module cimport Module, Move, Part, RowMove, new_move
-from ..program cimport Gather, Program
+from ...moves.move cimport Module, Move, Part, RowMove, new_move
+from ...moves.program cimport Gather, Program
 
 import numpy as np
 

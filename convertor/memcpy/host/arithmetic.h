@@ -84,16 +84,23 @@ COMPLEX(G, long double)
 /* A signed integer's sum or product is the unsigned one's, and a complex sum that of two reals. */
 #define UNSIGNED(X, ...) \
     X(u1, __VA_ARGS__) X(u2, __VA_ARGS__) X(u4, __VA_ARGS__) X(u8, __VA_ARGS__)
-#define SIGNED(X, ...) X(i1, __VA_ARGS__) X(i2, __VA_ARGS__) X(i4, __VA_ARGS__) X(i8, __VA_ARGS__)
-#define FLOATS(X, ...) \
-    X(f2, __VA_ARGS__) X(b2, __VA_ARGS__) X(f4, __VA_ARGS__) X(f8, __VA_ARGS__) X(g, __VA_ARGS__)
-#define WRAPPING(...) UNSIGNED(__VA_ARGS__) FLOATS(__VA_ARGS__)
-#define ORDERED(...) WRAPPING(__VA_ARGS__) SIGNED(__VA_ARGS__)
+#define NATIVE(X, ...) UNSIGNED(X, __VA_ARGS__) X(f4, __VA_ARGS__) X(f8, __VA_ARGS__)
+#define SLOW_FLOATS(X, ...) X(f2, __VA_ARGS__) X(b2, __VA_ARGS__) X(g, __VA_ARGS__)
 #define OP_SCALE(a, b) OP_PROD(b, factor)
-#define EVERY_LOOP(X)                                                                         \
-    WRAPPING(X, scale, OP_SCALE) WRAPPING(X, sum, OP_SUM) WRAPPING(X, prod, OP_PROD)          \
+
+/* Those that exchanges spend their time in have loops of their own for short runs. The others make
+ * a call for each run, since each such loop takes a tenth of a second to compile. */
+#define COMMON_LOOPS(X)                                                                       \
+    NATIVE(X, scale, OP_SCALE) NATIVE(X, sum, OP_SUM)                                         \
+    X(f4, min, OP_MIN) X(f8, min, OP_MIN) X(i4, min, OP_MIN) X(i8, min, OP_MIN)               \
+    X(f4, max, OP_MAX) X(f8, max, OP_MAX) X(i4, max, OP_MAX) X(i8, max, OP_MAX)
+#define OTHER_ORDERED(X, ...) \
+    UNSIGNED(X, __VA_ARGS__) X(i1, __VA_ARGS__) X(i2, __VA_ARGS__) SLOW_FLOATS(X, __VA_ARGS__)
+#define OTHER_LOOPS(X)                                                                        \
+    SLOW_FLOATS(X, scale, OP_SCALE) SLOW_FLOATS(X, sum, OP_SUM)                               \
+    NATIVE(X, prod, OP_PROD) SLOW_FLOATS(X, prod, OP_PROD)                                    \
     X(c8, prod, OP_COMPLEX_PROD) X(c16, prod, OP_COMPLEX_PROD) X(G, prod, OP_COMPLEX_PROD)    \
-    ORDERED(X, min, OP_MIN) ORDERED(X, max, OP_MAX)                                           \
+    OTHER_ORDERED(X, min, OP_MIN) OTHER_ORDERED(X, max, OP_MAX)                               \
     UNSIGNED(X, land, OP_LAND) UNSIGNED(X, lor, OP_LOR) UNSIGNED(X, lxor, OP_LXOR)            \
     UNSIGNED(X, band, OP_BAND) UNSIGNED(X, bor, OP_BOR) UNSIGNED(X, bxor, OP_BXOR)
 
@@ -121,33 +128,50 @@ enum { FEW_ELEMENTS = 4 };
             break;                                                      \
         apply(to + at, from + at, factor);                              \
     }
-#define MANY(to, from) apply_all(to, from, length, factor)
+#define MANY(to, from) apply_all(to, from, length, rows->factor)
 
-#define DEFINE_LOOP(code, name, OPERATION)                                                    \
+typedef void RunLoop(char *to, const char *from, int64_t length, const void *factor);
+
+LOOP by_calls(char *to, const char *from, const Rows *rows, RunLoop *apply_all)
+{
+    const int64_t length = rows->length;
+    EACH_RUN(MANY)
+}
+
+/* One element, and a run of them. */
+#define DEFINE_RUN(code, name, OPERATION)                                                     \
     INLINE void name##_##code##_one(char *to, const char *from, code##_computed factor)       \
     {                                                                                         \
         __attribute__((unused)) code##_computed a = load_##code(to), b = load_##code(from);   \
         store_##code(to, OPERATION(a, b));                                                    \
     }                                                                                         \
-    LOOP name##_##code##_all(char *to, const char *from, int64_t length, code##_computed factor) \
+    LOOP name##_##code##_all(char *to, const char *from, int64_t length, const void *given)   \
     {                                                                                         \
+        const code##_computed factor = given ? load_##code(given) : (code##_computed){0};     \
         INDEPENDENT for (int64_t at = 0; at < length; at += sizeof(code##_stored))            \
             name##_##code##_one(to + at, from + at, factor);                                  \
-    }                                                                                         \
+    }
+
+#define DEFINE_OTHER(code, name, OPERATION)                                                   \
+    DEFINE_RUN(code, name, OPERATION)                                                         \
+    static void name##_##code(char *to, const char *from, const Rows *rows)                   \
+    {                                                                                         \
+        by_calls(to, from, rows, name##_##code##_all);                                        \
+    }
+
+#define DEFINE_COMMON(code, name, OPERATION)                                                  \
+    DEFINE_RUN(code, name, OPERATION)                                                         \
     static void name##_##code(char *to, const char *from, const Rows *rows)                   \
     {                                                                                         \
         __typeof__(name##_##code##_one) *const apply = name##_##code##_one;                   \
-        __typeof__(name##_##code##_all) *const apply_all = name##_##code##_all;               \
         const int64_t length = rows->length, size = sizeof(code##_stored);                    \
-        code##_computed factor = {0};                                                         \
-        if (rows->factor)                                                                     \
-            factor = load_##code(rows->factor);                                               \
+        const code##_computed factor = rows->factor ? load_##code(rows->factor) : 0;          \
         if (length == size)                                                                   \
             EACH_RUN(ONE)                                                                     \
         else if (length <= FEW_ELEMENTS * size)                                               \
             EACH_RUN(FEW)                                                                     \
         else                                                                                  \
-            EACH_RUN(MANY)                                                                    \
+            by_calls(to, from, rows, name##_##code##_all);                                    \
     }
 
 #ifdef __clang__
@@ -156,7 +180,12 @@ enum { FEW_ELEMENTS = 4 };
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-EVERY_LOOP(DEFINE_LOOP)
+#if defined(__x86_64__) && !defined(AVX2) /* few such processors are left */
+COMMON_LOOPS(DEFINE_OTHER)
+#else
+COMMON_LOOPS(DEFINE_COMMON)
+#endif
+OTHER_LOOPS(DEFINE_OTHER)
 
 #define NAME_LOOP(code, name, OPERATION) {#name "_" #code, name##_##code},
-const NamedLoop LOOPS[] = {EVERY_LOOP(NAME_LOOP){NULL, NULL}};
+const NamedLoop LOOPS[] = {COMMON_LOOPS(NAME_LOOP) OTHER_LOOPS(NAME_LOOP){NULL, NULL}};

@@ -1,6 +1,6 @@
 # Copies between two layouts, with arithmetic: as instructions, in fragments, and at once.
 
-from ..instructions cimport FINISHED, Fragments, Instruction
+from ...moves.instructions cimport FINISHED, Fragments, Instruction
 
 
 cdef extern from "copies.h" nogil:

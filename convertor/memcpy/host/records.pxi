@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy
 
-from ..instructions cimport Place, Step, place_of, zeroed
+from ...moves.instructions cimport Place, Step, place_of, zeroed
 
 from functools import cache, lru_cache
 

@@ -24,12 +24,12 @@ from ...memory.locks import Lock
 from ...memory.pointer import Pointer
 from ...memory.pool import Pool
 from ...memory.stream import Stream
+from ...moves.move import Move
+from ...moves.program import Program, parts_of
 from ..accelerator import Accelerator
 from ..kernels.jobs import Job, Jobs
 from ..kernels.source import text
 from ..kernels.steps import WIDEST_WORD
-from ..module import Move
-from ..program import Program, parts_of
 from . import indices
 from .commands import Commands
 from .copies import add_copy, allows_copy, check_readable, from_device, offset_of

@@ -7,7 +7,7 @@ import pyopencl as cl
 from datatypes.layout import Run
 
 from ...memory.pointer import Pointer, host_bytes
-from ..module import Move
+from ...moves.move import Move
 from .commands import Commands
 
 flags = cl.mem_flags

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from datatypes.layout import Run
 
 from ...memory.device import Index
+from ...moves.move import Move
 from ..accelerator import Accelerator
 from ..flag import Flag
 from ..indices import Checked
 from ..kernels import paired
 from ..kernels.source import integer
-from ..module import Move
 
 
 def checked(given: Sequence[Index], device: Accelerator) -> Checked | None:

@@ -40,6 +40,7 @@ def test_a_move_stays_between_the_producers_work(cupy, streams, late, produce, p
     assert (out == 1).all()
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("late", ["torch", "move"])
 def test_a_move_stays_between_pytorchs_work(cupy, streams, late):
     torch = pytest.importorskip("torch")
@@ -309,6 +310,7 @@ print(convertor.pack(view).get().view(int))
     assert "CUPY_CACHE_DIR" in output and "[0 2 4]" in output
 
 
+@pytest.mark.torch
 def test_a_tensor_that_is_resized_under_its_region(cupy):
     torch = pytest.importorskip("torch")
     first, second = torch.ones(8, device="cuda"), torch.ones(8, device="cuda")

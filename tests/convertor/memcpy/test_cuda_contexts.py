@@ -96,6 +96,7 @@ for value in 1, 2:  # the first round loads the kernels
     assert python(program).split() == ["1000", "True", "2000", "True"]
 
 
+@pytest.mark.torch
 def test_a_tensor_need_not_be_on_the_current_device(cupy, monkeypatch):
     torch = pytest.importorskip("torch")
     tensor = torch.ones((8, 8), device="cuda")

@@ -143,6 +143,7 @@ def test_what_a_graph_keeps_goes_with_it(cupy, streams):
     assert not alive()
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("named", [False, True])
 def test_a_move_joins_the_capture_of_its_producer(cupy, named):
     torch = pytest.importorskip("torch")

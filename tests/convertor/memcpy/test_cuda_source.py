@@ -62,6 +62,7 @@ def compiles(nvrtc, code):
     return result == nvrtc.nvrtcResult.NVRTC_SUCCESS
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("word", IN_ORDER)
 def test_kernels_compile(nvrtc, word):
     assert compiles(nvrtc, tiled_source(DIALECT, IN_TILES[word]))
@@ -70,6 +71,7 @@ def test_kernels_compile(nvrtc, word):
         assert compiles(nvrtc, source(DIALECT, shape, IN_ORDER[word])), shape
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
 def test_paired_kernels_compile(nvrtc, shape):
     for word in PAIRED:
@@ -78,6 +80,7 @@ def test_paired_kernels_compile(nvrtc, shape):
         assert compiles(nvrtc, paired_source(DIALECT, shape, element))
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
 def test_batch_kernels_compile(nvrtc, shape):
     for word, room in (1, 4000), (8, 32000), (16, 4000):
@@ -90,12 +93,14 @@ def test_batch_kernels_compile(nvrtc, shape):
         assert compiles(nvrtc, batch_source(DIALECT, shape, each.size, 4000, each))
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("shape", [any_shape(False), any_shape(True), Shape.of([], False, 0)])
 def test_the_kernels_of_a_step_compile(nvrtc, shape):
     for word, origins in (1, FEW_ORIGINS), (8, MOST_ORIGINS), (16, FEW_ORIGINS):
         assert compiles(nvrtc, copies_source(DIALECT, shape, word, origins, None))
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("element", ELEMENTS)
 def test_computing_kernels_compile(nvrtc, element):
     found, plain = computations(element), Shape.of([], False, 0)
@@ -126,12 +131,14 @@ def test_tables_follow_the_description():
     assert len(Steps(datatype._placed.layout, wide=True).tables) < 10_000
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("stage", ["COUNT", "SUM", "PLACE"])
 @pytest.mark.parametrize("key", ["signed char", "unsigned long long", "float"])
 def test_the_counting_sort_compiles(nvrtc, stage, key):
     assert compiles(nvrtc, sorting.source(DIALECT, stage, key))
 
 
+@pytest.mark.compiler
 @pytest.mark.parametrize("index", ["signed char", "unsigned long long"])
 def test_the_check_of_indices_compiles(nvrtc, index):
     assert compiles(nvrtc, indices.source(DIALECT, index))

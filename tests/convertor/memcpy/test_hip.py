@@ -52,6 +52,7 @@ def apart(number, source):
     )
 
 
+@pytest.mark.compiler
 @pytest.mark.skipif(
     not (shutil.which("hipcc") or os.environ.get("TESTS_NEED_HIPCC")), reason="needs hipcc"
 )

@@ -14,7 +14,7 @@ import datatypes as dt
 import transports
 from tests.support.places import QUEUE, get, needs_gpu, needs_opencl, noise, put
 
-pytestmark = needs_opencl
+pytestmark = [needs_opencl, pytest.mark.mpi]
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from convertor.memcpy import registry
 from tests.support.outside import Cuda, Late, Lazy, Listed, Plain
 from tests.support.places import get, needs_gpu, needs_opencl, noise, put
 
+pytestmark = pytest.mark.mpi
+
 ROOT = Path(__file__).parents[3]
 
 
@@ -210,6 +212,7 @@ def installed(tmp_path):
     return tmp_path
 
 
+@pytest.mark.outside
 @pytest.mark.parametrize("first", ["convertor", "custom_memcpy"])
 def test_entry_points(installed, first):
     program = f"""
@@ -223,6 +226,7 @@ convertor.Convertor(b"ab", memcpy="broken")
     assert "'odd' failed to load: TypeError" in result.stderr
 
 
+@pytest.mark.outside
 @pytest.mark.parametrize(
     "program",
     [
@@ -263,16 +267,19 @@ def conformance(module, *options):
     )
 
 
+@pytest.mark.outside
 def test_conformance_passes_a_right_module():
     result = conformance("Late", "-k", "not random_view and not large and not megabytes")
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout
 
 
+@pytest.mark.outside
 def test_conformance_fails_a_wrong_one():
     result = conformance("Sloppy")
     assert result.returncode == 1 and "1 failed" in result.stdout
 
 
+@pytest.mark.outside
 @needs_gpu
 def test_conformance_on_a_device():
     result = conformance("Cuda", "-k", "recorded or in_flight")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import convertor
-from convertor.memcpy.module import Move
 from convertor.memcpy.selection import select
 from convertor.messages.parsing import as_region
+from convertor.moves.move import Move
 from tests.support.places import ROUTES, put
 
 COLUMN = np.arange(12.0).reshape(3, 4)[:, 1]

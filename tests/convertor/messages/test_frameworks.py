@@ -12,6 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
+@pytest.mark.torch
 @DEVICES
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16", "complex64", "bool", "int8"])
 def test_torch(device, dtype):
@@ -31,6 +32,7 @@ def test_torch(device, dtype):
     assert torch.equal(out, view)
 
 
+@pytest.mark.torch
 @DEVICES
 def test_bfloat16_keeps_its_type_through_dlpack(device):
     torch = pytest.importorskip("torch")
@@ -39,6 +41,7 @@ def test_bfloat16_keeps_its_type_through_dlpack(device):
     assert tensor.tolist() == [1.5, 1, 1.5, 1]
 
 
+@pytest.mark.torch
 def test_torch_tensors_whose_memory_is_not_their_value():
     torch = pytest.importorskip("torch")
     conjugate = torch.ones(3, dtype=torch.complex64).conj()
@@ -48,6 +51,7 @@ def test_torch_tensors_whose_memory_is_not_their_value():
             convertor.pack(tensor)
 
 
+@pytest.mark.jax
 @DEVICES
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_jax_is_read_only(device, dtype):
@@ -64,6 +68,7 @@ def test_jax_is_read_only(device, dtype):
         convertor.pack(values, out=array)
 
 
+@pytest.mark.jax
 @needs_gpu
 def test_a_jax_array_can_be_donated_after_a_move():
     jax = pytest.importorskip("jax")

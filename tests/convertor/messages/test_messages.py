@@ -18,6 +18,8 @@ import datatypes as dt
 from convertor.messages.arrays import cached_views
 from tests.support.places import HOST_AND_DEVICE, get, needs_gpu, noise, put, reinterpreted
 
+pytestmark = pytest.mark.mpi
+
 VIEWS = {
     "whole": lambda a: a,
     "column": lambda a: a[:, :, 2],

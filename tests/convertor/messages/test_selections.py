@@ -218,6 +218,7 @@ def test_concat_needs_one_memory():
         convertor.concat(np.ones(2), put(np.ones(2), "device"))
 
 
+@pytest.mark.torch
 @needs_gpu
 def test_concat_of_several_libraries():
     torch = pytest.importorskip("torch")

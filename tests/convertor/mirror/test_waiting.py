@@ -121,6 +121,7 @@ def test_the_current_stream_is_not_waited_for_either():
     assert mirror[:].all() and not cupy.cuda.get_current_stream().done
 
 
+@pytest.mark.torch
 @needs_gpu
 @pytest.mark.parametrize("library", ["cupy", "torch"])
 def test_a_section_makes_a_stream_of_any_kind_current(library):

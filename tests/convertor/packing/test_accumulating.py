@@ -10,7 +10,7 @@ from convertor.memcpy.operations import OPERATIONS
 from tests.support.operations import UFUNCS
 from tests.support.places import HOST_AND_DEVICE, get, put, reinterpreted
 
-pytestmark = pytest.mark.parametrize("place", HOST_AND_DEVICE)
+pytestmark = [pytest.mark.parametrize("place", HOST_AND_DEVICE), pytest.mark.mpi]
 
 DTYPES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]
 

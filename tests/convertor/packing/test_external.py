@@ -17,6 +17,8 @@ from tests.support.places import HOST_AND_DEVICE, ROUTES, get, noise, put, reint
 from tests.support.strategies import small_descriptions
 from tests.support.typemap import build, expand, signature
 
+pytestmark = pytest.mark.mpi
+
 everywhere = pytest.mark.parametrize("place", HOST_AND_DEVICE)
 on_every_route = pytest.mark.parametrize("route", ROUTES)
 x87 = pytest.mark.skipif(np.finfo("g").nmant != 63, reason="long double is not the x87's here")

@@ -53,6 +53,7 @@ def numbers(batches):
     return n
 
 
+@pytest.mark.compiler
 def test_the_header_compiles(nvrtc):  # noqa: F811
     assert compiles(nvrtc, Ring.header() + SOURCE)
 

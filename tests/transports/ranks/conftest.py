@@ -38,7 +38,7 @@ def plain():
     comm.Free()
 
 
-@pytest.fixture(params=WAYS)
+@pytest.fixture(params=["wrap", "wrap-staged", pytest.param("connect", marks=pytest.mark.connect)])
 def make(request):
     """`wrap` or `connect`."""
     if request.param == "wrap-staged" and not is_gpu_aware("cuda"):

@@ -20,6 +20,8 @@ from transports.node import pending
 from transports.node.context import Context
 from transports.plans import remembered
 
+pytestmark = pytest.mark.plans
+
 with_a_peer = pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 
 
@@ -368,6 +370,7 @@ def test_apply_of_listed_pieces_gives_the_plans_strides(place):
             world().Exchange_init(sends, receives, arrays=arrays).apply(*arrays)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs("device"))])
 @pytest.mark.skipif(SIZE != 2 and bool(NO_GPU), reason="PyTorch takes seconds to load")
 def test_tensors_take_the_places_of_other_arrays(ring, device):

@@ -24,6 +24,8 @@ from tests.support.plans import world
 from tests.transports.ranks.on_messages import RANK, SIZE
 from tests.transports.ranks.on_random_plans import small_thresholds  # noqa: F401
 
+pytestmark = pytest.mark.plans
+
 vias = st.sampled_from([None, None, "mpi"])
 
 
@@ -305,6 +307,7 @@ def test_a_transpose_whose_sides_share_their_memory(place):
         assert_all_equal([rows], [whole[:, 3 * RANK :][:, :3].T])
 
 
+@pytest.mark.slow
 def test_thousands_of_blocks_that_are_views_of_one_array():
     count = 40
     starts = [

@@ -18,6 +18,8 @@ from transports import Request
 from transports.connected import arena, channel, direct, pipelined
 from transports.node import pending
 
+pytestmark = pytest.mark.connect
+
 NEAR = NODES[NEXT] == NODES[RANK]
 
 
@@ -248,6 +250,7 @@ def test_a_sender_that_runs_ahead_reaches_the_cap_and_then_waits(routed, plain, 
     assert nothing_is_unread(routed)
 
 
+@pytest.mark.slow
 def test_thousands_of_posted_receives(routed):
     got = np.zeros((5000, 4))
     requests = [routed.Irecv(row, RANK) for row in got]

@@ -12,6 +12,8 @@ from tests.transports.ranks.on_blocks import spaced
 from tests.transports.ranks.on_files import KINDS, file, path  # noqa: F401
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
+pytestmark = pytest.mark.files
+
 VALUES, UNSET = np.arange(1.0, 20), -7.0
 # Each filetype with the places of its elements.
 VIEWS = {

@@ -15,6 +15,8 @@ from tests.transports.ranks.on_blocks import grid, spaced
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 from transports.wrapped import file_access as files
 
+pytestmark = pytest.mark.files
+
 
 @pytest.fixture
 def path(plain):

@@ -14,6 +14,8 @@ from tests.support.places import needs_cuda
 from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 
+pytestmark = pytest.mark.jax
+
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 

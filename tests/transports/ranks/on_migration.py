@@ -26,6 +26,8 @@ from tests.support.places import NO_GPU, needs, put
 from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 
+pytestmark = pytest.mark.plans
+
 kinds = st.lists(dtypes, min_size=1, max_size=3)
 sizes = st.sampled_from([1, 50, 3000, 150_000])
 
@@ -228,6 +230,7 @@ def test_a_subclass_keeps_its_attributes_in_place():
         assert type(u) is Measured and u.unit == unit
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs("device"))])
 @pytest.mark.skipif(SIZE != 2 and bool(NO_GPU), reason="PyTorch takes seconds to load")
 def test_tensors_in_place(device):

@@ -271,6 +271,7 @@ def test_host_arrays_that_mpi4py_refuses_or_just_serves(comm):
         assert Request.Waitall(requests)
 
 
+@pytest.mark.jax
 def test_jax_arrays_can_be_sent(comm):
     jax, received = pytest.importorskip("jax"), np.zeros(3, "f4")
     jax.config.update("jax_platforms", "cpu")
@@ -287,6 +288,7 @@ def test_a_typed_view_follows_the_order(make, plain):
     assert flat.tolist() == [0, 2, 1, 3]
 
 
+@pytest.mark.huge
 @pytest.mark.skipif(SIZE != 2, reason="it takes 4 GiB on each rank")
 @pytest.mark.parametrize("step", [1, -1], ids=["contiguous", "reversed"])
 def test_more_than_2_to_the_31_elements(make, plain, step):

@@ -15,6 +15,8 @@ from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from transports.plans.errors import PlanError
 
+pytestmark = pytest.mark.numba
+
 numba = pytest.importorskip("numba")
 with_a_peer = pytest.mark.skipif(SIZE == 1, reason="it has no peer")
 

@@ -54,6 +54,7 @@ WRITES = {
 }
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 def test_autograd_notices_a_write_to_tensors(cart, torch, write):
     u, weights, losses = torch.ones(6), torch.ones(6, requires_grad=True), []
@@ -62,6 +63,7 @@ def test_autograd_notices_a_write_to_tensors(cart, torch, write):
         losses[0].backward()
 
 
+@pytest.mark.torch
 def test_a_read_leaves_the_version_of_tensors(cart, torch):
     u, got = torch.ones(6), np.zeros(6, "f4")
     convertor.pack(u[::2]), convertor.copy(got, u), cart.Sendrecv(u, NEXT, 0, got)
@@ -69,6 +71,7 @@ def test_a_read_leaves_the_version_of_tensors(cart, torch):
     assert u._version == 0
 
 
+@pytest.mark.torch
 def test_inference_tensors_have_no_version(cart, torch):
     with torch.inference_mode():
         u = torch.ones(6)
@@ -76,6 +79,7 @@ def test_inference_tensors_have_no_version(cart, torch):
     assert u.tolist() == [SIZE] * 6
 
 
+@pytest.mark.torch
 def test_tensors_that_are_given_other_data(cart, torch):
     u = torch.zeros(5)
     plan = transports.halo(cart, u)

@@ -26,6 +26,8 @@ from tests.support.places import NO_GPU, needs, put
 from tests.support.plans import world
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 
+pytestmark = [pytest.mark.plans, pytest.mark.slow]
+
 
 def assert_mirrors(plan, arrays, model, origins):
     """`origins` has, by array and rank, the number among all ranks' cells that each mirrors."""
@@ -157,6 +159,7 @@ def test_ghosts(place, seed, kinds):
         assert_sums_back(plan, arrays, model, origins)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs("device"))])
 @pytest.mark.skipif(SIZE != 2 and bool(NO_GPU), reason="PyTorch takes seconds to load")
 def test_tensors_and_connected_communicators(comm, device):

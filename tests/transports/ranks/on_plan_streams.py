@@ -101,6 +101,7 @@ def test_a_capture_that_needs_the_host_says_so(cupy, streams):
         assert has_arrived(u)
 
 
+@pytest.mark.torch
 def test_tensors_go_on_pytorchs_stream_and_into_its_graphs(cupy):
     torch = pytest.importorskip("torch")
     u = torch.tensor(field(RANK), device="cuda")

@@ -15,6 +15,8 @@ from tests.support.plans import NODES, committed, on_every_route, on_one_node, r
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from transports.node import pending
 
+pytestmark = pytest.mark.plans
+
 
 def field(rank, shape=(5, 6)):
     return np.arange(np.prod(shape), dtype="f8").reshape(shape) + 1000 * rank

@@ -15,6 +15,8 @@ from tests.transports.ranks.on_messages import RANK, SIZE
 from transports import Piece
 from transports.plans import mpi, shared
 
+pytestmark = [pytest.mark.plans, pytest.mark.slow, pytest.mark.ranks(1, 2, 3, 4)]
+
 SHAPE = 40, 50
 SCALES = 1, 1, 1, -1, 2, -3
 

@@ -24,6 +24,8 @@ from tests.transports.ranks.on_migration import joined, kinds, table
 from transports.core.transfer import count_abandoned
 from transports.node import pending
 
+pytestmark = pytest.mark.plans
+
 is_one_node = len(set(NODES)) == 1
 on_every_route = routes(
     ("host", None),

@@ -16,6 +16,8 @@ from tests.transports.ranks.on_messages import NEXT, PARTNER, PREVIOUS, RANK, SI
 from transports import Prequest, Request
 from transports.core.transfer import count_abandoned
 
+pytestmark = pytest.mark.ranks(2, 4, "tcp")
+
 LARGE = 400_000  # elements of 8 bytes
 
 
@@ -316,6 +318,7 @@ def test_threads(comm):
     assert all(map(arrived, arrays))
 
 
+@pytest.mark.slow
 def test_thousands_of_mixed_messages(comm):
     """All ranks draw the same plan. Receives are wildcards, which order alone tells apart."""
     places = ["host"] * 4 + ["device"] * (not NO_GPU) + ["opencl"] * (not NO_OPENCL)

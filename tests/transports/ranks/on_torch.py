@@ -14,6 +14,8 @@ from tests.support.places import needs_cuda
 from tests.transports.ranks.on_messages import NEXT, PREVIOUS, RANK, SIZE
 from transports.plans.errors import PlanError
 
+pytestmark = pytest.mark.torch
+
 torch = pytest.importorskip("torch")
 
 

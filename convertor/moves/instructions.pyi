@@ -1,20 +1,25 @@
 from collections.abc import Callable
+from typing import Any, Self, final
+
+from typing_extensions import disjoint_base
 
 from ..memory.pointer import Pointer
 from ..memory.timeline import Timeline
-from .copies import Side
 
+@final
 class Step:
     number: int
     use: int
     raised: int
     awaited: int
-    def __init__(self, arrays: int) -> None: ...
-    def pointer(self, side: Side) -> Pointer: ...
+    def __new__(cls, arrays: int) -> Self: ...
+    def pointer(self, side: Any) -> Pointer: ...
 
+@disjoint_base
 class Instruction:
     def __call__(self, step: Step) -> bool: ...
 
+@final
 class Call(Instruction):
     def __init__(
         self,
@@ -24,4 +29,5 @@ class Call(Instruction):
         prepares: bool = False,
     ) -> None: ...
 
+@disjoint_base
 class Fragments: ...

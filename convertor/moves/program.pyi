@@ -1,9 +1,12 @@
-from typing import Protocol
+from typing import Protocol, final
+
+from typing_extensions import disjoint_base
 
 from datatypes.layout import Layout
 
 from ..memory.pointer import Pointer
 
+@disjoint_base
 class Program:
     size: int
     low: int
@@ -19,6 +22,7 @@ class _Part(Protocol):
     _first: Pointer
     _program: Program
 
+@final
 class DeviceGather(Program): ...
 
 def lies_among(first: Pointer, program: Program, address: int, nbytes: int) -> bool: ...

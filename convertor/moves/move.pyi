@@ -1,4 +1,6 @@
-from typing import Any
+from typing import Any, final
+
+from typing_extensions import disjoint_base
 
 from datatypes.layout import Layout
 
@@ -6,6 +8,7 @@ from ..memory.in_flight import Completion
 from ..memory.pointer import Pointer
 from .program import Program
 
+@final
 class Move:
     program: Program
     user: Pointer
@@ -43,6 +46,7 @@ class Move:
     def split(self) -> list[Move]: ...
     def fix_stream(self) -> None: ...
 
+@disjoint_base
 class Module:
     name: str
     priority: int

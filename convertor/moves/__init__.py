@@ -1,0 +1,1 @@
+"""What a memcpy module is given: programs, the moves of their bytes, and instructions."""
