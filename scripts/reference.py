@@ -58,6 +58,7 @@ def signature(call: Any) -> str:
         text.replace(f"={MPI.ANY_SOURCE}", "=ANY")
         .replace(f"={MPI.ANY_TAG}", "=ANY")
         .replace(repr(MPI.SUM), "SUM")
+        .replace(repr(MPI.BYTE), "BYTE")
         .replace(repr(MPI.INFO_NULL), "NULL")
     )
 

@@ -43,3 +43,12 @@ def test_links(page):
         titles = re.findall("^#+ (.*)", target.read_text(), re.M)
         anchors = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
         assert not anchor or anchor in anchors
+
+
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(
+        r"`([\w/]+\.(?:py|pyx|pxi|c|h|cuh))`", (ROOT / "docs/architecture.md").read_text()
+    )
+    folders = "datatypes", "convertor", "transports", "tests"
+    files = [f"/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*")]
+    assert names and not [n for n in names if not any(file.endswith(f"/{n}") for file in files)]
