@@ -36,8 +36,9 @@ def test_each_outcome_is_shown(tmp_path):
         shutil.copytree(ROOT / name, tmp_path / name)
     (tmp_path / "tests/transports/ranks").mkdir(parents=True)
     (tmp_path / "tests/transports/ranks/on_cases.py").write_text(CASES)
+    (tmp_path / "tests/conftest.py").write_text('pytest_plugins = ["tests.support.jobs"]')
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    command = [sys.executable, "-m", "pytest", "-v", "-ptests.support.jobs", "--color=no"]
+    command = [sys.executable, "-m", "pytest", "-v", "--color=no"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "2 failed, 2 passed, 1 skipped" in output, output
     assert "assert 1 == 0" in output and "for a reason" in output

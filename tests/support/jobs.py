@@ -131,7 +131,7 @@ def run_job(first):
             text = f"the job ended with status {result.returncode}\n{result.stdout}{result.stderr}"
             worst = [pytest.TestReport(item.nodeid, item.location, {}, "failed", text, "call")]
         finished[item.nodeid] = worst
-        if OUTCOMES[severity(worst)] == "failed":
+        if OUTCOMES[severity(worst)] == "failed" and any(ranks):  # or else none of them can run
             return
 
 

@@ -14,6 +14,7 @@ import datatypes as dt
 from convertor.packing import copying
 from datatypes.axes import may_meet
 from tests.support.places import HOST_AND_DEVICE, get, needs, needs_opencl, noise, put
+from tests.support.processes import ROOT
 from tests.support.strategies import small_descriptions, views
 from tests.support.typemap import build
 
@@ -222,7 +223,7 @@ def test_between_two_opencl_devices():
         env=environment,
         capture_output=True,
         text=True,
-        cwd=os.path.dirname(convertor.__path__[0]),
+        cwd=ROOT,
     )
     if job.returncode == 77 and not os.environ.get("TESTS_NEED_OPENCL"):
         pytest.skip("PoCL gives no two devices here")
