@@ -3,6 +3,7 @@
 A test runs on two ranks and on four, or as its `ranks` marker says. The chosen tests of one count
 share a job. Each rank writes its reports to a file, and the worst for each test is shown here. A
 job ends at its first failure, since the ranks are then out of step, and another runs the rest.
+A test is known by its id, so that must not depend on the number of ranks.
 
 A pytest that has itself been started on several ranks just runs the tests.
 """

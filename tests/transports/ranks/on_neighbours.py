@@ -8,8 +8,8 @@ from tests.support.places import get
 from tests.transports.ranks.on_blocks import forms, spaced
 from tests.transports.ranks.on_messages import RANK, SIZE, everywhere
 
-GRIDS = [[SIZE], [1, SIZE], [SIZE // 2, 2], [2, 1, SIZE // 2]]
-on_grids = pytest.mark.parametrize("cart", GRIDS, ids=str, indirect=True)
+GRIDS = {"n": [SIZE], "1xn": [1, SIZE], "nx2": [SIZE // 2, 2], "2x1xn": [2, 1, SIZE // 2]}
+on_grids = pytest.mark.parametrize("cart", GRIDS.values(), ids=GRIDS, indirect=True)
 
 
 @pytest.fixture
