@@ -8,6 +8,7 @@ A test is known by its id, so that must not depend on the number of ranks.
 A pytest that has itself been started on several ranks just runs the tests.
 """
 
+import ctypes
 import json
 import os
 import tempfile
@@ -40,6 +41,13 @@ finished = {}  # the reports of the tests that have run, by node id
 
 def pytest_addoption(parser):
     parser.addoption("--ranks", help="only these jobs of the tests under mpirun, as in 2,4,tcp")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Keep from the workers what MPI has put into the C environment, or their jobs cannot start."""
+    ctypes.CDLL(None).clearenv()
+    os.environ.update(os.environ)
 
 
 def world():

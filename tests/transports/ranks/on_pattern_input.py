@@ -118,7 +118,9 @@ MISTAKES = [
 
 
 @pytest.mark.skipif(SIZE == 1, reason="it takes two to disagree")
-@pytest.mark.parametrize(("name", "mistake", "text"), MISTAKES)
+@pytest.mark.parametrize(
+    ("name", "mistake", "text"), MISTAKES, ids=[f"{m[0]}-{i}" for i, m in enumerate(MISTAKES)]
+)
 def test_the_mistake_of_one_rank_raises_on_all(ring, name, mistake, text):
     def call(arrays=(), destinations=None, **named):
         first = [] if destinations is None else [destinations]
