@@ -68,8 +68,9 @@ def test_rocm_memory_cannot_be_packed():
 
 
 def test_mpi_is_asked_about_devices_only_when_one_turns_up():
-    is_gpu_aware.cache_clear()
     comm, u = transports.wrap(MPI.COMM_SELF), np.zeros((4, 2))
+    comm.Send(u, MPI.PROC_NULL)  # on Open MPI's ob1 the first send asks, for truncation.sendable
+    is_gpu_aware.cache_clear()
     comm.Sendrecv(u[:, 0], 0, recvbuf=u[:, 1])
     comm.Allreduce(u[:, 0], u[:, 1])
     assert is_gpu_aware.cache_info().misses == 0

@@ -227,7 +227,8 @@ import sys, time, numpy as np, transports
 from mpi4py import MPI
 path = {str(tmp_path / "data")!r}
 is_child = bool(inter := MPI.Comm.Get_parent())
-both = (inter or MPI.COMM_SELF.Spawn(sys.executable, [__file__], 1)).Merge(is_child)
+inter = inter or MPI.COMM_SELF.Spawn(sys.executable, [__file__], 1)
+both = inter.Merge(is_child)
 u = np.full((3, 2), both.rank + 1.0)
 plan = transports.wrap(both).Exchange_init([(u[:, 0], 1 - both.rank)], [(u[:, 1], 1 - both.rank)])
 large = np.zeros(1 << 20)  # which moves only if the parent's wait moves MPI
@@ -237,6 +238,7 @@ for number, opener in enumerate([MPI.File.Open, transports.File.Open]):
     file = transports.wrap(opener(both, path, MPI.MODE_CREATE | MPI.MODE_RDWR))
     file.Write_at_all(48 * number + 24 * both.rank, u[:, 1]), file.Close()
 both.Barrier()
+both.Free(), inter.Disconnect()  # or else Open MPI 4.1 may hang at exit
 if not is_child:
     print(np.fromfile(path).tolist())
 """
