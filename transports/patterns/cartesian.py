@@ -146,16 +146,13 @@ def _check_face(
     extents: Sequence[Sequence[Extent]], rank: int, other: int, axis: int, number: int
 ) -> None:
     """Blocks in a line along one axis must be alike along the others."""
-    ours, theirs = extents[rank], extents[other]
-    if ours[:axis] != theirs[:axis] or ours[axis + 1 :] != theirs[axis + 1 :]:
-        here, there = (
-            ", ".join("*" if i == axis else f"{n} with {w}" for i, (n, w, _) in enumerate(each))
-            for each in (ours, theirs)
-        )
-        raise ValueError(
-            f"the lengths and widths of arrays[{number}] along the grid are ({here}), but on rank "
-            f"{other}, in line with it, ({there})"
-        )
+    for across, (ours, theirs) in enumerate(zip(extents[rank], extents[other], strict=True)):
+        if across != axis and ours != theirs:
+            raise ValueError(
+                f"along the grid's axis {across}, arrays[{number}] has length {ours[0]} and widths "
+                f"{ours[1]}, but on rank {other} length {theirs[0]} and widths {theirs[1]}. These "
+                f"must agree, since the ranks are neighbours along axis {axis}"
+            )
 
 
 def _line(extents: list[Extent], has_walls: bool, corners: bool) -> tuple[list[bytes], int]:

@@ -142,11 +142,14 @@ def _from_slices(start: Any, shape: Sequence[int], name: str) -> list[Any]:
     if len(start) != len(shape):
         raise ValueError(f"{name}_start needs {len(shape)} indices, got {start}")
     firsts = []
-    for index, length in zip(start, shape, strict=True):
+    for axis, (index, length) in enumerate(zip(start, shape, strict=True)):
         cells = index if isinstance(index, slice) else slice(index, None)
         firsts.append(0 if cells.start is None else cells.start)
         if cells.step not in (None, 1) or cells.stop not in (None, firsts[-1] + length):
-            raise ValueError(f"{name}_start has {index} for an axis of length {length}")
+            raise ValueError(
+                f"{name}_start has {index} on axis {axis}, but must select {length} adjacent "
+                f"cells, as many as {name} has there"
+            )
     return firsts
 
 

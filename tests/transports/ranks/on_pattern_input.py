@@ -64,7 +64,7 @@ MISTAKES = [
     ("redistribute", {"src": U > 0, "dst": U > 0}, "rank 0, .* float64, but on rank 1, bool"),
     ("redistribute", {"dst_start": 0}, "rank 1, dst_start needs 2"),
     ("redistribute", {"dst_start": (1, -1)}, r"rank 1, no src has 6 .* \(1, -1\).* gaps=True"),
-    ("redistribute", {"dst_start": np.s_[:5, :]}, "rank 1, dst_start has slice.* of length 6"),
+    ("redistribute", {"dst_start": np.s_[:5, :]}, "rank 1, dst_start has .* 0, but must select 6"),
     ("redistribute", {"dst_start": np.s_[::2, :]}, "rank 1, dst_start has slice"),
     ("redistribute", {"dst_start": [(0, 0), (6, 0)]}, "rank 1, dst has 1 block.s. for 2 start"),
     ("redistribute", {"dst": [U + 1, U + 2]}, "rank 1, src has 1 field.s., but dst has 2"),
@@ -147,7 +147,9 @@ def test_an_array_that_is_one_longer_needs_staggered(ring):
 @pytest.mark.skipif(SIZE < 2, reason="it takes two to disagree")
 def test_blocks_in_a_line_must_be_alike_across_it():
     cart = MPI.COMM_WORLD.Create_cart([SIZE, 1])
-    with pytest.raises(ValueError, match=r"are \(\*, \d with \(1, 1\)\), but on rank \d, in line"):
+    with pytest.raises(
+        ValueError, match=r"axis 1, arrays.0. has length \d .* rank \d length \d.* axis 0"
+    ):
         transports.halo(cart, np.zeros((4, 4 + (RANK == 1))))
     cart.Free()
 
