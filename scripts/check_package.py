@@ -47,6 +47,8 @@ def requirements(way: str) -> list[str]:
     if way == "sdist":
         return [f"{file}[openmpi]"]
     check_contents(file)
+    if file.name.endswith("x86_64.whl") and "manylinux_2_17" not in file.name:
+        sys.exit(f"{file.name} needs a glibc after 2.17: name its new symbols in old_glibc.h")
     bounds = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     return [f"{file}[openmpi]", *(bound.replace(">=", "==") for bound in bounds)]
 
