@@ -1,4 +1,5 @@
-cimport numpy as cnp
+# A dtype is any object here, or each extension that has a `Region` would compile NumPy's headers.
+
 from libc.stdint cimport int64_t, uint64_t
 
 from ..memory.pointer cimport Pointer
@@ -24,13 +25,13 @@ cdef class View:
     cdef uint64_t key  # its dtype, order and rank, for the cache
     cdef bytes axes  # and its shape and strides
 
-    cdef compile(self, const Axes *axes, cnp.dtype dtype, order)
+    cdef compile(self, const Axes *axes, dtype, order)
 
 
 cdef View view_of(source, order, name, Pointer first)
-cdef View cached(const Axes *axes, cnp.dtype dtype, order)
-cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes)
-cdef int64_t block_size(const Axes *axes, cnp.dtype dtype, bint is_c) noexcept
+cdef View cached(const Axes *axes, array_dtype, order)
+cdef read_array(source, name, Pointer first, Axes *axes)
+cdef int64_t block_size(const Axes *axes, int64_t item_size, bint is_c) noexcept
 cdef bint is_cupys(source) except -1
 cdef bint has_mask(source) except -1
 cpdef refuse_mask(source, name)

@@ -32,13 +32,13 @@ cdef class View:
     there. It is `permuted` if its axes lie in another order than C's.
     """
 
-    cdef compile(self, const Axes *axes, cnp.dtype dtype, order):
+    cdef compile(self, const Axes *axes, dtype, order):
         shape, strides = as_tuple(axes.shape, axes.rank), as_tuple(axes.strides, axes.rank)
         self.dtype, self.datatype = dtype, from_numpy(dtype)
         self.element, self.item_size = sole(self.datatype._elements), self.datatype.size
         self.permuted = is_permuted(axes)
-        self.block = block_size(axes, dtype, not self.permuted)
-        self.in_order = block_size(axes, dtype, order != "F") >= 0
+        self.block = block_size(axes, dtype.itemsize, not self.permuted)
+        self.in_order = block_size(axes, dtype.itemsize, order != "F") >= 0
         if order == "F":
             shape, strides = shape[::-1], strides[::-1]
         elif order == "K":
@@ -48,9 +48,9 @@ cdef class View:
         self.program = Program(layout)
 
 
-cdef int64_t block_size(const Axes *axes, cnp.dtype dtype, bint is_c) noexcept:
+cdef int64_t block_size(const Axes *axes, int64_t item_size, bint is_c) noexcept:
     """The size of an array that is contiguous in C's or else Fortran's order; or -1."""
-    cdef uint64_t size = dtype.itemsize
+    cdef uint64_t size = item_size
     cdef bint contiguous = True
     cdef int i, axis
     for i in range(axes.rank):
@@ -85,7 +85,8 @@ cdef View view_of(source, order, name, Pointer first):
     return cached(&axes, read_array(source, name, first, &axes), order)
 
 
-cdef View cached(const Axes *axes, cnp.dtype dtype, order):
+cdef View cached(const Axes *axes, array_dtype, order):
+    cdef cnp.dtype dtype = array_dtype
     cdef int rank = axes.rank
     cdef const Py_ssize_t *shape = &axes.shape[0]
     cdef const Py_ssize_t *strides = &axes.strides[0]
@@ -139,7 +140,7 @@ cdef bint is_cupys(source) except -1:
     return cupy is not None and isinstance(source, cupy.ndarray)
 
 
-cdef cnp.dtype read_array(source, name, Pointer first, Axes *axes):
+cdef read_array(source, name, Pointer first, Axes *axes):
     """The dtype of any array. It fills in `axes`, and aims a new pointer at element 0."""
     cdef cnp.ndarray array
     cdef int axis

@@ -100,7 +100,7 @@ def run_of(nbytes):
 cdef read_packed(source, name, bint writable, Pointer first, Axes *axes, int64_t *nbytes):
     """`read_array` for a C-contiguous buffer, which also gives its size."""
     cdef cnp.dtype dtype = read_array(source, name, first, axes)
-    nbytes[0] = block_size(axes, dtype, True)
+    nbytes[0] = block_size(axes, dtype.itemsize, True)
     if nbytes[0] < 0:
         raise BufferError(
             f"{name} must be contiguous in C order, got shape {as_tuple(axes.shape, axes.rank)} "
