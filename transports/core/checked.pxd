@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
 
 from .argument cimport Argument
+from .routines cimport Words
 
 cdef enum:
     MOST_WORDS = 96
@@ -21,11 +22,13 @@ cdef struct Signature:  # all that the checks of a call depend on
 cdef class CheckedCall:
     cdef Argument send, recv
     cdef object sendbuf, recvbuf, counts, theirs
-    cdef bint sends, receives, is_in_place, is_bound
+    cdef bint sends, receives, is_in_place, is_bound, has_one_buffer, reduces
     cdef Py_ssize_t blocks[2]  # of the send and the receive; 0 if mpi4py is to read the call
     cdef bytes words
     cdef int64_t origins[2]
     cdef object op
+
+    cdef bint encode(self, Words *words, sendbuf, recvbuf, op) except -1
 
 
 cdef bint sign(

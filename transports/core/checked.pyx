@@ -18,6 +18,9 @@ from convertor.messages.region cimport Region
 from convertor.moves.program cimport parts_of
 from convertor.packing.packer cimport are_modules_named
 
+from ..node.library cimport Handle
+from .handles cimport op_handle
+from .routines cimport Items, add_items, add_word, read_items
 from .traits cimport Traits, traits_of
 
 from mpi4py import MPI
@@ -31,7 +34,8 @@ cdef enum:
 cdef enum:  # what an item is. Each is followed by its own words.
     ARRAY, NUMBER, NUMBERS, CONSTANT, LIST, TUPLE
 
-cdef object IN_PLACE = MPI.IN_PLACE, MpiType = MPI.Datatype
+cdef object IN_PLACE = MPI.IN_PLACE, MpiType = MPI.Datatype, Op = MPI.Op
+cdef Handle IN_PLACE_ADDRESS = <int64_t>int(IN_PLACE)
 cdef int LAYOUT_FLAGS = cnp.NPY_ARRAY_ALIGNED | cnp.NPY_ARRAY_WRITEABLE
 
 
@@ -42,6 +46,35 @@ cdef class CheckedCall:
 
     It `is_bound` to this one call if more than the signature has decided that.
     """
+
+    cdef bint encode(self, Words *words, sendbuf, recvbuf, op) except -1:
+        """Write the C function's arguments that come before the root, unless only mpi4py can."""
+        cdef Items sent, received
+        if not self.blocks[0] or (self.reduces and not isinstance(op, Op)):
+            return False
+        if self.sends and not read_items(sendbuf, False, self.blocks[0], &sent):
+            return False
+        if self.receives and not read_items(recvbuf, True, self.blocks[1], &received):
+            return False
+        if not self.sends:
+            sent = received
+            sent.address = IN_PLACE_ADDRESS if self.is_in_place else 0
+        elif not self.receives:
+            received = sent
+            received.address = 0
+        words.count = 0
+        if self.has_one_buffer:
+            add_items(words, &sent if self.sends else &received)
+        elif not self.reduces:
+            add_items(words, &sent)
+            add_items(words, &received)
+        elif sent.count == received.count and sent.datatype == received.datatype:
+            add_word(words, sent.address)
+            add_items(words, &received)
+            add_word(words, op_handle(op))
+        else:
+            return False
+        return True
 
 
 cdef bint sign(

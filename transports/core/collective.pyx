@@ -9,19 +9,19 @@ from libc.stdint cimport int64_t
 
 from convertor.messages.parsing cimport buffer_of, item_at, length, named_type, type_of
 
-from ..node.library cimport Handle
 from ..node.pending cimport progress
 from .argument cimport PARTLY, RECEIVE, SEND, Argument, Options, argument_of
 from .blocks cimport for_each, in_blocks, is_ambiguous, is_per_rank, w_items
+from .call cimport MOST_ARGUMENTS, Call, binds_to, forward, given, replace
 from .checked cimport CheckedCall, Signature, recall, remember, sign
 from .elements cimport check_computable, check_match
 from .forms cimport BLOCK, REDUCTION, REDUCTION_BLOCK, V, W, Form, in_equal_blocks, item_size
-from .handles cimport comm_handle, is_inter, op_handle, rank_in, ranks_in
+from .handles cimport comm_handle, is_inter, rank_in, ranks_in
 from .keeping cimport keeping
 from .overlap cimport buffers_meet, bytes_meet, derived_types, span, types_meet
 from .own cimport in_v_form, is_mpi4pys
 from .reductions cimport to_reduce, with_pair_type
-from .routines cimport Items, Routine, Words, add_items, add_word, read_items
+from .routines cimport Routine, Words, add_word
 from .traits cimport with_sound_types
 from .transfer cimport INACTIVE, Transfer, new_transfer
 
@@ -35,21 +35,7 @@ from .neighbours import true_sides
 from .request import Prequest, Request
 
 cdef object IN_PLACE = MPI.IN_PLACE, SUM = MPI.SUM, MINLOC = MPI.MINLOC, MAXLOC = MPI.MAXLOC
-cdef object MpiRequest = MPI.Request, Op = MPI.Op, ABSENT = object()
-cdef Handle IN_PLACE_ADDRESS = <int64_t>int(IN_PLACE)
-
-cdef extern from "Python.h":
-    object PyObject_VectorcallDict(callable, PyObject **arguments, size_t count, PyObject *keywords)
-
-
-cdef enum:
-    MOST_ARGUMENTS = 6
-
-
-cdef struct Call:  # the arguments of mpi4py's method, with the communicator first
-    PyObject *arguments[MOST_ARGUMENTS]
-    Py_ssize_t count
-    PyObject *keywords
+cdef object MpiRequest = MPI.Request, ABSENT = object()
 
 
 cpdef enum Completes:
@@ -156,9 +142,12 @@ cdef class Collective:
         if checked.recv is not None and self.completes != AFTER_EACH_START:
             checked.recv.pack()
         cdef Words words
-        if not (self.is_complete(call) and self.encode(&words, checked, sendbuf, recvbuf, op, root)):
+        cdef bint is_valid = binds_to(call, self.parameters, 2 if self.one_buffer else 3)
+        if not (is_valid and checked.encode(&words, sendbuf, recvbuf, op)):
             result = self.call_theirs(call, checked, sendbuf, recvbuf)
         else:
+            if self.rooted:
+                add_word(&words, <int>root)
             add_word(&words, comm_handle(comm))
             if self.completes == ON_RETURN:
                 result = self.routine.run(&words)
@@ -178,47 +167,7 @@ cdef class Collective:
         else:
             replace(call, 1, "sendbuf", sendbuf)
             replace(call, 2, "recvbuf", recvbuf)
-        return PyObject_VectorcallDict(checked.theirs, call.arguments, call.count, call.keywords)
-
-    cdef bint is_complete(self, Call *call) except -1:
-        """Whether a call has its buffers by position, and no argument that mpi4py would refuse."""
-        if not (2 if self.one_buffer else 3) <= call.count <= len(self.parameters):
-            return False
-        for name in <dict>call.keywords:
-            if name not in self.parameters[call.count :]:
-                return False
-        return True
-
-    cdef bint encode(self, Words *words, CheckedCall checked, sendbuf, recvbuf, op, root) except -1:
-        """Write the C function's arguments before the communicator, unless mpi4py is to do that."""
-        cdef Items sent, received
-        if not checked.blocks[0] or (self.reduces and not isinstance(op, Op)):
-            return False
-        if checked.sends and not read_items(sendbuf, False, checked.blocks[0], &sent):
-            return False
-        if checked.receives and not read_items(recvbuf, True, checked.blocks[1], &received):
-            return False
-        if not checked.sends:
-            sent = received
-            sent.address = IN_PLACE_ADDRESS if checked.is_in_place else 0
-        elif not checked.receives:
-            received = sent
-            received.address = 0
-        words.count = 0
-        if self.one_buffer:
-            add_items(words, &sent if checked.sends else &received)
-        elif not self.reduces:
-            add_items(words, &sent)
-            add_items(words, &received)
-        elif sent.count == received.count and sent.datatype == received.datatype:
-            add_word(words, sent.address)
-            add_items(words, &received)
-            add_word(words, op_handle(op))
-        else:
-            return False
-        if self.rooted:
-            add_word(words, <int>root)
-        return True
+        return forward(call, checked.theirs)
 
     cdef bint has_ranks(self, comm, Form form, message, int side) except -1:
         """Whether a side is a list with a message for each rank."""
@@ -305,6 +254,7 @@ cdef class Collective:
             if is_usual and not (stays or is_inter(comm)):
                 checked.blocks[0] = self.peers(comm, self.send, 1)
                 checked.blocks[1] = self.peers(comm, form, 0)
+        checked.has_one_buffer, checked.reduces = self.one_buffer, self.reduces
         checked.send, checked.recv = send, recv
         checked.sends, checked.receives, checked.is_in_place = sends, receives, in_place
         checked.sendbuf = None if sendbuf is given_send else sendbuf
@@ -432,20 +382,6 @@ cdef in_units(counts, Argument argument, message):
     size = item_size(argument) if named is None else type_of(named).size
     units = max(1, size // argument.datatype.size)
     return [count * units for count in for_each("recvcounts", counts, len(counts), False)]
-
-
-cdef inline given(Call *call, Py_ssize_t place, name, default=None):
-    if place < call.count:
-        return <object>call.arguments[place]
-    return (<dict>call.keywords).get(name, default) if <dict>call.keywords else default
-
-
-cdef inline replace(Call *call, Py_ssize_t place, name, value):
-    """Change an argument to a value that the caller keeps alive."""
-    if place < call.count:
-        call.arguments[place] = <PyObject *>value
-    elif name in <dict>call.keywords:
-        (<dict>call.keywords)[name] = value
 
 
 cpdef bint is_in_place(message) except -1:

@@ -83,6 +83,11 @@ cdef inline bint must_unpack(Argument argument) noexcept:
     )
 
 
+cdef inline unpacking(request, Argument argument):
+    """Our request for mpi4py's, which unpacks as many bytes as its status says."""
+    return new_transfer(Request, request, None, argument, True)
+
+
 cdef started(request):
     """What a call returns for mpi4py's request, if that has nothing to unpack."""
     request = keeping(request)
@@ -158,8 +163,7 @@ def Irecv(self, buf, source=ANY_SOURCE, tag=ANY_TAG, *, op=None, stream=None):
     cdef Argument argument = argument_for(self, buf, source, RECEIVE, op, stream)
     buf = to_receive(argument, buf, source)
     if must_unpack(argument):
-        request = IRECV.post(MpiRequest, self, buf, source, tag)
-        return new_transfer(Request, request, None, argument, True)
+        return unpacking(IRECV.post(MpiRequest, self, buf, source, tag), argument)
     progress(False)
     return kept_request(IRECV, self, buf, source, tag)
 
@@ -314,9 +318,7 @@ class Message(MPI.Message):
         """Start to receive it into any message."""
         cdef Argument argument = matched_argument(self, buf, op, stream)
         request = MPI.Message.Irecv(self, to_receive_matched(self, argument, buf))
-        if must_unpack(argument):
-            return new_transfer(Request, request, None, argument, True)
-        return started(request)
+        return unpacking(request, argument) if must_unpack(argument) else started(request)
 
 
 cdef Argument matched_argument(message, buf, op, stream):
