@@ -122,7 +122,7 @@ cdef type_of(given):
         raise TypeError(f"a message list must end in a type, got an array; {JOINING}")
     given = COMPLEX_TYPECODES.get(given, given) if isinstance(given, str) else given
     datatype = as_datatype(given, "a message list's type")
-    if is_mpi_datatype(given) and getattr(sys.modules["mpi4py.MPI"], datatype._name, None) is given:
+    if is_mpi_datatype(given) and vars(sys.modules["mpi4py.MPI"]).get(datatype._name) is given:
         constants[identity(given)] = datatype
     return datatype
 

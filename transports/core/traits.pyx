@@ -4,26 +4,27 @@ cimport cython
 
 from convertor.messages.parsing cimport identity, item_at, length
 
+from .handles cimport type_handle
+
 from mpi4py import MPI
 
 from datatypes import from_mpi, to_mpi
 from datatypes.layout import Run
 from datatypes.mpi_types import is_mishandled
 
-from ..node.keyvals import keyval
 from .wire import Owned
 
-cdef object MpiType = MPI.Datatype, get_attr = MpiType.Get_attr, key = None
+cdef object MpiType = MPI.Datatype, key = None
 cdef bint mishandles_types = MPI.get_vendor()[0] == "Open MPI"
 LONGS = frozenset({"LONG", "UNSIGNED_LONG"})
 cdef dict constants = {}  # by the identity of one of mpi4py's constants
 cdef tuple last_constant = (object(), None)  # and its traits, since a call asks several times
-cdef dict predefined = {}  # by handle, which also finds a copy of a constant
+cdef dict by_handle = {}  # of all types that live, since asking MPI for an attribute is slow
 
 
 @cython.final
 cdef class Traits:
-    """The bounds of a type. It is an attribute of that type, and so ends with it."""
+    """The bounds of a type."""
 
     def __init__(self, datatype):
         self.size = datatype.size
@@ -63,22 +64,25 @@ cdef Traits traits_of(datatype):
         return <Traits>found
     if isinstance(datatype, str):
         datatype = MpiType.fromcode(datatype)
-    if not (isinstance(datatype, MpiType) and datatype):
+    if not isinstance(datatype, MpiType):
         return None
+    handle = type_handle(datatype)
+    if (found := by_handle.get(handle)) is not None or not datatype:
+        return <Traits>found
     if key is None:  # MPI may start after this module
         named = [each for each in vars(MPI).values() if isinstance(each, MpiType)]
         for each in [each for each in named if each and each.handle]:
-            constants[identity(each)] = predefined[each.handle] = Traits(each)
-        key = keyval(MpiType)
-    if (found := get_attr(datatype, key)) is not None:
-        return <Traits>found
-    if (found := predefined.get(datatype.handle)) is None:
-        found = Traits(datatype)
-        if datatype.is_predefined:
-            predefined[datatype.handle] = found
-        else:
-            MpiType.Set_attr(datatype, key, found)
-    return <Traits>found
+            constants[identity(each)] = by_handle[type_handle(each)] = Traits(each)
+        key = MpiType.Create_keyval(delete_fn=forget)
+    found = Traits(datatype)
+    if not datatype.is_predefined:
+        MpiType.Set_attr(datatype, key, handle)
+    return <Traits>by_handle.setdefault(handle, found)
+
+
+def forget(datatype, keyval, handle):
+    """MPI calls this as it frees a type, before it can give the handle to another."""
+    by_handle.pop(handle, None)
 
 
 cpdef sound_type(datatype):

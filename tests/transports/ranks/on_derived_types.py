@@ -127,3 +127,16 @@ def test_types_that_only_interleave_stay_mpi4pys(wrapped):
     MPI.Prequest.Startall([request])
     request.Wait(), request.Free(), ring.Free()
     assert np.array_equal(u[ORDER[1]], numbered(PREVIOUS, ORDER.size)[ORDER[0]])
+
+
+def test_a_type_takes_nothing_over_from_a_freed_one_with_its_handle(comm):
+    for stride in (2, 100, 3, 100) * 5:
+        datatype = MPI.BYTE.Create_vector(2, 1, stride).Commit()
+        message, got = [memory(RANK), 1, datatype], np.zeros(2, "u1")
+        if stride < 40:
+            comm.Sendrecv(message, NEXT, 0, got, PREVIOUS, 0)
+            assert got.tolist() == memory(PREVIOUS)[[0, stride]].tolist()
+        else:
+            with pytest.raises(IndexError, match="outside a buffer"):
+                comm.Sendrecv(message, NEXT, 0, got, PREVIOUS, 0)
+        datatype.Free()
