@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
+from typing import Any
 
 import numpy
 from Cython.Build import cythonize
@@ -56,7 +57,9 @@ class BuildExtensions(build_ext):
                 return ["-O1" if is_engine else "-O0", "-g1", "-fno-wrapv", *SANITIZERS]
             return ["-g0", *(["-O3"] if is_engine else GCC_FOR_CYTHON if is_gcc else ["-O2"])]
 
-        def compile_each(sources: list[str], extra_postargs: list[str], **options) -> list[str]:
+        def compile_each(
+            sources: list[str], extra_postargs: list[str], **options: Any
+        ) -> list[str]:
             jobs = [
                 pool.submit(
                     compile_files, [c], extra_postargs=extra_postargs + optimization(c), **options
