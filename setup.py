@@ -24,8 +24,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 sanitized = bool(os.environ.get("CONVERTOR_SANITIZE"))
 LINKING = SANITIZERS if sanitized else []
 
-# Cython's C mostly calls Python's API, where gcc's slowest passes find nothing to gain. With only
-# these of -O2's options, a call takes as long as with all, and the compiler a quarter less.
+# Cython's C mostly calls Python's API, where gcc's slowest passes find nothing to gain. This subset
+# of -O2 gives code that is as fast, and compiles in a quarter less time.
 GCC_FOR_CYTHON = [
     "-O1",
     "-falign-functions",

@@ -131,8 +131,8 @@ cdef bint moves_in_order(Region region) except -1:
 cdef judged(judge, Program target, Program source, distance):
     """A program makes the same copies on every step, so answers are kept for small layouts.
 
-    The judge keeps them by layout. All views of one shape and strides share their `Program`, which
-    is quicker to look up, so `answers` has them by that too.
+    `judge` caches them by layout, which also serves a `Program` that is made for one call. Views of
+    one shape and strides share their `Program`, so `answers` has them by that, which is quicker.
     """
     key = judge, target, source, distance
     if (answer := answers.get(key)) is not None:
